@@ -1,0 +1,1 @@
+"""Everything between a batch of flows and an alert."""

@@ -1,0 +1,116 @@
+"""The records of a sensor's stream: flows as columns, and the marks that a producer sends between them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from detector.errors import InputError
+from detector.flows.vocabulary import FEATURES
+
+ADDRESS_BYTES = 46  # the longest IPv6 spelling
+SOURCE_BYTES = 32
+SENSOR_CHARACTERS = 128
+LATEST_TIME_US = 4_102_444_800_000_000  # 2100-01-01
+SECOND_US = 1_000_000
+DAY_US = 86_400 * SECOND_US
+LARGEST_VALUE = 1e30
+
+HEADER = np.dtype(
+    [
+        ("source", f"S{SOURCE_BYTES}"),  # with the sensor and the row, the flow's id
+        ("row", "<i8"),
+        ("time_us", "<i8"),  # when the flow began, since 1970 UTC
+        ("src_ip", f"S{ADDRESS_BYTES}"),  # empty when unknown
+        ("dst_ip", f"S{ADDRESS_BYTES}"),
+        ("src_port", "<i4"),  # -1 when unknown
+        ("dst_port", "<i4"),
+        ("protocol", "<i4"),
+    ]
+)
+"""What identifies a flow. None of it is a feature."""
+
+ADDRESS_FIELDS = ("src_ip", "dst_ip")
+NUMBER_FIELDS = ("src_port", "dst_port", "protocol")
+PROTOCOLS = {"icmp": 1, "igmp": 2, "tcp": 6, "udp": 17, "gre": 47, "esp": 50, "ipv6-icmp": 58, "ospf": 89, "sctp": 132}
+
+
+@dataclass(frozen=True)
+class FlowBatch:
+    """Consecutive flows of one sensor."""
+
+    sensor: str
+    headers: np.ndarray
+    """(n,) of `HEADER`."""
+    values: np.ndarray
+    """(n, len(FEATURES)) float32. NaN means that the sensor does not measure the feature; all else is finite."""
+
+    @classmethod
+    def blank(cls, sensor: str, count: int = 0) -> "FlowBatch":
+        """Flows of which nothing is known yet, to be filled in place."""
+        headers = np.zeros(count, HEADER)
+        for name in NUMBER_FIELDS:
+            headers[name] = -1
+        return cls(sensor, headers, np.full((count, len(FEATURES)), np.nan, np.float32))
+
+    @classmethod
+    def join(cls, batches: Sequence["FlowBatch"]) -> "FlowBatch":
+        if len(batches) == 1:
+            return batches[0]
+        headers = np.concatenate([batch.headers for batch in batches])
+        return cls(batches[0].sensor, headers, np.concatenate([batch.values for batch in batches]))
+
+    def __len__(self) -> int:
+        return len(self.headers)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "FlowBatch":
+        return FlowBatch(self.sensor, self.headers[rows], self.values[rows])
+
+    def measured(self) -> np.ndarray:
+        """For each feature, whether any of these flows has it."""
+        return ~np.isnan(self.values).all(axis=0)
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A record without flows: a stream starts afresh, event time passes, or the stream ends."""
+
+    sensor: str
+    kind: Literal["start", "tick", "end"]
+    time_us: int = 0
+
+
+Record = FlowBatch | Mark
+
+
+def check_sensor(name: str) -> str:
+    if not 0 < len(name) <= SENSOR_CHARACTERS or not name.isprintable():
+        raise InputError(f"a sensor name is 1 to {SENSOR_CHARACTERS} printable characters, not {name[:40]!r}")
+    return name
+
+
+def fixed_width(texts: pa.Array, width: int, field: str) -> np.ndarray:
+    """Arrow strings as a NumPy `S{width}` array, with no Python work per value. Nulls become empty."""
+    texts = texts.cast(pa.string()).fill_null("")
+    if len(texts) and pc.max(pc.binary_length(texts)).as_py() > width:
+        raise InputError(f"{field} is longer than {width} bytes")
+    padded = pc.ascii_rpad(texts, width=width, padding="\0")
+    return np.frombuffer(padded.buffers()[2] or b"", f"S{width}", count=len(padded))
+
+
+def text_of(value: bytes) -> str:
+    return value.decode(errors="replace")
+
+
+def iso_time(time_us: int) -> str:
+    return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=int(time_us))).isoformat(timespec="microseconds")
+
+
+def equal_runs(values: np.ndarray) -> Iterator[slice]:
+    """The stretches over which `values` does not change."""
+    edges = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist(), len(values)]
+    return (slice(edges[i], edges[i + 1]) for i in range(len(edges) - 1) if len(values))

@@ -1,0 +1,1 @@
+"""Where flows come from: files, live logs and generated traffic."""

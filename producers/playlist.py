@@ -1,0 +1,156 @@
+"""Which flows play, in which order, as which sensors. Every command that takes PATHs reads them through this."""
+
+import heapq
+import logging
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from detector.errors import InputError, UnrelatedFileError
+from detector.flows.batch import DAY_US, Mark, check_sensor
+from detector.flows.labels import LabelledFlows
+from producers.reading.flow_file import FlowFile
+from producers.reading.mapping import ReadOptions
+from producers.reading.sources import sources_in
+from producers.reading.synthetic_clock import EPOCH_US, STEP_US, WEEKDAYS, weekday_in
+from producers.reading.tables import open_table
+
+log = logging.getLogger(__name__)
+
+Played = LabelledFlows | Mark
+MOST_SHARDS = 1024
+_THURSDAY = 3  # the weekday of 1 January 1970
+
+
+@dataclass(frozen=True)
+class Selection:
+    days: frozenset[int] | None = None
+    sensor: str | None = None
+    """Play everything as this one sensor, data set after data set."""
+    shards: int = 1
+    shard_by: Literal["src", "dst"] = "src"
+    read: ReadOptions = field(default_factory=ReadOptions)
+
+    def __post_init__(self) -> None:
+        if self.sensor is not None:
+            check_sensor(self.sensor)
+        if not 1 <= self.shards <= MOST_SHARDS:
+            raise InputError(f"--shards takes 1 to {MOST_SHARDS}, not {self.shards}")
+
+    def shard_names(self, sensor: str) -> list[str]:
+        return [sensor] if self.shards == 1 else [check_sensor(f"{sensor}-{shard}") for shard in range(self.shards)]
+
+    def as_sensor(self, batch: LabelledFlows, sensor: str) -> Iterator[LabelledFlows]:
+        """`batch` under the name of its sensor, or divided by host among the sensor's shards."""
+        if self.shards == 1:
+            parts = [batch]
+        else:
+            hosts, places = np.unique(batch.flows.headers[f"{self.shard_by}_ip"], return_inverse=True)
+            if hosts.tolist() == [b""]:
+                raise InputError(f"--shards splits by address, and the flows of {sensor} have none")
+            shards = np.array([zlib.crc32(host) % self.shards for host in hosts])[places]
+            parts = [batch[shards == shard] for shard in range(self.shards)]
+        for name, part in zip(self.shard_names(sensor), parts, strict=True):
+            if len(part):
+                yield LabelledFlows(replace(part.flows, sensor=name), part.labels)
+
+
+class Playlist:
+    def __init__(self, paths: Sequence[str | Path], selection: Selection | None = None) -> None:
+        self.selection = selection or Selection()
+        self.sensors: dict[str, list[FlowFile]] = defaultdict(list)
+        for name, files in _data_sets(paths, self.selection).items():
+            self.sensors[self.selection.sensor or name] += sorted(files, key=_playing_order)
+        if not self.sensors:
+            raise self._no_such_days()
+
+    @property
+    def files(self) -> list[FlowFile]:
+        return [file for files in self.sensors.values() for file in files]
+
+    @property
+    def rows(self) -> int:
+        """At least the number of flows that will play."""
+        return sum(file.rows for file in self.files)
+
+    def play(self, sensor: str) -> Iterator[Played]:
+        """One sensor's whole stream, from its start mark to its end mark."""
+        names = self.selection.shard_names(sensor)
+        yield from (Mark(name, "start") for name in names)
+        after_us, seen = EPOCH_US, Counter[int]()
+        for file in self.sensors[sensor]:
+            # Files that begin alike, such as one given twice, must not share flow ids.
+            salt = b"." * seen[file.start_us]
+            seen[file.start_us] += 1
+            for batch in file.batches(after_us, salt):
+                after_us = int(batch.flows.headers["time_us"][-1]) + STEP_US
+                yield from self.selection.as_sensor(self._on_chosen_days(batch, file), sensor)
+            for summary in file.report.skip_summaries():
+                log.warning("%s: %s", file.path, summary)
+        yield from (Mark(name, "end") for name in names)
+
+    def __iter__(self) -> Iterator[Played]:
+        """All sensors at once, taking turns by batch."""
+        numbered = (enumerate(self.play(sensor)) for sensor in self.sensors)
+        return self.checked(item for _, item in heapq.merge(*numbered, key=lambda pair: pair[0]))
+
+    def checked(self, played: Iterable[Played]) -> Iterator[Played]:
+        """`played`, and an error at its end if the choice of days left nothing."""
+        any_flows = False
+        for item in played:
+            any_flows |= isinstance(item, LabelledFlows)
+            yield item
+        if not any_flows:
+            raise self._no_such_days()
+
+    def _on_chosen_days(self, batch: LabelledFlows, file: FlowFile) -> LabelledFlows:
+        if self.selection.days is None or weekday_in(file.name) is not None:
+            return batch
+        weekdays = (batch.flows.headers["time_us"] // DAY_US + _THURSDAY) % 7
+        return batch[np.isin(weekdays, list(self.selection.days))]
+
+    def _no_such_days(self) -> InputError:
+        days = ",".join(WEEKDAYS[day][:3] for day in sorted(self.selection.days or ()))
+        return InputError(f"no flows fall on {days}; --days goes by the day in a file's name, or else by its clock")
+
+
+def _data_sets(paths: Sequence[str | Path], selection: Selection) -> dict[str, list[FlowFile]]:
+    """Files of one dialect are one data set, unless they came from different folders or archives."""
+    if not paths:
+        raise InputError("no PATH was given")
+    groups: dict[tuple[str, str], list[FlowFile]] = defaultdict(list)
+    for path in paths:
+        sources = sources_in(path)
+        is_collection = len(sources) > 1 or Path(path).is_dir()
+        refusals = []
+        for source in sources:
+            day = weekday_in(source.name)
+            if selection.days is not None and day is not None and day not in selection.days:
+                continue
+            try:
+                file = FlowFile(open_table(source), selection.read)
+            except UnrelatedFileError as error:  # a data set comes with its column dictionary, conn.log with dns.log
+                refusals.append(error)
+                continue
+            if selection.days is None or day is not None or file.has_clock:
+                groups[file.dialect.name, str(path) if is_collection else ""].append(file)
+            else:
+                log.warning("%s: left out by --days, since it has no clock and no day in its name", file.path)
+        if len(refusals) == len(sources):
+            raise refusals[0]
+        for refusal in refusals:
+            log.warning("passed over %s", refusal)
+    data_sets, taken = {}, Counter[str]()
+    for (dialect, _), files in groups.items():
+        taken[dialect] += 1
+        data_sets[dialect if taken[dialect] == 1 else f"{dialect}.{taken[dialect]}"] = files
+    return data_sets
+
+
+def _playing_order(file: FlowFile) -> tuple[int, bool, str]:
+    return file.start_us, "benign" not in file.name.lower(), file.path

@@ -1,0 +1,191 @@
+"""One file as a stream of flow batches, with ids, times and an account of every row."""
+
+import hashlib
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import PurePath
+
+import numpy as np
+
+from detector.errors import InputError
+from detector.flows.batch import FlowBatch
+from detector.flows.labels import LabelledFlows, Labels
+from detector.flows.vocabulary import FEATURES
+from producers.reading.mapping import ColumnMapping, ReadOptions
+from producers.reading.report import ReadReport
+from producers.reading.rows import distinct_texts
+from producers.reading.synthetic_clock import EPOCH_US, SyntheticClock
+from producers.reading.tables import Table
+from producers.reading.times import NO_TIME, date_orders
+
+_DIGEST_FLOWS = 256
+_SORTED_BATCH = 8192
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """What one quick pass tells before the flows are read."""
+
+    rows: int
+    first_us: int = NO_TIME
+    in_order: bool = True
+    notes: tuple[str, ...] = ()
+
+
+class FlowFile:
+    def __init__(self, table: Table, options: ReadOptions) -> None:
+        self._table, self._options = table, options
+        self._mapping = ColumnMapping(table, options, lambda: self._labels_vary)
+        self.path, self.dialect = table.path, table.dialect
+        self.name = PurePath(table.path).name
+        self.has_clock = self._mapping.time_column is not None
+        self.report = ReadReport()
+
+    @property
+    def rows(self) -> int:
+        """At least the number of flows."""
+        return self._survey.rows
+
+    def clock(self, after_us: int = EPOCH_US) -> SyntheticClock:
+        return SyntheticClock.for_file(self.name, self.rows, after_us)
+
+    @property
+    def start_us(self) -> int:
+        return self._survey.first_us if self.has_clock else self.clock().start_us
+
+    def batches(self, after_us: int = EPOCH_US, salt: bytes = b"") -> Iterator[LabelledFlows]:
+        """The flows in playing order. A file with no clock and no day in its name starts at `after_us`.
+
+        The source in their ids digests the first flows as read, so the same flows saved another way keep their ids.
+        """
+        self.report = ReadReport(notes=[*self.dialect.notes, *self._survey.notes])
+        batches = self._timed(after_us)
+        if self.dialect.sort_by_time and not self._survey.in_order:
+            self.report.note("rows were out of time order, and were sorted")
+            batches = _sorted_by_time(batches)
+        source, row = b"", 0
+        for batch in _with_full_head(batches):
+            head = batch.flows[:_DIGEST_FLOWS]
+            source = source or _digest(salt + head.headers.tobytes() + _portable_bytes(head.values))
+            batch.flows.headers["source"] = source
+            batch.flows.headers["row"] = np.arange(row, row + len(batch))
+            row += len(batch)
+            yield batch
+        if not row:
+            raise InputError(f"{self.path}: holds no flows; {'; '.join(self.report.skip_summaries()) or 'it has only a header'}")
+
+    def _timed(self, after_us: int) -> Iterator[LabelledFlows]:
+        last_us = self._survey.first_us
+        for rows in self._table.rows(self._mapping.numbers, self._mapping.texts, self.report):
+            batch = self._mapping.apply(rows, self.report)
+            if not len(batch):
+                continue
+            times = batch.flows.headers["time_us"]
+            if self.has_clock:
+                last_us = fill_missing_times(times, last_us, self.report)
+            else:
+                times[:] = self.clock(after_us).times(np.arange(len(batch)) + self.report.flows)
+            self.report.flows += len(batch)
+            yield batch
+
+    @cached_property
+    def _survey(self) -> _Survey:
+        column = self._mapping.time_column
+        if column is None:
+            return _Survey(self._table.count_rows(), notes=("the file has no clock, so its times are synthetic",))
+        survey, orders = self._survey_times(column)
+        if self._options.date_order:
+            return survey
+        if "dmy" in orders and "mdy" in orders:
+            raise InputError(
+                f"{self.path}: dates are both day first ({orders['dmy']}) and month first ({orders['mdy']}); "
+                "mend them, or choose with --date-order"
+            )
+        if "mdy" in orders:
+            self._mapping.time_format = replace(self._mapping.time_format, order="mdy")
+            return self._survey_times(column)[0]
+        if list(orders) == ["either"]:
+            note = f"{orders['either']} was read day first, as CICFlowMeter writes; otherwise use --date-order mdy"
+            return replace(survey, notes=(note,))
+        return survey
+
+    def _survey_times(self, column: str) -> tuple[_Survey, dict[str, str]]:
+        count, first_us, last_us, in_order, example = 0, NO_TIME, NO_TIME, True, ""
+        orders: dict[str, str] = {}
+        for rows in self._table.rows((), (column,), ReadReport()):
+            count += len(rows.table)
+            orders = date_orders(rows.table[column]) | orders
+            times = self._mapping.time_format.read(rows.table[column])
+            times = times[times != NO_TIME]
+            if len(times):
+                in_order &= bool((np.diff(times, prepend=last_us) >= 0).all())
+                first_us = int(times.min() if first_us == NO_TIME else min(first_us, times.min()))
+                last_us = int(times[-1])
+            elif not example:
+                example = max(distinct_texts(rows.table[column])[0], default="")
+        if first_us == NO_TIME and example and "mdy" not in orders:
+            raise InputError(f"{self.path}: {example[:40]!r} is no time between 1990 and 2100; use ISO 8601 times")
+        if first_us == NO_TIME and count and not example and not self.dialect.only_rows:
+            raise InputError(f"{self.path}: the time column is empty; fill it or remove it")
+        return _Survey(count, first_us, in_order), orders
+
+    @cached_property
+    def _labels_vary(self) -> bool:
+        seen: set[str] = set()
+        if column := self._mapping.label_column:
+            for rows in self._table.rows((), (column,), ReadReport()):
+                seen.update(text.lower() for text in distinct_texts(rows.table[column])[0] if text)
+                if len(seen) > 1:
+                    break
+        return len(seen) > 1
+
+
+def fill_missing_times(times: np.ndarray, last_us: int, report: ReadReport) -> int:
+    """Give each flow without a usable time that of the flow before it, in place. Returns the last time."""
+    missing = times == NO_TIME
+    if missing.any():
+        report.repair("no usable time", int(missing.sum()))
+        known = np.maximum.accumulate(np.where(missing, 0, np.arange(1, len(times) + 1)))
+        times[:] = np.concatenate([[last_us], times])[known]
+    return int(times[-1])
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).hexdigest()[:16].encode()
+
+
+def _portable_bytes(values: np.ndarray) -> bytes:
+    return (np.nan_to_num(values, nan=np.inf) + 0.0).tobytes()  # one NaN and one zero on every platform
+
+
+def _with_full_head(batches: Iterable[LabelledFlows]) -> Iterator[LabelledFlows]:
+    batches, head = iter(batches), []
+    for batch in batches:
+        head.append(batch)
+        if sum(map(len, head)) >= _DIGEST_FLOWS:
+            break
+    if head:
+        yield LabelledFlows.join(head)
+    yield from batches
+
+
+def _sorted_by_time(batches: Iterable[LabelledFlows]) -> Iterator[LabelledFlows]:
+    """A stable sort. Features wait in a temporary file; headers and labels stay in memory."""
+    with tempfile.TemporaryFile(prefix="driftgate-") as spool:
+        header_parts, label_parts = [], []
+        for batch in batches:
+            spool.write(batch.flows.values.tobytes())
+            header_parts.append(batch.flows.headers)
+            label_parts.append(batch.labels)
+        if not header_parts:
+            return
+        spool.flush()
+        headers, labels = np.concatenate(header_parts), Labels.join(label_parts)
+        header_parts.clear()
+        values = np.memmap(spool, np.float32, "r", shape=(len(headers), len(FEATURES)))
+        order = np.argsort(headers["time_us"], kind="stable")
+        for start in range(0, len(order), _SORTED_BATCH):
+            rows = order[start : start + _SORTED_BATCH]
+            yield LabelledFlows(FlowBatch("", headers[rows], np.asarray(values[rows])), labels[rows])

@@ -1,0 +1,67 @@
+"""Numbers as spreadsheets and people write them."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from detector.errors import InputError
+from producers.reading.rows import NO_VALUE, distinct_texts
+
+_OTHER_MARK = {".": ",", ",": "."}
+_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([{other}]\d+)?") for mark, other in _OTHER_MARK.items()}
+_SPACED = re.compile(r"(?<=\d)[ '\u00a0\u202f\u2019](?=\d{3})")
+_NUMERIC = re.compile(r"[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?")
+
+
+def decimal_mark(cells: Iterable[str], path: str) -> str:
+    """Whether these cells of numeric columns write 1.5 or 1,5. Where only 1,234 is seen, nobody can tell."""
+    proof: dict[str, str] = {}
+    doubtful = None
+    for cell in cells:
+        if _NUMERIC.fullmatch(cell):
+            mark = max(".,", key=cell.rfind)
+            if mark not in cell:
+                continue
+            if cell.count(mark) > 1:
+                if _GROUPED[mark].fullmatch(cell):
+                    proof.setdefault(_OTHER_MARK[mark], cell)
+            elif not _GROUPED[mark].fullmatch(cell):
+                proof.setdefault(mark, cell)
+            elif mark == ",":
+                doubtful = cell
+    if len(proof) > 1:
+        raise InputError(f"{path}: numbers are written both as {proof['.']} and as {proof[',']}; use one decimal mark")
+    if doubtful and not proof:
+        raise InputError(
+            f"{path}: in {doubtful} the comma may mark decimals or thousands; save it without thousands separators"
+        )
+    return next(iter(proof), ".")
+
+
+def read_numbers(column: pa.ChunkedArray, decimal: str) -> tuple[np.ndarray, dict[int, str]]:
+    """The values, NaN where a cell is empty, and by row the cells that are no numbers at all."""
+    if pa.types.is_floating(column.type):
+        return column.to_numpy(), {}
+    if pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
+        return column.cast(pa.float64(), safe=False).to_numpy(), {}
+    texts, places = distinct_texts(column)
+    numbers = [parse_number(text, decimal) for text in texts]
+    unreadable = np.array([number is None for number in numbers], bool)[places]
+    return np.array(numbers, np.float64)[places], {row: texts[places[row]] for row in np.flatnonzero(unreadable)}
+
+
+def parse_number(text: str, decimal: str) -> float | None:
+    if text in NO_VALUE:
+        return np.nan
+    text = _SPACED.sub("", text).replace("\u2212", "-").replace("\u221e", "inf")
+    thousands = _OTHER_MARK[decimal]
+    if thousands in text:
+        if not _GROUPED[thousands].fullmatch(text):
+            return None
+        text = text.replace(thousands, "")
+    try:
+        return float(text.replace(decimal, "."))
+    except ValueError:
+        return None

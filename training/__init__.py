@@ -1,0 +1,1 @@
+"""Fitting and calibrating checkpoints, and judging data sets."""
