@@ -102,6 +102,16 @@ def fixed_width(texts: pa.Array, width: int, field: str) -> np.ndarray:
     return np.frombuffer(padded.buffers()[2] or b"", f"S{width}", count=len(padded))
 
 
+def flow_ids(sources: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """One uint64 for each flow of a sensor, to match flows with their labels."""
+    words = np.ascontiguousarray(sources, f"S{SOURCE_BYTES}").view("<u8").reshape(*rows.shape, SOURCE_BYTES // 8)
+    digest = np.zeros(rows.shape, np.uint64)
+    for word in np.moveaxis(words, -1, 0):
+        digest = (digest ^ word) * np.uint64(0x9E3779B97F4A7C15)
+        digest ^= digest >> np.uint64(32)
+    return digest + rows.astype(np.uint64)
+
+
 def text_of(value: bytes) -> str:
     return value.decode(errors="replace")
 

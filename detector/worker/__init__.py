@@ -1,0 +1,1 @@
+"""The Kafka side: topics, clients and the worker that drives the detection core."""

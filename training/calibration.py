@@ -1,0 +1,57 @@
+"""What a trained network needs before it can serve: its benign reference and its thresholds."""
+
+import numpy as np
+from sklearn.metrics import f1_score, roc_auc_score
+
+from detector.adaptation.novelty import fit_baseline
+from detector.adaptation.thresholds import DEFAULT_BUDGET, fit_tail
+from detector.models.checkpoint import Checkpoint, Reference
+from detector.models.manifest import Manifest, Thresholds
+from detector.models.scaler import Scaler
+from detector.networks.network import Network
+from detector.scoring.scorer import Scorer
+from detector.scoring.windows import Key
+from training.batches import WindowSet
+from training.fitting import predict
+
+_BASELINE_WINDOWS = 16_384
+_NORM_WINDOWS = 2048
+
+
+def calibrate(
+    name: str, network: Network, scaler: Scaler, measured: tuple[str, ...], key: Key, training: WindowSet, validation: WindowSet
+) -> Checkpoint:
+    quiet = np.flatnonzero(training.corpus.attack_share() == 0)
+    spread = quiet[:: len(quiet) // _BASELINE_WINDOWS + 1]
+    used = np.isin(scaler.features, measured)
+    baseline, novelty = fit_baseline(training[spread].cpu().numpy(), training.corpus.lengths[spread], used)
+
+    logits = predict(network, validation).cpu().numpy()
+    odds, targets = logits[:, 1] - logits[:, 0], validation.corpus.targets()
+    benign_odds = odds[validation.corpus.attack_share() == 0]
+    tail = fit_tail(benign_odds)
+    threshold = max(0.0, tail.exceeded_by(DEFAULT_BUDGET))
+    manifest = Manifest(
+        network=name,
+        key=key,
+        scaler=scaler,
+        measured=measured,
+        thresholds=Thresholds(threshold, tail, fit_tail(novelty)),
+        validation={
+            "windows": len(odds),
+            "f1": float(f1_score(targets, odds > threshold, zero_division=0)),
+            "all_attack_f1": float(f1_score(targets, np.ones_like(targets))),
+            "auc": float(roc_auc_score(targets, odds)),
+            "false_alarm_rate": float((benign_odds > threshold).mean()),
+        },
+    )
+    norm_inputs = np.zeros((2, network.norm_channels()), np.float32)
+    checkpoint = Checkpoint(manifest, network, Reference(baseline.mean, baseline.covariance, norm_inputs))
+    scorer = Scorer(checkpoint, str(training.scaled.device))
+
+    def record(channels: slice, seen: np.ndarray) -> np.ndarray:
+        norm_inputs[:, channels] = seen
+        return scorer.trained_statistics[:, channels]
+
+    scorer.observe(training[quiet[:: len(quiet) // _NORM_WINDOWS + 1]].cpu().numpy(), record)
+    return checkpoint

@@ -1,0 +1,23 @@
+"""Fits the scaler, on training flows alone."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.preprocessing import RobustScaler, StandardScaler
+
+from detector.flows.vocabulary import columns_of
+from detector.models.scaler import Scaler, ScalerKind, signed_log
+
+_SAMPLE_FLOWS = 200_000
+
+
+def fit_scaler(values: np.ndarray, rows: np.ndarray, kind: ScalerKind, features: Sequence[str]) -> Scaler:
+    sample = values[np.ix_(rows[:: len(rows) // _SAMPLE_FLOWS + 1], columns_of(features))].astype(np.float64)
+    if kind == "robust":
+        robust = RobustScaler(quantile_range=(5, 95)).fit(np.nan_to_num(sample))
+        centre, spread = robust.center_, robust.scale_
+    else:
+        sample[:, np.isnan(sample).all(axis=0)] = 0
+        standard = StandardScaler().fit(signed_log(sample))
+        centre, spread = standard.mean_, standard.scale_
+    return Scaler(kind, tuple(features), tuple(centre.tolist()), tuple(spread.tolist()))
