@@ -4,7 +4,8 @@ import numpy as np
 from sklearn.metrics import f1_score, roc_auc_score
 
 from detector.adaptation.novelty import fit_baseline
-from detector.adaptation.thresholds import DEFAULT_BUDGET, fit_tail
+from detector.adaptation.thresholds import fit_tail
+from detector.scoring.settings import DEFAULT_BUDGET
 from detector.models.checkpoint import Checkpoint, Reference
 from detector.models.manifest import Manifest, Thresholds
 from detector.models.scaler import Scaler

@@ -5,8 +5,7 @@ ends. A spell gives a window at its 32nd flow and at every 4th after that. At it
 that are left, so every flow is scored. The windows and their order do not depend on how the flows were batched.
 """
 
-from dataclasses import asdict
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,6 +26,15 @@ _SPELL = np.dtype(
     ]
 )
 _NO_SLOTS = np.zeros(0, np.int64)
+
+
+@dataclass(frozen=True)
+class OpenWindows:
+    clock: EventClock
+    flows_seen: int
+    flows: FlowBatch
+    positions: np.ndarray
+    spells: np.ndarray
 
 
 class Windower:
@@ -61,20 +69,15 @@ class Windower:
     def finish(self) -> Windows:
         return self._cut(self._pool[:0], np.flatnonzero(self._spells["count"]))
 
-    def snapshot(self) -> dict[str, Any]:
+    def snapshot(self) -> OpenWindows:
         self._repack(0)
-        return {
-            "clock": asdict(self.clock),
-            "flows_seen": self.flows_seen,
-            "flows": self._pool[: self._pooled],
-            "positions": self._positions[: self._pooled],
-            "spells": self._spells[self._spells["count"] > 0],
-        }
+        held, spells = slice(self._pooled), self._spells[self._spells["count"] > 0]
+        return OpenWindows(replace(self.clock), self.flows_seen, self._pool[held], self._positions[held], spells)
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self.clock, self.flows_seen = EventClock(**state["clock"]), state["flows_seen"]
-        self._pool, self._positions, self._pooled = state["flows"], state["positions"], len(state["flows"])
-        self._spells = state["spells"].astype(_SPELL)
+    def restore(self, state: OpenWindows) -> None:
+        self.clock, self.flows_seen = state.clock, state.flows_seen
+        self._pool, self._positions, self._pooled = state.flows, state.positions, len(state.flows)
+        self._spells = state.spells.astype(_SPELL)
         self._slots = {key: slot for slot, key in enumerate(self._spells["key"].tolist())}
 
     def _cut(self, flows: FlowBatch, ending: np.ndarray = _NO_SLOTS) -> Windows:

@@ -1,0 +1,46 @@
+"""Whole windows kept to learn from. They hold raw values, so they outlive a model swap."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from detector.flows.batch import flow_ids
+from detector.flows.vocabulary import FEATURES
+from detector.scoring.windows import WINDOW, Windows
+
+
+@dataclass(frozen=True)
+class Memory:
+    values: np.ndarray
+    """(n, WINDOW, len(FEATURES)), oldest first."""
+    lengths: np.ndarray
+    flow_ids: np.ndarray
+    """(n, WINDOW)."""
+
+    @classmethod
+    def empty(cls) -> "Memory":
+        return cls.of(Windows.none(""), np.zeros(0, np.int64))
+
+    @classmethod
+    def of(cls, windows: Windows, chosen: np.ndarray) -> "Memory":
+        rows = windows.members()[chosen]
+        headers, values = windows.flows.headers, windows.flows.values[rows].reshape(-1, WINDOW, len(FEATURES))
+        return cls(values, windows.spans["length"][chosen], flow_ids(headers["source"][rows], headers["row"][rows]))
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, chosen: slice | np.ndarray) -> "Memory":
+        return Memory(self.values[chosen], self.lengths[chosen], self.flow_ids[chosen])
+
+    def __add__(self, later: "Memory") -> "Memory":
+        if not len(later):
+            return self
+        return Memory(*(np.concatenate(pair) for pair in zip(vars(self).values(), vars(later).values(), strict=True)))
+
+    def among(self, others: "Memory") -> np.ndarray:
+        """Which of these windows `others` holds too. No two windows end on the same flow."""
+        return np.isin(self._last_flows(), others._last_flows())
+
+    def _last_flows(self) -> np.ndarray:
+        return self.flow_ids[np.arange(len(self)), self.lengths - 1]

@@ -1,0 +1,93 @@
+"""The ways to choose a sensor's BatchNorm statistics: an array (2, channels) of means and variances."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from detector.errors import InputError
+from detector.scoring.scorer import Scorer
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a policy may learn from when a block of windows ends. Windows are scaled, (n, WINDOW, features)."""
+
+    statistics: np.ndarray
+    """Those in use until now."""
+    sample: np.ndarray
+    """Taken evenly from the block, attacks included. Empty after a model swap."""
+    block_windows: int
+    presumed_benign: np.ndarray
+
+
+class Policy:
+    """Keeps the training statistics. Policies hold no state, so a sensor's snapshot is complete without them."""
+
+    own_block = 0
+    """If set, windows wait until there are this many, and are normalised by `of_own_block`."""
+
+    def update(self, scorer: Scorer, evidence: Evidence) -> np.ndarray:
+        """The statistics for the next block."""
+        return evidence.statistics
+
+    def of_own_block(self, scorer: Scorer, windows: np.ndarray) -> np.ndarray:
+        return scorer.observe(windows, lambda _, seen: seen)[0] if len(windows) > 1 else scorer.trained_statistics
+
+
+class PerBatch(Policy):
+    """The control that shows the harm: quiet traffic looks half hostile, and a flood looks normal."""
+
+    own_block = 128
+
+
+class MovingAverage(Policy):
+    """Follows all traffic, and so learns a long flood as normal."""
+
+    momentum_per_128_windows = 0.05
+
+    def update(self, scorer: Scorer, evidence: Evidence) -> np.ndarray:
+        if len(evidence.sample) < 2:
+            return evidence.statistics
+        seen = self.of_own_block(scorer, evidence.sample)
+        kept = (1 - self.momentum_per_128_windows) ** (evidence.block_windows / 128)
+        return kept * evidence.statistics + (1 - kept) * seen
+
+
+class Anchored(Policy):
+    """Compares benign with benign: each layer moves as far as its input has moved since training, within bounds."""
+
+    fewest_windows = 4
+    half_trusted_at_windows = 4
+    ignored_shift = 0.5
+    """In deviations of benign training windows, as is the next."""
+    furthest_shift = 10.0
+    widest_ratio = 2.0
+
+    def update(self, scorer: Scorer, evidence: Evidence) -> np.ndarray:
+        count, trained = len(evidence.presumed_benign), scorer.trained_statistics
+        if count < self.fewest_windows:
+            return trained
+        trust = count / (count + self.half_trusted_at_windows)
+
+        def rule(channels: slice, seen: np.ndarray) -> np.ndarray:
+            anchor_mean, anchor_variance = scorer.checkpoint.reference.norm_inputs[:, channels]
+            deviation = np.sqrt(anchor_variance + 1e-8)
+            shift = (seen[0] - anchor_mean) / deviation
+            shift = np.sign(shift) * np.clip(np.abs(shift) - self.ignored_shift, 0, self.furthest_shift)
+            # A narrow sample is more often a quiet hour than a narrower network, and would magnify all that follows.
+            ratio = np.clip(np.sqrt(seen[1]) / deviation, 1, self.widest_ratio) ** trust
+            mean = anchor_mean + trust * shift * deviation + ratio * (trained[0, channels] - anchor_mean)
+            return np.stack([mean, ratio**2 * trained[1, channels]])
+
+        statistics, odds = scorer.observe(evidence.presumed_benign, rule)
+        collapsed = not np.isfinite(odds).all() or np.median(odds) > scorer.checkpoint.manifest.thresholds.classifier
+        return trained if collapsed else statistics
+
+
+POLICIES: dict[str, Policy] = {"off": Policy(), "batch": PerBatch(), "ema": MovingAverage(), "anchored": Anchored()}
+
+
+def policy_named(name: str) -> Policy:
+    if name not in POLICIES:
+        raise InputError(f"unknown policy {name!r}; --adapt takes {', '.join(POLICIES)}")
+    return POLICIES[name]

@@ -1,0 +1,1 @@
+"""From flagged windows to alerts."""

@@ -1,0 +1,103 @@
+"""Scores against labels. `evaluate` and `monitor` both count with this, and the order of arrival changes nothing."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from detector.flows.batch import SECOND_US
+from detector.flows.labels import BENIGN, UNKNOWN, Labels
+from detector.measurement.figures import ATTACK, BINS, CLEAN, MIXED, of_histogram, ratio, score_bins
+from detector.measurement.timeline import Timeline
+from detector.scoring.output import ScoreBatch
+from detector.scoring.windows import WINDOW, members
+
+_NEVER = np.iinfo(np.int64).max
+
+
+@dataclass
+class _Family:
+    counts: np.ndarray = field(default_factory=lambda: np.zeros((2, 2), np.int64))
+    """Flows, then the windows where it is the majority: all, and flagged."""
+    began: np.ndarray = field(default_factory=lambda: np.full(2, _NEVER))
+    """The position in the stream and the time, as for the next."""
+    alerted: np.ndarray = field(default_factory=lambda: np.full(2, _NEVER))
+
+
+@dataclass
+class _Track:
+    windows: np.ndarray = field(default_factory=lambda: np.zeros((3, BINS), np.int64))
+    flows: np.ndarray = field(default_factory=lambda: np.zeros((3, BINS), np.int64))
+    families: dict[str, _Family] = field(default_factory=lambda: defaultdict(_Family))
+
+
+class SensorScores:
+    def __init__(self) -> None:
+        self.timeline = Timeline()
+        self.tracks: dict[str, _Track] = defaultdict(_Track)
+        self.windows = self.flows = 0
+        """Scored, labelled or not."""
+
+    def add(self, batch: ScoreBatch, labels: Labels, weight: int = 1) -> None:
+        """Count `batch` with one label for each of its flows. A weight of -1 takes an earlier count back."""
+        spans, rows = batch.spans, members(batch.spans)
+        lengths, steps = spans["length"], np.arange(WINDOW)
+        own = steps < lengths[:, None]
+        codes = np.where(own, labels.codes[rows], BENIGN)
+        labelled, attacks = (codes != UNKNOWN).all(axis=1), (codes > BENIGN).sum(axis=1)
+        kinds = np.where(2 * attacks > lengths, ATTACK, np.where(attacks > 0, MIXED, CLEAN))
+        # A flow is judged by the first window that holds it.
+        judges, places = np.nonzero(own & (steps >= (lengths - spans["fresh"])[:, None]) & (codes != UNKNOWN))
+        flow_codes = codes[judges, places]
+        self.windows += weight * len(batch)
+        self.flows += weight * int(spans["fresh"].sum())
+        self.timeline.add(batch, kinds, labelled, weight)
+        for name, scores in batch.scores.items():
+            track, bins = self.tracks[name], score_bins(scores)
+            np.add.at(track.windows, (kinds[labelled], bins[labelled]), weight)
+            np.add.at(track.flows, (np.where(flow_codes > BENIGN, ATTACK, CLEAN), bins[judges]), weight)
+
+        moments = np.stack([batch.flows["position"], batch.flows["time_us"]], axis=1)
+        closings = moments[spans["start"] + lengths - 1] + np.outer(spans["waited_us"], [0, 1])
+        for code in np.unique(labels.codes[labels.codes > BENIGN]):
+            held, judged_by = (codes == code).sum(axis=1), judges[flow_codes == code]
+            majority = labelled & (2 * held > lengths)
+            for name, scores in batch.scores.items():
+                family, flagged = self.tracks[name].families[labels.families[code - 1]], scores > 1
+                counts = [[len(judged_by), flagged[judged_by].sum()], [majority.sum(), flagged[majority].sum()]]
+                family.counts += weight * np.array(counts)
+                family.began = np.minimum(family.began, moments[labels.codes == code].min(axis=0))
+                family.alerted = np.minimum(family.alerted, closings[flagged & (held > 0)].min(axis=0, initial=_NEVER))
+
+
+def results(sensors: Iterable[SensorScores]) -> dict[str, dict[str, Any]]:
+    """Each track's figures over these sensors together."""
+    tracks: dict[str, list[_Track]] = defaultdict(list)
+    for sensor in sensors:
+        for name, track in sensor.tracks.items():
+            tracks[name].append(track)
+    return {name: _result(parts) for name, parts in tracks.items()}
+
+
+def _result(tracks: list[_Track]) -> dict[str, Any]:
+    by_flows, by_windows = {}, {}
+    for name in sorted({name for track in tracks for name in track.families}):
+        families = [track.families[name] for track in tracks if name in track.families]
+        (flows, flagged_flows), (windows, flagged_windows) = np.sum([each.counts for each in families], axis=0).tolist()
+        delays = [(each.alerted - each.began).tolist() for each in families if each.alerted[0] != _NEVER]
+        delay = min(delays, default=None)
+        if flows:
+            by_flows[name] = {
+                "flows": flows,
+                "recall": ratio(flagged_flows, flows),
+                "flows_to_first_alert": delay and delay[0] + 1,
+                "seconds_to_first_alert": delay and max(delay[1], 0) / SECOND_US,
+            }
+            by_windows[name] = by_flows[name] | {"windows": windows, "recall": ratio(flagged_windows, windows)}
+    return {
+        "windows": of_histogram(np.sum([track.windows for track in tracks], axis=0)) | {"families": by_windows},
+        "flows": of_histogram(np.sum([track.flows for track in tracks], axis=0)) | {"families": by_flows},
+        "families": by_flows,
+    }

@@ -1,0 +1,57 @@
+"""What the detection core gives back."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from detector.adaptation.drift import DriftEvent
+from detector.alerts.record import Alert
+from detector.flows.batch import SOURCE_BYTES
+from detector.scoring.windows import Windows, compact
+
+SCORED_FLOW = np.dtype([("source", f"S{SOURCE_BYTES}"), ("row", "<i8"), ("time_us", "<i8"), ("position", "<i8")])
+
+
+@dataclass(frozen=True)
+class ScoreBatch:
+    """Consecutive windows of one sensor, with enough about their flows to join them with labels."""
+
+    sensor: str
+    first_window: int
+    afresh: bool
+    """These are the first windows after a start mark: what came before no longer counts."""
+    model_version: int
+    flows: np.ndarray
+    """Of `SCORED_FLOW`."""
+    spans: np.ndarray
+    scores: dict[str, np.ndarray]
+    """`adapted`, and with a twin `frozen` and `classifier`. A typical window is near 0, and above 1 is flagged."""
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    def part(self, start: int, stop: int) -> "ScoreBatch":
+        rows, spans = compact(self.spans[start:stop], len(self.flows))
+        scores = {name: each[start:stop] for name, each in self.scores.items()}
+        afresh = self.afresh and start == 0
+        return ScoreBatch(self.sensor, self.first_window + start, afresh, self.model_version, self.flows[rows], spans, scores)
+
+
+def scored_flows(windows: Windows) -> np.ndarray:
+    flows = np.empty(len(windows.flows), SCORED_FLOW)
+    for name in ("source", "row", "time_us"):
+        flows[name] = windows.flows.headers[name]
+    flows["position"] = windows.positions
+    return flows
+
+
+@dataclass
+class Output:
+    alerts: list[Alert] = field(default_factory=list)
+    scores: list[ScoreBatch] = field(default_factory=list)
+    events: list[DriftEvent] = field(default_factory=list)
+
+    def extend(self, later: "Output") -> None:
+        self.alerts += later.alerts
+        self.scores += later.scores
+        self.events += later.events

@@ -1,0 +1,38 @@
+"""How a detector scores, apart from its model."""
+
+from dataclasses import dataclass
+
+from detector.errors import InputError
+from detector.scoring.windows import Key
+
+DEFAULT_POLICY = "anchored"
+DEFAULT_BUDGET = 0.005
+
+
+@dataclass(frozen=True)
+class Settings:
+    adapt: str = DEFAULT_POLICY
+    """The BatchNorm policy."""
+    key: Key | None = None
+    """What windows are cut by. None takes the key that the first model was trained with."""
+    threshold: float | None = None
+    """Fixes the classifier's threshold, as a probability."""
+    false_alarm_budget: float = DEFAULT_BUDGET
+    """The share of benign windows that may be flagged, by both scores together."""
+    novelty: bool = True
+    twin: bool = False
+    """Also score every window with adaptation off, to measure what adaptation adds."""
+    feedback: bool = False
+    """Let labels recalibrate the detector."""
+
+    def __post_init__(self) -> None:
+        if self.key not in (None, "sensor", "src", "dst"):
+            raise InputError(f"--key takes sensor, src or dst, not {self.key!r}")
+        if self.threshold is not None and not 0 < self.threshold < 1:
+            raise InputError(f"--threshold is a probability between 0 and 1, not {self.threshold}")
+        if not 0 < self.false_alarm_budget <= 0.5:
+            raise InputError(f"--false-alarm-budget is a share above 0 and up to 0.5, not {self.false_alarm_budget}")
+
+    @property
+    def budget_per_score(self) -> float:
+        return self.false_alarm_budget / (2 if self.novelty and self.threshold is None else 1)

@@ -1,0 +1,98 @@
+"""Streams labelled flows through detectors, and judges every decision before its label is seen."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from detector.adaptation.drift import DriftEvent
+from detector.errors import InputError
+from detector.flows.batch import Mark, flow_ids
+from detector.flows.labels import LabelledFlows
+from detector.measurement.join import LabelJoin
+from detector.measurement.scoreboard import SensorScores, results
+from detector.scoring.detector import Detector
+
+_FEEDBACK_STEP_FLOWS = 64
+
+
+@dataclass(frozen=True)
+class LabelFeed:
+    """The labels that a detector with feedback is given."""
+
+    delay_flows: int = 0
+    fraction: float = 1.0
+
+    def __post_init__(self) -> None:
+        if self.delay_flows < 0:
+            raise InputError(f"--label-delay is a number of flows from 0, not {self.delay_flows}")
+        if not 0 < self.fraction <= 1:
+            raise InputError(f"--label-fraction is a share above 0 and up to 1, not {self.fraction}")
+
+    def chosen(self, batch: LabelledFlows) -> LabelledFlows:
+        """By a hash of the flow's id, so the same flows are chosen in every run."""
+        headers = batch.flows.headers
+        spread = flow_ids(headers["source"], headers["row"]) * np.uint64(0x9E3779B97F4A7C15)
+        return batch[spread / 2.0**64 <= self.fraction]
+
+
+@dataclass
+class Evaluation:
+    """What one detector did."""
+
+    sensors: dict[str, SensorScores]
+    alerts: int = 0
+    events: list[DriftEvent] = field(default_factory=list)
+
+    def results(self) -> dict[str, dict[str, Any]]:
+        return results(self.sensors.values())
+
+
+def evaluate(
+    played: Iterable[LabelledFlows | Mark],
+    detectors: Mapping[str, Detector],
+    feed: LabelFeed | None = None,
+    on_flows: Callable[[int], None] = lambda count: None,
+) -> dict[str, Evaluation]:
+    join, feeder = LabelJoin(), _Feeder(feed) if feed else None
+    evaluations = {name: Evaluation(join.workers[name]) for name in detectors}
+    for item in played:
+        if isinstance(item, LabelledFlows):
+            join.add_labels(item.label_batch())
+            on_flows(len(item))
+        for step, due in feeder.steps(item) if feeder else [(item, [])]:
+            for name, detector in detectors.items():
+                output = detector.process([step if isinstance(step, Mark) else step.flows])
+                evaluations[name].alerts += len(output.alerts)
+                evaluations[name].events += output.events
+                for batch in output.scores:
+                    join.add_scores(batch, name)
+                for labelled in due:
+                    detector.add_labels(labelled.label_batch())
+    join.close()
+    return evaluations
+
+
+class _Feeder:
+    def __init__(self, feed: LabelFeed) -> None:
+        self._feed = feed
+        self._seen: dict[str, int] = defaultdict(int)
+        self._held: dict[str, deque[tuple[int, LabelledFlows]]] = defaultdict(deque)
+
+    def steps(self, item: LabelledFlows | Mark) -> Iterable[tuple[LabelledFlows | Mark, list[LabelledFlows]]]:
+        """`item` in small steps, each with the labels that fall due after it."""
+        if isinstance(item, Mark):
+            yield item, []
+            return
+        sensor, held = item.flows.sensor, self._held[item.flows.sensor]
+        while len(item):
+            room = _FEEDBACK_STEP_FLOWS - self._seen[sensor] % _FEEDBACK_STEP_FLOWS
+            step, item = item[:room], item[room:]
+            self._seen[sensor] += len(step)
+            held.append((self._seen[sensor] + self._feed.delay_flows, self._feed.chosen(step)))
+            due = []
+            while held and held[0][0] <= self._seen[sensor]:
+                due.append(held.popleft()[1])
+            yield step, due
