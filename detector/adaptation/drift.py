@@ -60,8 +60,7 @@ def leading_features(scaler: Scaler, baseline: Baseline, windows: np.ndarray) ->
 def describe_drift(judge: Judge, sample: Memory, sensor: str, time_us: int, windows: int) -> DriftEvent:
     checkpoint, belief, trained = judge.scorer.checkpoint, judge.belief, judge.trained
     scaler, scaled = checkpoint.manifest.scaler, checkpoint.manifest.scaler.scale(sample.values)
-    novelty = np.median(trained.baseline.novelty(scaled.clip(-CLIP, CLIP).mean(axis=1), sample.lengths))
-    distance = float(np.exp(novelty - trained.novelty.threshold))
+    distance = judge.distance(scaled.clip(-CLIP, CLIP).mean(axis=1), sample.lengths)
     state: State = "unfamiliar" if belief.anchor.is_local or distance > 1 else "familiar"
     used = {name for name, is_used in zip(scaler.features, belief.used, strict=True) if is_used}
     moved = leading_features(scaler, trained.baseline, scaled)

@@ -7,7 +7,7 @@ import numpy as np
 from detector.adaptation.memory import Memory
 from detector.adaptation.novelty import CLIP, Baseline, fit_baseline, variety
 from detector.adaptation.policies import Evidence, policy_named
-from detector.adaptation.thresholds import Scale, fit_tail
+from detector.adaptation.thresholds import Scale, fit_tail, local_classifier_scale, novelty_scale, trained_classifier_scale
 from detector.scoring.scorer import Job, Scorer
 from detector.scoring.settings import Settings
 from detector.scoring.windows import WINDOW
@@ -18,6 +18,8 @@ LEARNING_WINDOWS = 32
 LOW_COVERAGE = 0.9
 FEWEST_KINDS = 8
 """A window with fewer kinds of flow than this looks like a flood."""
+FEWEST_NOVELTY_FEATURES = 12
+"""On a sensor that gives fewer of the trained features, benign changes look as novel as attacks."""
 _ADMITTED_UP_TO = 1.1
 _FLOOD_SHARE = 0.5
 _FURTHEST_MOVE = 0.4
@@ -62,21 +64,23 @@ class Verdicts:
 
     @property
     def scores(self) -> np.ndarray:
-        return np.maximum(self.by_classifier, self.by_novelty).astype(np.float32)
+        return _together(self.by_classifier, self.by_novelty).astype(np.float32)
 
 
 class Judge:
-    def __init__(self, scorer: Scorer, settings: Settings, used: np.ndarray, belief: Belief | None = None) -> None:
+    def __init__(self, scorer: Scorer, settings: Settings, used: np.ndarray) -> None:
         self.scorer, self.settings, self.policy = scorer, settings, policy_named(settings.adapt)
         manifest, reference = scorer.checkpoint.manifest, scorer.checkpoint.reference
         thresholds, share = manifest.thresholds, settings.budget_per_score
         self._scaler, self._covered = manifest.scaler, used.sum() >= LOW_COVERAGE * len(manifest.measured)
+        self.uses_novelty = bool(settings.novelty and (self._covered or used.sum() >= FEWEST_NOVELTY_FEATURES))
         self.trained = Anchor(
             Baseline(reference.mean, reference.covariance, used),
-            Scale.of_tail(thresholds.novelty_tail, share),
-            Scale.of_tail(thresholds.classifier_tail, share),
+            novelty_scale(thresholds.novelty_tail, share),
+            trained_classifier_scale(thresholds, share),
         )
-        self.belief = belief or Belief(used, scorer.trained_statistics, self.trained, self.trained)
+        lenient = replace(self.trained, novelty=self.trained.novelty.raised(_FURTHEST_NOVELTY_RISE))
+        self.belief = Belief(used, scorer.trained_statistics, self.trained, lenient)
 
     @property
     def is_learning(self) -> bool:
@@ -95,13 +99,17 @@ class Judge:
         by_classifier, by_novelty = self.classifier_scale.relative(odds), current.novelty.relative(novelty)
         if self.is_learning:
             # On a new network everything is novel. Until there is a baseline, only what looks like a flood is.
-            raised = np.flatnonzero(np.maximum(by_classifier, by_novelty) > 1)
+            raised = np.flatnonzero(_together(by_classifier, by_novelty) > 1)
             excused = raised[self._is_varied(job.scaled[job.members[raised]], lengths[raised])]
-            by_novelty[excused] = by_novelty[excused].clip(max=1)
-            if self.settings.threshold is None:
-                known_attack = self._covered & (odds[excused] > self.scorer.checkpoint.manifest.thresholds.classifier)
-                by_classifier[excused[~known_attack]] = by_classifier[excused[~known_attack]].clip(max=1)
-        return Verdicts(odds, novelty, by_classifier, by_novelty if self.settings.novelty else by_novelty - np.inf)
+            by_novelty[excused] = 0
+            if self.settings.threshold is None and not self._covered:
+                by_classifier[excused] = 0
+        return Verdicts(odds, novelty, by_classifier, by_novelty if self.uses_novelty else by_novelty - np.inf)
+
+    def distance(self, means: np.ndarray, lengths: np.ndarray) -> float:
+        """Of the typical one of these windows from the training traffic. Above 1, no bounded move can reach it."""
+        novelty = np.median(self.trained.baseline.novelty(means, lengths))
+        return float(np.exp(novelty - self.trained.novelty.threshold - _FURTHEST_NOVELTY_RISE))
 
     def learn(self, sample: Memory, block_windows: int) -> None:
         """A block has ended: remember those of its sampled windows that pass for benign, and adapt."""
@@ -151,31 +159,32 @@ class Judge:
             return
         odds, means = self._odds(memory), _means(memory)
         if refound:
-            strange = np.median(self.trained.baseline.novelty(means, lengths)) > self.trained.novelty.threshold
+            strange = self.distance(means, lengths) > 1
             is_local = strange or vouched or belief.anchor.is_local or not self._covered
             belief.anchor = self._local_anchor(memory, odds) if is_local else self.trained
-        anchor = belief.anchor
+        anchor, share = belief.anchor, self.settings.budget_per_score
         baseline = anchor.baseline.towards(means.mean(axis=0), anchor.novelty.threshold + np.log(_FURTHEST_MOVE))
         belief.current = replace(
             anchor,
             baseline=baseline,
-            novelty=anchor.novelty.following(baseline.novelty(means, lengths), _FURTHEST_NOVELTY_RISE),
-            classifier=anchor.classifier.following(odds, _FURTHEST_ODDS_RISE),
+            novelty=anchor.novelty.following(novelty_scale(baseline.novelty(means, lengths), share), _FURTHEST_NOVELTY_RISE),
+            classifier=anchor.classifier.following(local_classifier_scale(odds, share), _FURTHEST_ODDS_RISE),
         )
 
     def _local_anchor(self, memory: np.ndarray, odds: np.ndarray) -> Anchor:
         share = self.settings.budget_per_score
         baseline, novelty = fit_baseline(memory, self.belief.memory.lengths, self.belief.used)
-        classifier = Scale.of_memory(odds, share)
+        classifier = local_classifier_scale(odds, share)
         if self._covered:
             classifier = classifier.at(max(classifier.threshold, self.trained.classifier.threshold))
-        return Anchor(baseline, Scale.of_memory(novelty, share), classifier, is_local=True)
+        return Anchor(baseline, novelty_scale(novelty, share), classifier, is_local=True)
 
     def _unusualness(self, scaled: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """By both scores and the adaptive thresholds, whatever the user chose to alert on."""
         current = self.belief.current
+        by_classifier = current.classifier.relative(self._odds(scaled))
         by_novelty = current.novelty.relative(current.baseline.novelty(_means(scaled), lengths))
-        return np.maximum(current.classifier.relative(self._odds(scaled)), by_novelty)
+        return _together(by_classifier, by_novelty)
 
     def _odds(self, scaled: np.ndarray) -> np.ndarray:
         if not len(scaled):
@@ -190,3 +199,9 @@ class Judge:
 
 def _means(scaled: np.ndarray) -> np.ndarray:
     return scaled.clip(-CLIP, CLIP).mean(axis=1)
+
+
+def _together(by_classifier: np.ndarray, by_novelty: np.ndarray) -> np.ndarray:
+    """Either score past its threshold flags a window, and so do both when each comes close."""
+    larger, smaller = np.maximum(by_classifier, by_novelty), np.minimum(by_classifier, by_novelty)
+    return np.where(smaller > 0, np.hypot(larger, smaller), larger)

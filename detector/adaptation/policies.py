@@ -61,6 +61,7 @@ class Anchored(Policy):
     ignored_shift = 0.5
     """In deviations of benign training windows, as is the next."""
     furthest_shift = 10.0
+    ignored_ratio = 1.5
     widest_ratio = 2.0
 
     def update(self, scorer: Scorer, evidence: Evidence) -> np.ndarray:
@@ -75,7 +76,7 @@ class Anchored(Policy):
             shift = (seen[0] - anchor_mean) / deviation
             shift = np.sign(shift) * np.clip(np.abs(shift) - self.ignored_shift, 0, self.furthest_shift)
             # A narrow sample is more often a quiet hour than a narrower network, and would magnify all that follows.
-            ratio = np.clip(np.sqrt(seen[1]) / deviation, 1, self.widest_ratio) ** trust
+            ratio = np.clip(np.sqrt(seen[1]) / deviation / self.ignored_ratio, 1, self.widest_ratio) ** trust
             mean = anchor_mean + trust * shift * deviation + ratio * (trained[0, channels] - anchor_mean)
             return np.stack([mean, ratio**2 * trained[1, channels]])
 

@@ -1,13 +1,19 @@
 """Thresholds from a false-alarm budget and the scores of benign windows."""
 
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 
 import numpy as np
 
-from detector.models.manifest import Tail
+from detector.models.manifest import Tail, Thresholds
+from detector.scoring.settings import DEFAULT_BUDGET
 
 _SHARES = np.geomspace(1e-6, 0.5, 40)
 _FEWEST_IN_TAIL = 5
+_HIGH_SHARE = 0.1
+_NARROWEST_ODDS = 1.3
+_NOVELTY_MARGIN = 1.15
+"""A window is also flagged when both scores come close, and a memory lacks the benign windows that were flagged."""
 
 
 def fit_tail(scores: np.ndarray) -> Tail:
@@ -19,15 +25,6 @@ def fit_tail(scores: np.ndarray) -> Tail:
     return Tail(tuple(_SHARES.tolist()), tuple(values.tolist()))
 
 
-def extrapolated(scores: np.ndarray, share: float) -> float:
-    """The score that `share` of benign windows would exceed, from the bulk of `scores` alone.
-
-    A memory of presumed-benign windows lacks the true tail, and up to a tenth of it may be attacks.
-    """
-    median, high = np.quantile(scores, [0.5, 0.9])
-    return float(high + (high - median) * np.log(0.1 / share) / np.log(5))
-
-
 @dataclass(frozen=True)
 class Scale:
     """Where one score's benign windows lie."""
@@ -37,18 +34,11 @@ class Scale:
     """A tenth of them exceed it."""
     threshold: float
 
-    @classmethod
-    def of_tail(cls, tail: Tail, share: float) -> "Scale":
-        return cls(tail.exceeded_by(0.5), tail.exceeded_by(0.1), tail.exceeded_by(share))
+    def following(self, recent: "Scale", furthest: float) -> "Scale":
+        """Raised to the threshold of `recent` benign windows, but by no more than `furthest`."""
+        return self.raised(float(np.clip(recent.threshold - self.threshold, 0, furthest)))
 
-    @classmethod
-    def of_memory(cls, scores: np.ndarray, share: float) -> "Scale":
-        typical, high = np.quantile(scores, [0.5, 0.9])
-        return cls(float(typical), float(high), extrapolated(scores, share))
-
-    def following(self, scores: np.ndarray, furthest: float) -> "Scale":
-        """Raised by as much as presumed-benign `scores` have risen, but no more than `furthest`."""
-        rise = float(np.clip(np.quantile(scores, 0.9) - self.high, 0, furthest))
+    def raised(self, rise: float) -> "Scale":
         return Scale(self.typical + rise, self.high + rise, self.threshold + rise)
 
     def at(self, threshold: float) -> "Scale":
@@ -57,3 +47,35 @@ class Scale:
     def relative(self, scores: np.ndarray) -> np.ndarray:
         """About 0 for a typical benign window, and 1 at the threshold."""
         return 1 + (scores - self.threshold) / max(self.threshold - self.typical, 0.25)
+
+
+def novelty_scale(benign: Tail | np.ndarray, share: float) -> Scale:
+    """A log distance is near normal. Only its bulk is used: traffic that passes for benign has attacks in its tail."""
+    typical, high = _bulk(benign)
+    reach = NormalDist().inv_cdf(share) / NormalDist().inv_cdf(_HIGH_SHARE)
+    return Scale(typical, high, typical + (high - typical) * reach * _NOVELTY_MARGIN)
+
+
+def trained_classifier_scale(thresholds: Thresholds, share: float) -> Scale:
+    """Validation windows are few and alike, so their tail is too short. It is stretched to the trained threshold."""
+    typical, high = _bulk(thresholds.classifier_tail)
+    stretched = high + (thresholds.classifier - high) * _depth(share) / _depth(DEFAULT_BUDGET / 2)
+    return Scale(typical, high, max(stretched, thresholds.classifier_tail.exceeded_by(share)))
+
+
+def local_classifier_scale(benign_odds: np.ndarray, share: float) -> Scale:
+    """Log-odds have an exponential tail, which a short and quiet memory understates."""
+    typical, high = _bulk(benign_odds)
+    slope = max((high - typical) / -_depth(0.5), _NARROWEST_ODDS / _depth(DEFAULT_BUDGET / 2))
+    return Scale(typical, high, high + slope * _depth(share))
+
+
+def _depth(share: float) -> float:
+    return float(np.log(_HIGH_SHARE / share))
+
+
+def _bulk(benign: Tail | np.ndarray) -> tuple[float, float]:
+    if isinstance(benign, Tail):
+        return benign.exceeded_by(0.5), benign.exceeded_by(_HIGH_SHARE)
+    typical, high = np.quantile(benign, [0.5, 1 - _HIGH_SHARE]).tolist()
+    return typical, high

@@ -77,7 +77,7 @@ def compose(judged: Judged, at: int, tally: Tally, update: int) -> Alert:
         threshold=fired.threshold,
         peak=round(tally.peak, 3),
         classifier=classifier,
-        novelty=novelty if judge.settings.novelty else None,
+        novelty=novelty if judge.uses_novelty else None,
         model_version=checkpoint.version,
         adaptation=judge.settings.adapt,
         features=leading_features(checkpoint.manifest.scaler, judge.belief.current.baseline, window),
