@@ -42,22 +42,18 @@ class Selection:
         if not 1 <= self.shards <= MOST_SHARDS:
             raise InputError(f"--shards takes 1 to {MOST_SHARDS}, not {self.shards}")
 
-    def shard_names(self, sensor: str) -> list[str]:
-        return [sensor] if self.shards == 1 else [check_sensor(f"{sensor}-{shard}") for shard in range(self.shards)]
-
-    def as_sensor(self, batch: LabelledFlows, sensor: str) -> Iterator[LabelledFlows]:
-        """`batch` under the name of its sensor, or divided by host among the sensor's shards."""
+    def sharded(self, item: Played) -> list[Played]:
+        """Flows divided by host among their sensor's shards, or a mark for each shard."""
         if self.shards == 1:
-            parts = [batch]
-        else:
-            hosts, places = np.unique(batch.flows.headers[f"{self.shard_by}_ip"], return_inverse=True)
-            if hosts.tolist() == [b""]:
-                raise InputError(f"--shards splits by address, and the flows of {sensor} have none")
-            shards = np.array([zlib.crc32(host) % self.shards for host in hosts])[places]
-            parts = [batch[shards == shard] for shard in range(self.shards)]
-        for name, part in zip(self.shard_names(sensor), parts, strict=True):
-            if len(part):
-                yield LabelledFlows(replace(part.flows, sensor=name), part.labels)
+            return [item]
+        sensor = item.sensor if isinstance(item, Mark) else item.flows.sensor
+        names = [check_sensor(f"{sensor}-{shard}") for shard in range(self.shards)]
+        if isinstance(item, Mark):
+            return [replace(item, sensor=name) for name in names]
+        hosts, places = np.unique(item.flows.headers[f"{self.shard_by}_ip"], return_inverse=True)
+        shards = np.array([zlib.crc32(host) % self.shards for host in hosts])[places]
+        parts = {names[shard]: item[shards == shard] for shard in np.unique(shards)}
+        return [LabelledFlows(replace(part.flows, sensor=name), part.labels) for name, part in parts.items()]
 
 
 class Playlist:
@@ -68,6 +64,13 @@ class Playlist:
             self.sensors[self.selection.sensor or name] += sorted(files, key=_playing_order)
         if not self.sensors:
             raise self._no_such_days()
+        if self.selection.shards > 1:
+            self.require(self.selection.shard_by, "--shards")
+
+    def require(self, key: str | None, flag: str) -> None:
+        """Refuse to cut by an address that none of the files gives."""
+        if key in ("src", "dst") and not any(f"{key}_ip" in file.header_fields for file in self.files):
+            raise InputError(f"{flag} needs addresses, and {self.files[0].path} has none")
 
     @property
     def files(self) -> list[FlowFile]:
@@ -79,9 +82,8 @@ class Playlist:
         return sum(file.rows for file in self.files)
 
     def play(self, sensor: str) -> Iterator[Played]:
-        """One sensor's whole stream, from its start mark to its end mark."""
-        names = self.selection.shard_names(sensor)
-        yield from (Mark(name, "start") for name in names)
+        """One sensor's whole stream, from its start mark to its end mark, not yet divided into shards."""
+        yield Mark(sensor, "start")
         after_us, seen = EPOCH_US, Counter[int]()
         for file in self.sensors[sensor]:
             # Files that begin alike, such as one given twice, must not share flow ids.
@@ -89,10 +91,10 @@ class Playlist:
             seen[file.start_us] += 1
             for batch in file.batches(after_us, salt):
                 after_us = int(batch.flows.headers["time_us"][-1]) + STEP_US
-                yield from self.selection.as_sensor(self._on_chosen_days(batch, file), sensor)
-            for summary in file.report.skip_summaries():
-                log.warning("%s: %s", file.path, summary)
-        yield from (Mark(name, "end") for name in names)
+                if len(batch := self._on_chosen_days(batch, file)):
+                    yield LabelledFlows(replace(batch.flows, sensor=sensor), batch.labels)
+            file.warn_of_skipped_rows()
+        yield Mark(sensor, "end")
 
     def __iter__(self) -> Iterator[Played]:
         """All sensors at once, taking turns by batch."""
@@ -100,11 +102,11 @@ class Playlist:
         return self.checked(item for _, item in heapq.merge(*numbered, key=lambda pair: pair[0]))
 
     def checked(self, played: Iterable[Played]) -> Iterator[Played]:
-        """`played`, and an error at its end if the choice of days left nothing."""
+        """`played` in shards, and an error at its end if the choice of days left nothing."""
         any_flows = False
         for item in played:
             any_flows |= isinstance(item, LabelledFlows)
-            yield item
+            yield from self.selection.sharded(item)
         if not any_flows:
             raise self._no_such_days()
 

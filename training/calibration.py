@@ -5,12 +5,12 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 from detector.adaptation.novelty import fit_baseline
 from detector.adaptation.thresholds import fit_tail
-from detector.scoring.settings import DEFAULT_BUDGET
 from detector.models.checkpoint import Checkpoint, Reference
 from detector.models.manifest import Manifest, Thresholds
 from detector.models.scaler import Scaler
 from detector.networks.network import Network
 from detector.scoring.scorer import Scorer
+from detector.scoring.settings import DEFAULT_BUDGET
 from detector.scoring.windows import Key
 from training.batches import WindowSet
 from training.fitting import predict
@@ -20,7 +20,13 @@ _NORM_WINDOWS = 2048
 
 
 def calibrate(
-    name: str, network: Network, scaler: Scaler, measured: tuple[str, ...], key: Key, training: WindowSet, validation: WindowSet
+    name: str,
+    network: Network,
+    scaler: Scaler,
+    measured: tuple[str, ...],
+    key: Key,
+    training: WindowSet,
+    validation: WindowSet,
 ) -> Checkpoint:
     quiet = np.flatnonzero(training.corpus.attack_share() == 0)
     spread = quiet[:: len(quiet) // _BASELINE_WINDOWS + 1]

@@ -64,7 +64,9 @@ def gather(played: Iterable[LabelledFlows | Mark], key: Key, most_flows: int) ->
         flows, rows = batch.flows, np.arange(filled, filled + len(batch))
         values[rows], codes[rows] = flows.values, batch.labels.recoded(families)
         keys, places = np.unique(key_values(flows.headers, key), return_inverse=True)
-        lanes[rows] = np.array([lane_numbers.setdefault((flows.sensor, each), len(lane_numbers)) for each in keys])[places]
+        lanes[rows] = np.array([lane_numbers.setdefault((flows.sensor, each), len(lane_numbers)) for each in keys])[
+            places
+        ]
         source = text_of(flows.headers["source"][0])
         sources[source] = sources.get(source, 0) + len(batch)
         sensors.setdefault(flows.sensor, _SensorWindows(flows.sensor, key)).push(flows, rows)

@@ -47,7 +47,7 @@ class Evaluation:
     events: list[DriftEvent] = field(default_factory=list)
 
     def results(self) -> dict[str, dict[str, Any]]:
-        return results(self.sensors.values())
+        return results(self.sensors)
 
 
 def evaluate(

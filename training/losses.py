@@ -35,7 +35,9 @@ def coral(embedding: Tensor, domains: Tensor) -> Tensor:
     return torch.stack(distances).mean() / (4 * embedding.shape[1] ** 2)
 
 
-def total_loss(outputs: TrainingOutputs, windows: Tensor, targets: Tensor, domains: Tensor, class_weights: Tensor) -> Tensor:
+def total_loss(
+    outputs: TrainingOutputs, windows: Tensor, targets: Tensor, domains: Tensor, class_weights: Tensor
+) -> Tensor:
     loss = focal(outputs.logits, targets, class_weights)
     if outputs.expert_logits:
         experts = torch.stack([focal(logits, targets, class_weights) for logits in outputs.expert_logits])

@@ -1,5 +1,7 @@
 """What a sensor's traffic looks like beside the training traffic, told without labels."""
 
+import logging
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
@@ -11,10 +13,13 @@ from detector.adaptation.novelty import CLIP, Baseline
 from detector.flows.batch import iso_time
 from detector.models.scaler import Scaler
 
+log = logging.getLogger(__name__)
+
 State = Literal["learning", "familiar", "unfamiliar"]
 _SHOWN_FEATURES = 5
 _MOVED_DEVIATIONS = 1.0
 _INVERTED_AUC = 0.4
+_MOST_TOLD = 10_000
 
 
 class Feature(msgspec.Struct, frozen=True):
@@ -47,9 +52,9 @@ class DriftEvent(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def leading_features(scaler: Scaler, baseline: Baseline, windows: np.ndarray) -> list[Feature]:
-    """The features in which scaled `windows` (n, WINDOW, features) lie furthest from `baseline`."""
-    deviations = baseline.deviations(np.median(windows.clip(-CLIP, CLIP).mean(axis=1), axis=0))
-    values, usual = scaler.unscale(np.median(windows.mean(axis=1), axis=0)), scaler.unscale(baseline.mean)
+    """The features in which raw `windows` (n, WINDOW, len(FEATURES)) lie furthest from `baseline`."""
+    deviations = baseline.deviations(np.median(scaler.scale(windows).clip(-CLIP, CLIP).mean(axis=1), axis=0))
+    values, usual = np.median(scaler.typical(windows), axis=0), scaler.unscale(baseline.mean)
     return [
         Feature(scaler.features[at], _short(values[at]), _short(usual[at]), round(float(deviations[at]), 1))
         for at in np.argsort(-np.abs(deviations), kind="stable")[:_SHOWN_FEATURES]
@@ -63,7 +68,7 @@ def describe_drift(judge: Judge, sample: Memory, sensor: str, time_us: int, wind
     distance = judge.distance(scaled.clip(-CLIP, CLIP).mean(axis=1), sample.lengths)
     state: State = "unfamiliar" if belief.anchor.is_local or distance > 1 else "familiar"
     used = {name for name, is_used in zip(scaler.features, belief.used, strict=True) if is_used}
-    moved = leading_features(scaler, trained.baseline, scaled)
+    moved = leading_features(scaler, trained.baseline, sample.values)
     return DriftEvent(
         timestamp=iso_time(time_us),
         sensor=sensor,
@@ -79,4 +84,40 @@ def describe_drift(judge: Judge, sample: Memory, sensor: str, time_us: int, wind
 
 
 def _short(value: float) -> float:
-    return float(f"{value:.4g}")
+    return round(float(f"{value:.4g}"), 3) + 0.0
+
+
+class DriftLog:
+    """Says in the log when a sensor's standing changes in a way that bears on trusting its alerts."""
+
+    def __init__(self) -> None:
+        self._told: dict[str, set[str]] = {}
+
+    def tell(self, events: Iterable[DriftEvent]) -> None:
+        for event in events:
+            if len(self._told) > _MOST_TOLD:
+                self._told.clear()
+            told, cautions = self._told.setdefault(event.sensor, set()), cautions_of(event)
+            for subject in cautions.keys() - told:
+                log.warning("sensor %s: %s", event.sensor, cautions[subject])
+            told.update(cautions)
+
+
+def cautions_of(event: DriftEvent) -> dict[str, str]:
+    cautions = {}
+    if missing := event.missing_slots:
+        cautions[f"missing {len(missing)}"] = (
+            f"lacks {len(missing)} features that the model was trained on: {', '.join(missing)}"
+        )
+    if event.state == "unfamiliar":
+        moved = (
+            ", ".join(f"{each.name} {each.deviations:+.1f} sd" for each in event.moved[:3]) or "no single feature leads"
+        )
+        cautions["unfamiliar"] = (
+            f"from {event.timestamp[:19]}, traffic is unlike anything the model was trained on ({moved})"
+        )
+    if event.ranking_inverted:
+        cautions["inverted"] = (
+            f"the classifier ranks labelled attacks below benign traffic (AUC {event.labelled_auc:.2f}); retrain"
+        )
+    return cautions

@@ -7,7 +7,13 @@ import numpy as np
 from detector.adaptation.memory import Memory
 from detector.adaptation.novelty import CLIP, Baseline, fit_baseline, variety
 from detector.adaptation.policies import Evidence, policy_named
-from detector.adaptation.thresholds import Scale, fit_tail, local_classifier_scale, novelty_scale, trained_classifier_scale
+from detector.adaptation.thresholds import (
+    Scale,
+    fit_tail,
+    local_classifier_scale,
+    novelty_scale,
+    trained_classifier_scale,
+)
 from detector.scoring.scorer import Job, Scorer
 from detector.scoring.settings import Settings
 from detector.scoring.windows import WINDOW
@@ -167,7 +173,9 @@ class Judge:
         belief.current = replace(
             anchor,
             baseline=baseline,
-            novelty=anchor.novelty.following(novelty_scale(baseline.novelty(means, lengths), share), _FURTHEST_NOVELTY_RISE),
+            novelty=anchor.novelty.following(
+                novelty_scale(baseline.novelty(means, lengths), share), _FURTHEST_NOVELTY_RISE
+            ),
             classifier=anchor.classifier.following(local_classifier_scale(odds, share), _FURTHEST_ODDS_RISE),
         )
 
@@ -190,7 +198,9 @@ class Judge:
         if not len(scaled):
             return np.zeros(0, np.float32)
         flows = scaled.reshape(-1, scaled.shape[2])
-        return self.scorer.score([Job(flows, np.arange(len(flows)).reshape(-1, WINDOW), [self.belief.statistics])])[0][0]
+        return self.scorer.score([Job(flows, np.arange(len(flows)).reshape(-1, WINDOW), [self.belief.statistics])])[0][
+            0
+        ]
 
     def _is_varied(self, scaled: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         fewest = FEWEST_KINDS if self._covered else FEWEST_KINDS / 2

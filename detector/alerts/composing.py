@@ -62,7 +62,7 @@ def compose(judged: Judged, at: int, tally: Tally, update: int) -> Alert:
     by_classifier, by_novelty = verdicts.by_classifier[at] > 1, verdicts.by_novelty[at] > 1
     reason: Reason = "novelty" if not by_classifier else "classifier+novelty" if by_novelty else "classifier"
     fired = classifier if by_classifier else novelty
-    window = judged.job.scaled[judged.job.members[at : at + 1]]
+    window = judged.windows.flows.values[judged.job.members[at : at + 1]]
     details = Details(
         sensor=sensor,
         key_type=judged.key,

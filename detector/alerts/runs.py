@@ -61,7 +61,9 @@ class Runs:
             self._end(key, (clock_us, 0), due)
         return _in_order(due)
 
-    def _advance_key(self, key: bytes, own: np.ndarray, scores: np.ndarray, judged: Judged, due: list[_Ordered]) -> None:
+    def _advance_key(
+        self, key: bytes, own: np.ndarray, scores: np.ndarray, judged: Judged, due: list[_Ordered]
+    ) -> None:
         spans, headers = judged.windows.spans[own], judged.windows.flows.headers
         clocks, flagged, run = spans["clock_us"], np.flatnonzero(scores > 1), self.open.get(key)
         lasts, seen = spans["start"] + spans["length"] - 1, np.cumsum(spans["fresh"])

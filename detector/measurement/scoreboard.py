@@ -1,7 +1,7 @@
 """Scores against labels. `evaluate` and `monitor` both count with this, and the order of arrival changes nothing."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -72,13 +72,16 @@ class SensorScores:
                 family.alerted = np.minimum(family.alerted, closings[flagged & (held > 0)].min(axis=0, initial=_NEVER))
 
 
-def results(sensors: Iterable[SensorScores]) -> dict[str, dict[str, Any]]:
-    """Each track's figures over these sensors together."""
-    tracks: dict[str, list[_Track]] = defaultdict(list)
-    for sensor in sensors:
-        for name, track in sensor.tracks.items():
-            tracks[name].append(track)
-    return {name: _result(parts) for name, parts in tracks.items()}
+def results(sensors: Mapping[str, SensorScores]) -> dict[str, dict[str, Any]]:
+    """Each track's figures over these sensors together, and sensor by sensor."""
+    tracks: dict[str, dict[str, _Track]] = defaultdict(dict)
+    for sensor in sorted(sensors):
+        for name, track in sensors[sensor].tracks.items():
+            tracks[name][sensor] = track
+    return {
+        name: _result(list(parts.values())) | {"sensors": {sensor: _result([part]) for sensor, part in parts.items()}}
+        for name, parts in tracks.items()
+    }
 
 
 def _result(tracks: list[_Track]) -> dict[str, Any]:

@@ -50,8 +50,14 @@ class Timeline:
                     "labelled_windows": int(outcomes[bucket].sum()),
                     "attack_windows": int(outcomes[bucket, ATTACK].sum()),
                 }
-                for span, figures in (("cumulative", of_outcomes(totals[bucket])), ("rolling", self._rolling(track, bucket))):
-                    row |= {f"{span}_{name}": figures[name] for name in ("f1", "recall", "false_alarm_rate", "all_attack_f1")}
+                for span, figures in (
+                    ("cumulative", of_outcomes(totals[bucket])),
+                    ("rolling", self._rolling(track, bucket)),
+                ):
+                    row |= {
+                        f"{span}_{name}": figures[name]
+                        for name in ("f1", "recall", "false_alarm_rate", "all_attack_f1")
+                    }
                 rows.append(row)
         return rows
 

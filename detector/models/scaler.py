@@ -15,6 +15,10 @@ def signed_log(values: np.ndarray) -> np.ndarray:
     return np.copysign(np.log1p(np.abs(values)), values)
 
 
+def _signed_exp(values: np.ndarray) -> np.ndarray:
+    return np.copysign(np.expm1(np.abs(values)), values)
+
+
 class Scaler(msgspec.Struct, frozen=True):
     """`robust` is the published scaler: median and 5th to 95th percentile, with absent features read as 0.
 
@@ -30,7 +34,12 @@ class Scaler(msgspec.Struct, frozen=True):
     def unscale(self, scaled: np.ndarray) -> np.ndarray:
         """(len(self.features),) back in real units."""
         values = scaled * np.array(self.spread) + np.array(self.centre)
-        return np.copysign(np.expm1(np.abs(values)), values) if self.kind == "log" else values
+        return _signed_exp(values) if self.kind == "log" else values
+
+    def typical(self, windows: np.ndarray) -> np.ndarray:
+        """Each raw window's mean in real units, taken on the scale that the network sees, but with no clip."""
+        chosen = np.nan_to_num(self.select(windows).astype(np.float64))
+        return _signed_exp(signed_log(chosen).mean(axis=1)) if self.kind == "log" else chosen.mean(axis=1)
 
     def select(self, values: np.ndarray) -> np.ndarray:
         return np.take(values, columns_of(self.features), axis=-1)

@@ -34,7 +34,9 @@ class ScoreBatch:
         rows, spans = compact(self.spans[start:stop], len(self.flows))
         scores = {name: each[start:stop] for name, each in self.scores.items()}
         afresh = self.afresh and start == 0
-        return ScoreBatch(self.sensor, self.first_window + start, afresh, self.model_version, self.flows[rows], spans, scores)
+        return ScoreBatch(
+            self.sensor, self.first_window + start, afresh, self.model_version, self.flows[rows], spans, scores
+        )
 
 
 def scored_flows(windows: Windows) -> np.ndarray:

@@ -1,6 +1,6 @@
 """How a detector scores, apart from its model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from detector.errors import InputError
 from detector.scoring.windows import Key
@@ -32,6 +32,9 @@ class Settings:
             raise InputError(f"--threshold is a probability between 0 and 1, not {self.threshold}")
         if not 0 < self.false_alarm_budget <= 0.5:
             raise InputError(f"--false-alarm-budget is a share above 0 and up to 0.5, not {self.false_alarm_budget}")
+
+    def with_key(self, default: Key) -> "Settings":
+        return replace(self, key=self.key or default)
 
     @property
     def budget_per_score(self) -> float:

@@ -192,7 +192,9 @@ class SensorStream:
         output.alerts += at.runs.advance(Judged(self._key, windows, job, adapted, self._judges[0]))
         afresh = at.afresh and not at.windows
         output.scores.append(
-            ScoreBatch(self.sensor, at.windows, afresh, checkpoint.version, scored_flows(windows), windows.spans, scores)
+            ScoreBatch(
+                self.sensor, at.windows, afresh, checkpoint.version, scored_flows(windows), windows.spans, scores
+            )
         )
         block_windows = self._block_end() - at.block_start
         places = np.arange(len(windows)) + at.windows - at.block_start

@@ -124,7 +124,13 @@ class Windower:
         return Windows(self._pool[rows[used]], self._positions[rows[used]], spans)
 
     def _keep_spells(
-        self, touched: np.ndarray, lasts: np.ndarray, slots: np.ndarray, rows: np.ndarray, number: np.ndarray, clocks: np.ndarray
+        self,
+        touched: np.ndarray,
+        lasts: np.ndarray,
+        slots: np.ndarray,
+        rows: np.ndarray,
+        number: np.ndarray,
+        clocks: np.ndarray,
     ) -> None:
         spells, kept = self._spells, slots[lasts]
         spells["count"][touched] = 0

@@ -44,7 +44,9 @@ class Windows:
         spans = np.concatenate([part.spans for part in filled])
         bases = np.cumsum([0, *(len(part.flows) for part in filled[:-1])])
         spans["start"] += np.repeat(bases, [len(part) for part in filled])
-        return cls(FlowBatch.join([part.flows for part in filled]), np.concatenate([part.positions for part in filled]), spans)
+        return cls(
+            FlowBatch.join([part.flows for part in filled]), np.concatenate([part.positions for part in filled]), spans
+        )
 
     def __len__(self) -> int:
         return len(self.spans)

@@ -103,7 +103,7 @@ def find_layout(head: Lines, path: str) -> DelimitedLayout:
     widest: list[str] = []
     for index in range(min(len(head), HEADER_WITHIN_LINES)):
         line = head.line(index).removeprefix(_BOM)
-        separator = max(_SEPARATORS, key=lambda each: line.count(each.encode()))  # noqa: B023
+        separator = max(_SEPARATORS, key=lambda each: line.count(each.encode()))
         if line.count(separator.encode()) >= MOST_COLUMNS:
             raise InputError(f"{path}: line {index + 1} has more than the limit of {MOST_COLUMNS} columns")
         is_zeek = line.startswith(b"#fields")
@@ -119,7 +119,9 @@ def find_layout(head: Lines, path: str) -> DelimitedLayout:
             sample = range(header_line, min(len(head), header_line + _SAMPLED_LINES))
             rows = [row for each in sample if len(row := _cells(head.line(each), separator) or []) == len(columns)]
             decimal = decimal_mark((row[place].strip() for row in rows for place in places), path)
-            return DelimitedLayout(dialect, columns, separator, header, header_line, decimal, is_zeek and b"   " in line)
+            return DelimitedLayout(
+                dialect, columns, separator, header, header_line, decimal, is_zeek and b"   " in line
+            )
         widest = max(widest, names, key=len)
     raise unrecognised(path, widest)
 

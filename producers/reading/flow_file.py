@@ -1,6 +1,7 @@
 """One file as a stream of flow batches, with ids, times and an account of every row."""
 
 import hashlib
+import logging
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -19,6 +20,8 @@ from producers.reading.rows import distinct_texts
 from producers.reading.synthetic_clock import EPOCH_US, SyntheticClock
 from producers.reading.tables import Table
 from producers.reading.times import NO_TIME, date_orders
+
+log = logging.getLogger(__name__)
 
 _DIGEST_FLOWS = 256
 _SORTED_BATCH = 8192
@@ -41,6 +44,7 @@ class FlowFile:
         self.path, self.dialect = table.path, table.dialect
         self.name = PurePath(table.path).name
         self.has_clock = self._mapping.time_column is not None
+        self.header_fields = set(table.dialect.header_columns(table.columns))
         self.report = ReadReport()
 
     @property
@@ -74,7 +78,13 @@ class FlowFile:
             row += len(batch)
             yield batch
         if not row:
-            raise InputError(f"{self.path}: holds no flows; {'; '.join(self.report.skip_summaries()) or 'it has only a header'}")
+            raise InputError(
+                f"{self.path}: holds no flows; {'; '.join(self.report.skip_summaries()) or 'it has only a header'}"
+            )
+
+    def warn_of_skipped_rows(self) -> None:
+        for summary in self.report.skip_summaries():
+            log.warning("%s: %s", self.path, summary)
 
     def _timed(self, after_us: int) -> Iterator[LabelledFlows]:
         last_us = self._survey.first_us

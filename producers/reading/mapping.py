@@ -57,7 +57,9 @@ class ColumnMapping:
         for name, values in columns.items():
             by_feature[COLUMN[name]] = values
         derive(flows.values)
-        labelled = LabelledFlows(replace(flows, values=np.ascontiguousarray(flows.values)), self._read_labels(table, report))
+        labelled = LabelledFlows(
+            replace(flows, values=np.ascontiguousarray(flows.values)), self._read_labels(table, report)
+        )
         return labelled if readable.all() else labelled[readable]
 
     def _flow_rows(self, rows: Rows, report: ReadReport) -> Rows:
@@ -85,7 +87,9 @@ class ColumnMapping:
             number = PROTOCOLS.get(text.lower()) or parse_number(text, self._table.decimal)
         return int(number) if number is not None and 0 <= number <= 65535 else -1
 
-    def _read_features(self, rows: Rows, start_us: np.ndarray, report: ReadReport) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    def _read_features(
+        self, rows: Rows, start_us: np.ndarray, report: ReadReport
+    ) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Each feature in canonical units, and which rows could be read."""
         columns, readable = {}, np.ones(len(rows.table), bool)
         for name, column in self._features.items():

@@ -10,7 +10,9 @@ from detector.errors import InputError
 from producers.reading.rows import NO_VALUE, distinct_texts
 
 _OTHER_MARK = {".": ",", ",": "."}
-_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([{other}]\d+)?") for mark, other in _OTHER_MARK.items()}
+_GROUPED = {
+    mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([{other}]\d+)?") for mark, other in _OTHER_MARK.items()
+}
 _SPACED = re.compile(r"(?<=\d)[ '\u00a0\u202f\u2019](?=\d{3})")
 _NUMERIC = re.compile(r"[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?")
 

@@ -94,7 +94,9 @@ class TimeFormat:
             parsed = pd.Series(pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce").as_unit("us"))
             for index in np.flatnonzero(parsed.isna()):
                 if re.search(r"\d{4}|[A-Za-z]{3}", texts[index]):  # a bare time of day would be given today's date
-                    parsed[index] = pd.to_datetime(texts[index], dayfirst=self.order == "dmy", utc=True, errors="coerce")
+                    parsed[index] = pd.to_datetime(
+                        texts[index], dayfirst=self.order == "dmy", utc=True, errors="coerce"
+                    )
         times = np.where(parsed.isna(), NO_TIME, parsed.dt.tz_localize(None).to_numpy().astype(np.int64))
         zoned = np.array([bool(re.search(r":\d\d(\.\d+)? ?(Z|UTC|GMT|[-+]\d\d:?\d*)$", text)) for text in texts])
         return np.where(zoned, times, self._from_local(times))
@@ -102,7 +104,9 @@ class TimeFormat:
 
 def date_orders(column: pa.ChunkedArray) -> dict[str, str]:
     """A date that can only be day first ("dmy"), only month first ("mdy"), or "either", where there is one."""
-    if not (pa.types.is_binary(column.type) or pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
+    if not (
+        pa.types.is_binary(column.type) or pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+    ):
         return {}
     texts, _ = _distinct(column)
     local, parts = _local_parts(texts)

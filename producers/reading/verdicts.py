@@ -13,7 +13,9 @@ from producers.reading.rows import distinct_texts
 
 _BENIGN = re.compile(r"0([.,]0*)?|false|no|(benign|normal|legitimate)( ?(traffic|flow))?")
 _UNNAMED_ATTACK = re.compile(r"1([.,]0*)?|true|yes|attack|malicious")
-_PLACEHOLDER = re.compile(r"|-|-1|\?|n/?a|#n/a|nan|null|none|\(empty\)|unknown|unlabell?ed|background|tbd|todo|.*label.*")
+_PLACEHOLDER = re.compile(
+    r"|-|-1|\?|n/?a|#n/a|nan|null|none|\(empty\)|unknown|unlabell?ed|background|tbd|todo|.*label.*"
+)
 _ATTACK_WORD = re.compile(
     r"dos|scan|bot|brute|patator|attack|infil|heartbleed|sql|xss|exploit|fuzz|backdoor|shellcode|worm|recon|spoof|flood"
     r"|malform|malware|mirai|ransom|inject|mitm|c&c|exfil|udp.?lag|^(syn|udp|tftp|ldap|netbios|portmap|generic|analysis)$"
@@ -35,7 +37,9 @@ class LabelReader:
         names: dict[str, int] = {}
         codes = []
         for pair in pairs:
-            verdict = self._verdict(label_texts[pair // len(family_texts)], family_texts[pair % len(family_texts)], report)
+            verdict = self._verdict(
+                label_texts[pair // len(family_texts)], family_texts[pair % len(family_texts)], report
+            )
             codes.append(names.setdefault(verdict, len(names) + 1) if isinstance(verdict, str) else verdict)
         return Labels(np.array(codes, np.int32)[places], tuple(names))
 

@@ -1,0 +1,97 @@
+"""Follows whole topics, outside any consumer group. It sees committed records only, and a gap is an error."""
+
+import logging
+import time
+from collections.abc import Sequence
+from types import TracebackType
+from typing import Self
+
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
+
+from detector.errors import BrokerError
+from detector.kafka.cluster import PATIENCE_S, Cluster, Names
+from detector.kafka.topics import partitions_of
+
+log = logging.getLogger(__name__)
+
+_LOOK_AGAIN_S = 1.0
+_FATAL = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED, KafkaError._FATAL)
+
+
+def is_record(message: Message) -> bool:
+    """False for a passing fault, which the client retries. Raises for one that would lose records or never pass."""
+    if not (error := message.error()):
+        return True
+    if error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE):
+        raise lost_records(message.topic(), message.partition(), "some records")
+    if error.fatal() or error.code() in _FATAL:
+        raise BrokerError(f"cannot read {message.topic()}: {error.str()}")
+    log.warning("Kafka: %s; retrying", error.str())
+    return False
+
+
+def lost_records(topic: str | None, partition: int | None, which: str) -> BrokerError:
+    return BrokerError(
+        f"{topic} partition {partition}: the broker dropped {which} before they were read; "
+        "docs/operations.md says what to do about lost offsets"
+    )
+
+
+class Reader:
+    def __init__(self, cluster: Cluster, names: Names, topics: Sequence[str], from_start: bool) -> None:
+        self._cluster, self.missing = cluster, list(topics)
+        self._consumer = cluster.consumer(
+            names.shared("reader"), isolation_level="read_committed", enable_partition_eof=True
+        )
+        self._next: dict[tuple[str | None, int | None], int] = {}
+        self._at_end: set[tuple[str | None, int | None]] = set()
+        self._attach(from_start)
+        for topic in self.missing:
+            log.warning("the topic %s does not exist yet; waiting for it", topic)
+
+    def read(self, timeout_s: float, most: int = 500) -> list[Message]:
+        """What has arrived, waiting no longer than `timeout_s` for the first."""
+        if self.missing and time.monotonic() > self._looked_at + _LOOK_AGAIN_S:
+            self._attach(from_start=True)
+        first = self._consumer.poll(timeout_s)
+        fetched = [] if first is None else [first, *self._consumer.consume(most, 0)]
+        messages = []
+        for message in fetched:
+            place, offset, error = (message.topic(), message.partition()), message.offset() or 0, message.error()
+            if error and error.code() == KafkaError._PARTITION_EOF:
+                self._at_end.add(place)
+            elif is_record(message):
+                if self._cluster.is_embedded and offset > self._next[place]:
+                    raise lost_records(*place, f"offsets {self._next[place]} to {offset - 1}")
+                self._next[place] = offset + 1
+                self._at_end.discard(place)
+                messages.append(message)
+        return messages
+
+    def is_at_end(self) -> bool:
+        """Whether every partition has been read as far as is committed. Silence alone may be a slow start."""
+        return len(self._at_end) == len(self._next)
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self.close()
+
+    def _attach(self, from_start: bool) -> None:
+        self._looked_at = time.monotonic()
+        for topic in list(self.missing):
+            places = [TopicPartition(topic, at, OFFSET_BEGINNING) for at in range(partitions_of(self._cluster, topic))]
+            for place in places:
+                try:
+                    if not from_start:
+                        place.offset = self._consumer.get_watermark_offsets(place, PATIENCE_S)[1]
+                except KafkaException as error:
+                    raise BrokerError(f"cannot find the end of {topic}: {error.args[0].str()}") from error
+                self._next[topic, place.partition] = max(place.offset, 0)
+            if places:
+                self._consumer.incremental_assign(places)
+                self.missing.remove(topic)

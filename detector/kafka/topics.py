@@ -1,0 +1,89 @@
+"""Creates topics as they must be, checks those that exist, and clears a prefix."""
+
+import logging
+import time
+from collections.abc import Mapping
+
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import ConfigResource, NewTopic
+
+from detector.errors import BrokerError
+from detector.kafka.cluster import PATIENCE_S, Cluster, Names
+
+log = logging.getLogger(__name__)
+
+DEFAULT_PARTITIONS = 8
+_DAY_MS = 86_400_000
+_KEPT_DAYS = {
+    "flows": 7,
+    "labels": 7,
+    "scores": 7,
+    "drift": 30,
+    "metrics": 7,
+    "rejects": 30,
+    "alerts": 90,
+    "incidents": 90,
+}
+_CONFIGS: Mapping[str, Mapping[str, str]] = {
+    **{kind: {"cleanup.policy": "delete", "retention.ms": str(days * _DAY_MS)} for kind, days in _KEPT_DAYS.items()},
+    "state": {"cleanup.policy": "compact", "segment.bytes": str(64 << 20), "segment.ms": str(_DAY_MS // 24)},
+}
+
+
+def partitions_of(cluster: Cluster, topic: str) -> int:
+    """0 if there is no such topic."""
+    try:
+        # Asking for a topic by name may create it, with the broker's defaults. The embedded broker has no other way.
+        found = cluster.admin.list_topics(topic if cluster.is_embedded else None, PATIENCE_S).topics.get(topic)
+    except KafkaException as error:
+        raise BrokerError(f"cannot look up {topic}: {error.args[0].str()}") from error
+    return len(found.partitions) if found and not found.error else 0
+
+
+def ensure_topics(cluster: Cluster, names: Names, kinds: list[str], partitions: int = DEFAULT_PARTITIONS) -> None:
+    """New topics take the partitions of the flows topic, if there is one."""
+    partitions = partitions_of(cluster, names.shared("flows")) or partitions
+    for kind in kinds:
+        topic = names.shared(kind) if kind in ("flows", "labels", "metrics") else names.own(kind)
+        if not partitions_of(cluster, topic):
+            _create(cluster, NewTopic(topic, partitions, config=dict(_CONFIGS[kind])))
+        elif not cluster.is_embedded:
+            _check(cluster, topic, _CONFIGS[kind]["cleanup.policy"])
+
+
+def reset(cluster: Cluster, prefix: str, workers: list[str]) -> list[str]:
+    """Delete the prefix's topics and groups, and those of these named workers. Returns what was deleted."""
+    if cluster.is_embedded:
+        raise BrokerError("the embedded broker cannot delete topics; restart it, or use another --prefix")
+    everyone = [Names(prefix, worker) for worker in ("", *workers)]
+    existing = cluster.admin.list_topics(timeout=PATIENCE_S).topics
+    topics = [topic for names in everyone for kind in _CONFIGS if (topic := names.own(kind)) in existing]
+    groups, deleted = [names.group for names in everyone], []
+    for delete, targets in ((cluster.admin.delete_consumer_groups, groups), (cluster.admin.delete_topics, topics)):
+        for name, outcome in delete(targets).items() if targets else ():
+            if not (failure := outcome.exception()):
+                deleted.append(name)
+            elif failure.args[0].code() == KafkaError.NON_EMPTY_GROUP:
+                raise BrokerError(f"the group {name} still has workers; stop them first")
+            elif failure.args[0].code() != KafkaError.GROUP_ID_NOT_FOUND:
+                raise BrokerError(f"cannot delete {name}: {failure.args[0].str()}")
+    return deleted
+
+
+def _create(cluster: Cluster, topic: NewTopic) -> None:
+    failure = cluster.admin.create_topics([topic], request_timeout=3 * PATIENCE_S)[topic.topic].exception()
+    if failure and failure.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+        raise BrokerError(f"the topic {topic.topic} is missing and cannot be created: {failure.args[0].str()}")
+    deadline = time.monotonic() + PATIENCE_S
+    while not partitions_of(cluster, topic.topic):
+        if time.monotonic() > deadline:
+            raise BrokerError(f"the topic {topic.topic} was created, but cannot be seen; check the ACLs")
+        time.sleep(0.05)
+
+
+def _check(cluster: Cluster, topic: str, policy: str) -> None:
+    [outcome] = cluster.admin.describe_configs([ConfigResource(ConfigResource.Type.TOPIC, topic)]).values()
+    if failure := outcome.exception():
+        log.warning("cannot check the settings of %s: %s", topic, failure.args[0].str())
+    elif (found := outcome.result()["cleanup.policy"].value) != policy:
+        raise BrokerError(f"the topic {topic} has cleanup.policy={found} and would lose records; set it to {policy}")

@@ -1,0 +1,1 @@
+"""What travels on the topics, as bytes. docs/formats.md describes each message."""

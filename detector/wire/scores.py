@@ -1,0 +1,32 @@
+"""The scores topic, which feeds measurement."""
+
+from collections.abc import Iterator
+
+from detector.errors import MessageError
+from detector.packing import pack, unpack
+from detector.scoring.output import SCORED_FLOW, ScoreBatch
+from detector.scoring.windows import SPAN, WINDOW
+
+FORMAT = 1
+_KIND = b"DGSC"
+_MOST_FLOWS = 12_288  # under Kafka's 1 MB even if nothing compresses
+
+
+def encode_scores(batch: ScoreBatch) -> Iterator[bytes]:
+    if len(batch.flows) <= _MOST_FLOWS and len(batch) <= _MOST_FLOWS // 4:
+        yield pack(batch, _KIND, FORMAT)
+        return
+    yield from encode_scores(batch.part(0, len(batch) // 2))
+    yield from encode_scores(batch.part(len(batch) // 2, len(batch)))
+
+
+def decode_scores(value: bytes) -> ScoreBatch:
+    batch = unpack(value, ScoreBatch, _KIND, FORMAT, 8 << 20)
+    spans = batch.spans
+    if (spans.dtype, batch.flows.dtype) != (SPAN, SCORED_FLOW) or not spans.size or batch.first_window < 0:
+        raise MessageError("scores of another layout")
+    inside = (spans["start"] >= 0) & (spans["start"] + spans["length"] <= len(batch.flows))
+    sized = (spans["length"] > 0) & (spans["length"] <= WINDOW)
+    if not (inside & sized).all() or any(scores.shape != spans.shape for scores in batch.scores.values()):
+        raise MessageError("scores that do not match their windows")
+    return batch

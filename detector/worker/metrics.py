@@ -1,0 +1,86 @@
+"""A worker's Prometheus metrics and probes. Flows consumed = flows scored + flows waiting, over the whole group."""
+
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+
+from detector.errors import InputError
+from detector.scoring.output import Output
+
+_STUCK_AFTER_S = 300
+_MOST_SENSOR_SERIES = 1000
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        self.is_ready, self.beat_at = False, time.monotonic()
+        self._sensors: set[str] = set()
+        own = {"namespace": "driftgate", "registry": self.registry}
+
+        def counter(name: str, text: str) -> Counter:
+            return Counter(name, text, **own)  # type: ignore[arg-type]
+
+        def gauge(name: str, text: str, *labels: str) -> Gauge:
+            return Gauge(name, text, labels, **own)  # type: ignore[arg-type]
+
+        def histogram(name: str, text: str, buckets: list[float]) -> Histogram:
+            return Histogram(name, text, buckets=buckets, **own)  # type: ignore[arg-type]
+
+        self.flows = counter("flows_consumed", "Flows decoded and committed")
+        self.scored = counter("flows_scored", "Flows that a scored window holds")
+        self.windows = counter("windows", "Windows scored")
+        self.alerts = counter("alerts", "Alerts committed")
+        self.rejects = counter("rejected_messages", "Messages sent to the rejects topic")
+        self.aborts = counter("aborted_commits", "Commits that failed and were redone")
+        self.waiting = gauge("flows_waiting", "Flows in a window that is still open")
+        self.lag = gauge("lag_messages", "Messages on owned partitions not yet committed")
+        self.partitions = gauge("partitions", "Partitions owned")
+        self.model_version = gauge("model_version", "The version that serves")
+        self.refused_models = gauge("refused_models", "Checkpoints refused since the start")
+        self.drift = gauge("drift_distance", "From the training traffic; above 1 is unfamiliar", "sensor")
+        self.batch_flows = histogram("batch_flows", "Flows in a micro-batch", [4.0**power for power in range(10)])
+        self.latency = histogram(
+            "latency_seconds",
+            "From the writing of a batch's oldest message to its commit",
+            [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600],
+        )
+
+    def count(self, output: Output) -> None:
+        self.alerts.inc(len(output.alerts))
+        self.windows.inc(sum(map(len, output.scores)))
+        self.scored.inc(sum(int(batch.spans["fresh"].sum()) for batch in output.scores))
+        for event in output.events:
+            if event.sensor in self._sensors or len(self._sensors) < _MOST_SENSOR_SERIES:
+                self._sensors.add(event.sensor)
+                self.drift.labels(event.sensor).set(event.distance)
+
+    def value(self, name: str) -> int:
+        return int(self.registry.get_sample_value(f"driftgate_{name}") or 0)
+
+    def serve(self, host: str, port: int) -> int:
+        """Serve /metrics, /healthz and /readyz until the process ends. Returns the port."""
+        metrics = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self) -> None:
+                probes = {"/healthz": time.monotonic() < metrics.beat_at + _STUCK_AFTER_S, "/readyz": metrics.is_ready}
+                status = (
+                    200 if self.path == "/metrics" or probes.get(self.path) else 503 if self.path in probes else 404
+                )
+                self.send_response(status)
+                self.send_header("Content-Type", CONTENT_TYPE_LATEST)
+                self.end_headers()
+                self.wfile.write(generate_latest(metrics.registry) if self.path == "/metrics" else b"%d\n" % status)
+
+            def log_message(self, format: str, *args: object) -> None:
+                """Probes would fill the log."""
+
+        try:
+            server = ThreadingHTTPServer((host, port), Handler)
+        except OSError as error:
+            raise InputError(f"cannot serve metrics on {host}:{port}: {error.strerror}") from error
+        threading.Thread(target=server.serve_forever, name="metrics", daemon=True).start()
+        return server.server_port

@@ -1,0 +1,71 @@
+"""Watches the model folder, and loads and warms each new version off the poll thread."""
+
+import logging
+import threading
+
+from detector.errors import CheckpointError
+from detector.models.folder import ModelFolder
+from detector.scoring.scorer import Scorer
+
+log = logging.getLogger(__name__)
+
+_LOOK_EVERY_S = 0.25
+
+
+class ModelWatcher:
+    def __init__(self, folder: ModelFolder, device: str) -> None:
+        self._folder, self._device = folder, device
+        self.scorer = Scorer(folder.load(), device)
+        """The one that should serve now."""
+        self.refusals = 0
+        self._refused: dict[int, object] = {}
+        self._complaint = ""
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._watch, name="model-watcher", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._thread.join()
+
+    def scorer_for(self, version: int) -> Scorer:
+        """The model that a restored partition was last scored with, if the folder still has it."""
+        scorer = self.scorer
+        try:
+            return scorer if version == scorer.checkpoint.version else Scorer(self._folder.load(version), self._device)
+        except CheckpointError as error:
+            log.warning("restoring with version %d, since %s", scorer.checkpoint.version, error)
+            return scorer
+
+    def _watch(self) -> None:
+        while not self._stopping.wait(_LOOK_EVERY_S):
+            try:
+                self._look()
+            except (CheckpointError, OSError) as error:
+                if str(error) != self._complaint:
+                    log.warning("%s", error)
+                self._complaint = str(error)
+
+    def _look(self) -> None:
+        for version in self._folder.candidates():
+            if version == self.scorer.checkpoint.version:
+                return
+            # A version that is still being copied in is tried again once its files change.
+            files = [
+                (each.name, each.stat().st_size, each.stat().st_mtime_ns)
+                for each in self._folder.path_of(version).glob("*")
+            ]
+            if self._refused.get(version) == files:
+                continue
+            try:
+                self.scorer = Scorer(self._folder.load(version), self._device)
+                log.info("loaded model version %d", version)
+                return
+            except (CheckpointError, RuntimeError) as error:  # the second: no room on the device
+                self._refused[version] = files
+                self.refusals += 1
+                log.warning(
+                    "refused model version %d, and %d keeps serving: %s", version, self.scorer.checkpoint.version, error
+                )

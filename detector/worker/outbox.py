@@ -1,0 +1,100 @@
+"""Writes a batch's output and moves its input offsets, all or nothing where the broker can."""
+
+import base64
+import logging
+import uuid
+from collections.abc import Callable
+
+import msgspec
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+
+from detector.errors import BrokerError
+from detector.kafka.cluster import PATIENCE_S, Cluster, Names
+from detector.kafka.writer import Writer
+from detector.scoring.output import Output
+from detector.wire.flows import Envelope
+from detector.wire.scores import encode_scores
+
+log = logging.getLogger(__name__)
+
+_TRANSACTION_TIMEOUT_MS = 15_000  # what a killed worker can hold its readers up by
+_ATTEMPTS = 30
+_KEPT_REJECT_BYTES = 4096
+
+
+class Outbox:
+    def __init__(self, cluster: Cluster, names: Names) -> None:
+        self._cluster, self._names = cluster, names
+        self._is_transactional = not cluster.is_embedded
+        self._connect()
+
+    def begin(self) -> None:
+        if self._is_transactional:
+            self.writer.producer.begin_transaction()
+
+    def send(self, output: Output) -> None:
+        for alert in output.alerts:
+            self.writer.send(self._names.own("alerts"), alert.driftgate.sensor, msgspec.json.encode(alert))
+        for event in output.events:
+            self.writer.send(self._names.own("drift"), event.sensor, msgspec.json.encode(event))
+        for batch in output.scores:
+            for value in encode_scores(batch):
+                self.writer.send(self._names.own("scores"), batch.sensor, value)
+
+    def reject(self, topic: str, envelope: Envelope, reason: str) -> None:
+        record = {
+            "format_version": 1,
+            "reason": reason,
+            "topic": topic,
+            "partition": envelope.partition,
+            "offset": envelope.offset,
+            "bytes": len(envelope.value),
+            "head_base64": base64.b64encode(envelope.value[:_KEPT_REJECT_BYTES]).decode(),
+        }
+        self.writer.send(self._names.own("rejects"), str(envelope.partition), msgspec.json.encode(record))
+
+    def commit(self, consumer: Consumer, offsets: list[TopicPartition]) -> None:
+        producer = self.writer.producer
+        if self._is_transactional:
+            # Fresh group metadata is what fences a worker that has lost its partitions.
+            _retried(
+                lambda: producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata(), PATIENCE_S)
+            )
+            _retried(lambda: producer.commit_transaction(PATIENCE_S))
+            self.writer.poll()
+        else:
+            self.writer.flush()
+            consumer.commit(offsets=offsets, asynchronous=False)
+
+    def abort(self) -> None:
+        try:
+            if self._is_transactional:
+                _retried(lambda: self.writer.producer.abort_transaction(PATIENCE_S))
+            self.writer.forget_failures()
+        except KafkaException:  # fenced, as after a long pause: the broker has ended the transaction itself
+            self._connect()
+
+    def _connect(self) -> None:
+        if not self._is_transactional:
+            self.writer = Writer(self._cluster.producer(message_timeout_ms=_TRANSACTION_TIMEOUT_MS))
+            return
+        name = f"{self._names.group}.{uuid.uuid4().hex}"
+        self.writer = Writer(
+            self._cluster.producer(transactional_id=name, transaction_timeout_ms=_TRANSACTION_TIMEOUT_MS)
+        )
+        try:
+            _retried(lambda: self.writer.producer.init_transactions(PATIENCE_S))
+        except KafkaException as error:
+            raise BrokerError(f"cannot start transactions: {error.args[0].str()}") from error
+
+
+def _retried(call: Callable[[], object]) -> None:
+    for attempt in range(1, _ATTEMPTS + 1):
+        try:
+            call()
+            return
+        except KafkaException as error:
+            cause: KafkaError = error.args[0]
+            if not cause.retriable() or attempt == _ATTEMPTS:
+                raise
+            log.warning("Kafka: %s; retrying", cause.str())

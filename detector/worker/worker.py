@@ -1,0 +1,288 @@
+"""The stream worker. `_step` owns the order of things:
+
+1. take messages until the batch is large enough or its deadline passes;
+2. score them, all partitions together;
+3. swap in a new model, if one is ready;
+4. in one transaction, write alerts, scores, rejects and any snapshot that is due, and move the input offsets;
+5. if that fails, throw the state in memory away and restore the last commit.
+
+Nothing is uncommitted between steps, so giving a partition up needs no commit.
+"""
+
+import logging
+import math
+import threading
+import time
+from dataclasses import dataclass
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message, TopicPartition
+
+from detector.adaptation.drift import DriftLog
+from detector.errors import BrokerError, InputError
+from detector.flows.batch import FlowBatch
+from detector.kafka.cluster import PATIENCE_S, Cluster, Names
+from detector.kafka.reader import is_record, lost_records
+from detector.kafka.topics import DEFAULT_PARTITIONS, ensure_topics
+from detector.scoring.detector import Detector, process_together
+from detector.scoring.output import Output
+from detector.scoring.settings import Settings
+from detector.wire.flows import Envelope, decode_flows
+from detector.worker.metrics import Metrics
+from detector.worker.model_watcher import ModelWatcher
+from detector.worker.outbox import Outbox
+from detector.worker.partition import LabelTap, Partition
+from detector.worker.state_store import Bookmark, StateStore
+
+log = logging.getLogger(__name__)
+
+_MOST_FAILURES_IN_A_ROW = 10
+_SNAPSHOT_EVERY_S = 30
+_SNAPSHOT_EVERY_BYTES = 128 << 20
+_EMBEDDED_SNAPSHOT_EVERY_BYTES = 1 << 20  # it must still have the input since the snapshot
+_BYTES_PER_FLOW = 400
+_GROUP = {
+    "partition.assignment.strategy": "cooperative-sticky",
+    "session.timeout.ms": 10_000,
+    "heartbeat.interval.ms": 500,
+}
+_EMBEDDED_GROUP = {"group.protocol": "consumer"}  # its classic groups take 3 s to join
+
+
+@dataclass(frozen=True)
+class Batching:
+    flows: int = 32_768
+    """About the most in a micro-batch."""
+    deadline_ms: float = 20
+    """The longest that a message waits for others."""
+
+    def __post_init__(self) -> None:
+        if self.flows < 1 or not 0 <= self.deadline_ms <= 60_000:
+            raise InputError("--batch-flows takes 1 or more, and --batch-ms 0 to 60000")
+
+
+class Worker:
+    def __init__(
+        self,
+        cluster: Cluster,
+        names: Names,
+        models: ModelWatcher,
+        settings: Settings,
+        batching: Batching,
+        metrics: Metrics,
+        partitions: int = DEFAULT_PARTITIONS,
+    ) -> None:
+        self._cluster, self._names, self._models, self._batching, self._metrics = (
+            cluster,
+            names,
+            models,
+            batching,
+            metrics,
+        )
+        self._key_given, self._settings = settings.key, settings.with_key(models.scorer.checkpoint.manifest.key)
+        self._topic = names.shared("flows")
+        ensure_topics(cluster, names, ["flows", "labels", "alerts", "scores", "drift", "rejects", "state"], partitions)
+        self._store, self._outbox = StateStore(cluster, names), Outbox(cluster, names)
+        group = _EMBEDDED_GROUP if cluster.is_embedded else _GROUP
+        self._consumer = cluster.consumer(names.group, group, isolation_level="read_committed")
+        self._owned: dict[int, Partition] = {}
+        self._failures, self._drift = 0, DriftLog()
+        self._last_message_at: float | None = None
+
+    def run(self, stopping: threading.Event, until_idle_s: float | None = None) -> None:
+        self._models.start()
+        self._consumer.subscribe(
+            [self._topic], on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_revoke
+        )
+        try:
+            while not stopping.is_set():
+                self._step()
+                if until_idle_s is not None and time.monotonic() > (self._last_message_at or math.inf) + until_idle_s:
+                    break
+            self._step(is_last=True)
+        except KafkaException as error:
+            raise BrokerError(f"Kafka: {error.args[0].str()}") from error
+        finally:
+            self._models.stop()
+            self._consumer.close()
+
+    def _step(self, is_last: bool = False) -> None:
+        if not is_last:
+            self._take_batch()
+        owned, busy = list(self._owned.values()), [each for each in self._owned.values() if each.taken]
+        oldest_us = min((each.taken[0].time_us for each in busy), default=0)
+        for partition in busy:
+            if repeated := [each for each in partition.taken if each.offset < partition.committed]:
+                partition.detector.process(decode_flows(repeated)[0])
+                partition.taken = partition.taken[len(repeated) :]
+        fresh = [each for each in busy if each.taken]
+        decoded = [decode_flows(each.taken) for each in fresh]
+        scored = process_together([(each.detector, records) for each, (records, _) in zip(fresh, decoded, strict=True)])
+        outputs = {each.number: output for each, output in zip(fresh, scored, strict=True)}
+        saving = [each for each in owned if each.is_caught_up and self._settle(each, outputs, is_last)]
+        rejects = [reject for _, each in decoded for reject in each]
+        if (outputs or saving) and self._commit(outputs, rejects, saving) and fresh:
+            flows = sum(len(each) for records, _ in decoded for each in records if isinstance(each, FlowBatch))
+            self._metrics.flows.inc(flows)
+            self._metrics.batch_flows.observe(flows)
+            self._metrics.latency.observe(max(time.time() - oldest_us / 1e6, 0))
+        for partition in busy:
+            partition.taken, self._last_message_at = [], time.monotonic()
+        self._gauge()
+
+    def _take_batch(self) -> None:
+        room, first = self._batching.flows * _BYTES_PER_FLOW, self._consumer.poll(0.1)
+        deadline = time.monotonic() + self._batching.deadline_ms / 1000
+        messages = [] if first is None else [first]
+        while messages:
+            size = sum(self._take(message) for message in messages if is_record(message))
+            room -= size
+            if room <= 0:
+                break
+            count = min(int(room * len(messages) / max(size, 1)) + 1, 4 * len(messages), 1024)
+            messages = self._consumer.consume(count, 0) or self._consumer.consume(
+                1, max(deadline - time.monotonic(), 0)
+            )
+
+    def _take(self, message: Message) -> int:
+        number, offset, value = message.partition() or 0, message.offset() or 0, message.value() or b""
+        partition = self._owned.get(number)
+        if partition is None or offset < partition.next_offset:  # fetched before a revocation or a rewind
+            return 0
+        if self._cluster.is_embedded and offset > max(partition.next_offset, 0):
+            raise lost_records(self._topic, number, f"offsets {max(partition.next_offset, 0)} to {offset - 1}")
+        partition.next_offset, partition.latest_us = offset + 1, max(message.timestamp()[1], 0) * 1000
+        partition.unsaved_bytes += len(value) + 1
+        partition.taken.append(Envelope(value, message.key() or b"", number, offset, partition.latest_us))
+        return len(value) + 1
+
+    def _settle(self, partition: Partition, outputs: dict[int, Output], is_last: bool) -> bool:
+        """Apply what does not come from the flows, and say whether the state must be saved."""
+        scorer, detector = self._models.scorer, partition.detector
+        is_changed = detector.scorer is not scorer
+        swapped = detector.swap(scorer) if is_changed else Output()
+        if partition.next_offset < 0:
+            return False
+        if swapped.alerts:
+            outputs.setdefault(partition.number, Output()).extend(swapped)
+        if partition.labels:
+            is_changed |= partition.labels.feed(detector, partition.latest_us if partition.taken else math.inf)
+        most_bytes = _EMBEDDED_SNAPSHOT_EVERY_BYTES if self._cluster.is_embedded else _SNAPSHOT_EVERY_BYTES
+        is_old = is_last or time.monotonic() > partition.saved_at + _SNAPSHOT_EVERY_S
+        return is_changed or not partition.bookmark or partition.unsaved_bytes > (0 if is_old else most_bytes)
+
+    def _commit(self, outputs: dict[int, Output], rejects: list[tuple[Envelope, str]], saving: list[Partition]) -> bool:
+        snapshots = [(each, each.detector.snapshot()) for each in saving]
+        moved = [self._owned[number] for number in {*outputs, *(each.number for each in saving)}]
+        try:
+            self._outbox.begin()
+            for output in outputs.values():
+                self._outbox.send(output)
+            for envelope, reason in rejects:
+                self._outbox.reject(self._topic, envelope, reason)
+            for each, stored in snapshots:
+                labels_offset = each.labels.next_offset if each.labels else OFFSET_BEGINNING
+                version = each.detector.scorer.checkpoint.version
+                each.bookmark = self._store.write(
+                    self._outbox.writer, each.number, stored, each.next_offset, labels_offset, version
+                )
+                each.unsaved_bytes, each.saved_at = 0, time.monotonic()
+            offsets = [
+                TopicPartition(self._topic, each.number, each.next_offset, each.bookmark.text())
+                for each in moved
+                if each.bookmark
+            ]
+            self._outbox.commit(self._consumer, offsets)
+        except (KafkaException, BrokerError) as error:
+            self._recover(error.args[0].str() if isinstance(error, KafkaException) else str(error))
+            return False
+        self._failures = 0
+        for partition in moved:
+            partition.committed = partition.next_offset
+        for output in outputs.values():
+            self._metrics.count(output)
+            self._drift.tell(output.events)
+        if rejects:
+            self._metrics.rejects.inc(len(rejects))
+            log.warning(
+                "rejected %d messages, the first at offset %d: %s", len(rejects), rejects[0][0].offset, rejects[0][1]
+            )
+        return True
+
+    def _recover(self, cause: str) -> None:
+        self._failures += 1
+        self._metrics.aborts.inc()
+        if self._failures >= _MOST_FAILURES_IN_A_ROW:
+            raise BrokerError(f"{self._failures} commits in a row failed, the last with: {cause}")
+        log.warning("a commit failed, so its batch will be scored again: %s", cause)
+        self._outbox.abort()
+        time.sleep(0.1 * self._failures)
+        for place in self._restore([TopicPartition(self._topic, number) for number in self._owned]):
+            self._consumer.seek(place)
+
+    def _on_assign(self, consumer: Consumer, places: list[TopicPartition]) -> None:
+        consumer.incremental_assign(self._restore(places) if places else [])
+        self._metrics.is_ready = True
+        if places:
+            log.info("reading %s, partitions %s", self._topic, ", ".join(map(str, sorted(self._owned))))
+
+    def _on_revoke(self, consumer: Consumer, places: list[TopicPartition]) -> None:
+        for place in places:
+            if partition := self._owned.pop(place.partition, None):
+                partition.close()
+
+    def _restore(self, places: list[TopicPartition]) -> list[TopicPartition]:
+        """Own these partitions as their last commit left them, and return where to read each from."""
+        self._on_revoke(self._consumer, places)
+        for place in self._committed(places):
+            partition = Partition(place.partition, Detector(self._models.scorer, self._settings))
+            if place.offset >= 0:
+                partition.next_offset = partition.committed = place.offset
+            if place.offset >= 0 and place.metadata:
+                self._load(partition, Bookmark.parse(place.metadata))
+            if self._settings.feedback:
+                offset = partition.bookmark.labels_offset if partition.bookmark else OFFSET_BEGINNING
+                partition.labels = LabelTap(self._cluster, self._names, place.partition, offset)
+            self._owned[place.partition] = partition
+        return [TopicPartition(self._topic, each.partition, self._owned[each.partition].next_offset) for each in places]
+
+    def _load(self, partition: Partition, bookmark: Bookmark) -> None:
+        try:
+            stored = self._store.read(bookmark)
+        except BrokerError as error:
+            if not self._cluster.is_embedded:
+                raise
+            log.warning("partition %d starts without its open windows and adaptation: %s", partition.number, error)
+            return
+        partition.detector = Detector(self._models.scorer_for(bookmark.model_version), self._settings)
+        partition.detector.restore(stored)
+        partition.bookmark, partition.next_offset = bookmark, bookmark.input_offset
+        if self._key_given not in (None, partition.detector.key):
+            raise InputError(
+                f"the stored windows are cut by {partition.detector.key}; give a new --name to use --key {self._key_given}"
+            )
+
+    def _committed(self, places: list[TopicPartition]) -> list[TopicPartition]:
+        """The broker answers only once the last owner's transaction has ended, one way or the other."""
+        for _ in range(_MOST_FAILURES_IN_A_ROW * 2):
+            try:
+                found = self._consumer.committed(places, PATIENCE_S)
+                if not (cause := next((each.error for each in found if each.error), None)):
+                    return found
+            except KafkaException as error:
+                cause = error.args[0]
+            log.warning("waiting for the group's offsets: %s", cause.str())
+            time.sleep(0.5)
+        raise BrokerError(f"cannot read the offsets of the group {self._names.group}")
+
+    def _gauge(self) -> None:
+        metrics, owned = self._metrics, self._owned.values()
+        ends = [
+            self._consumer.get_watermark_offsets(TopicPartition(self._topic, each.number), cached=True)[1]
+            for each in owned
+        ]
+        metrics.lag.set(sum(max(end - each.committed, 0) for end, each in zip(ends, owned, strict=True)))
+        metrics.waiting.set(sum(each.detector.flows_waiting for each in owned))
+        metrics.partitions.set(len(owned))
+        metrics.model_version.set(self._models.scorer.checkpoint.version)
+        metrics.refused_models.set(self._models.refusals)
+        metrics.beat_at = time.monotonic()

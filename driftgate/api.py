@@ -1,0 +1,154 @@
+"""The public functions. Each imports what it needs when called, so that `import driftgate` is instant."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from detector.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+    from detector.scoring.detector import Detector
+    from producers.playlist import Playlist
+
+Paths = str | Path | Iterable[str | Path]
+Days = str | Iterable[str] | None
+
+
+class Model:
+    """A detector to feed with tables. It keeps open windows and what it has learned from one call to the next."""
+
+    def __init__(self, detector: "Detector") -> None:
+        self._detector = detector
+        self._next: dict[str, tuple[bytes, int, int]] = {}
+
+    @property
+    def version(self) -> int:
+        return self._detector.scorer.checkpoint.version
+
+    def feed(
+        self, flows: "pd.DataFrame | pa.Table | pa.RecordBatch", sensor: str | None = None
+    ) -> list[dict[str, Any]]:
+        """The alerts that these flows raise. Columns are those of any known extractor; labels are ignored."""
+        import numpy as np
+        import pyarrow as pa
+
+        from detector.flows.batch import check_sensor
+        from driftgate.offline import alerts_of
+        from producers.reading.flow_file import FlowFile
+        from producers.reading.mapping import ReadOptions
+        from producers.reading.synthetic_clock import EPOCH_US, STEP_US
+        from producers.reading.tables import MemoryTable
+
+        try:
+            table = pa.table(flows)
+        except (pa.ArrowException, TypeError, ValueError) as error:
+            raise InputError(f"the flows are no table with one type in each column: {error}") from error
+        if not len(table):
+            return []
+        file = FlowFile(MemoryTable(table, "the table"), ReadOptions())
+        sensor = check_sensor(file.dialect.name if sensor is None else sensor)
+        source, row, after_us = self._next.get(sensor, (b"", 0, EPOCH_US))
+        batches = [replace(batch.flows, sensor=sensor) for batch in file.batches(after_us)]
+        file.warn_of_skipped_rows()
+        for batch in batches:
+            source = source or bytes(batch.headers["source"][0])
+            batch.headers["source"], batch.headers["row"] = source, np.arange(row, row + len(batch))
+            row += len(batch)
+        self._next[sensor] = source, row, int(batches[-1].headers["time_us"][-1]) + STEP_US
+        return _plain(alerts_of(self._detector, batches))
+
+    def finish(self) -> list[dict[str, Any]]:
+        """The alerts of windows and runs that are still open, as at the end of a file."""
+        from detector.flows.batch import Mark
+
+        return _plain(self._detector.process([Mark(sensor, "end") for sensor in self._detector.sensors]).alerts)
+
+
+def load(models: str | Path, *, version: int | None = None, device: str = "auto", **settings: Any) -> Model:
+    """`settings` are `adapt`, `key`, `threshold`, `false_alarm_budget` and `novelty`, as on the command line."""
+    return Model(_detector(models, version, device, settings))
+
+
+def train(paths: Paths, models: str | Path, *, days: Days = None, model: str = "h-net", **plan: Any) -> int:
+    """Publish the next checkpoint and return its version. `plan` takes `key`, `seed`, `epochs` and `device`."""
+    from detector.models.folder import ModelFolder
+    from training import trainer
+
+    return ModelFolder(models).publish(trainer.train(_playlist(paths, days), trainer.TrainingPlan(model, **plan)))
+
+
+def score(
+    paths: Paths,
+    models: str | Path,
+    *,
+    days: Days = None,
+    version: int | None = None,
+    device: str = "auto",
+    **settings: Any,
+) -> Iterator[dict[str, Any]]:
+    """The alerts of `driftgate score`."""
+    from driftgate.offline import alerts_of, records_of
+
+    detector = _detector(models, version, device, settings)
+    return (_plain(alert) for alert in alerts_of(detector, records_of(_playlist(paths, days), detector)))
+
+
+def evaluate(
+    paths: Paths,
+    models: str | Path,
+    *,
+    days: Days = None,
+    version: int | None = None,
+    device: str = "auto",
+    **settings: Any,
+) -> dict[str, Any]:
+    """The figures of `driftgate evaluate --json`."""
+    from training import evaluation
+
+    detector, playlist = _detector(models, version, device, settings | {"twin": True}), _playlist(paths, days)
+    playlist.require(detector.key, f"--key {detector.key}")
+    return evaluation.evaluate(playlist, {"": detector})[""].results()
+
+
+def alerts(
+    bootstrap_servers: str = "localhost:9092",
+    *,
+    prefix: str = "driftgate",
+    name: str = "",
+    from_start: bool = False,
+    until_idle: float | None = None,
+    properties: Mapping[str, str] | None = None,
+) -> Iterator[dict[str, Any]]:
+    """Committed alerts as they come, from this call on, until none has come for `until_idle` seconds."""
+    from detector.kafka.cluster import Cluster, Names
+    from detector.kafka.reader import Reader
+    from driftgate.subscribing import json_records
+
+    names = Names(prefix, name)
+    reader = Reader(Cluster(bootstrap_servers, properties or {}), names, [names.own("alerts")], from_start)
+    return json_records(reader, until_idle)
+
+
+def _detector(models: str | Path, version: int | None, device: str, settings: dict[str, Any]) -> "Detector":
+    from detector.scoring.settings import Settings
+    from driftgate.offline import load_detector
+
+    return load_detector(Path(models), Settings(**settings), device, version)
+
+
+def _playlist(paths: Paths, days: Days) -> "Playlist":
+    from producers.playlist import Playlist, Selection
+    from producers.reading.synthetic_clock import parse_days
+
+    selection = Selection(days=None if days is None else parse_days(days))
+    return Playlist([paths] if isinstance(paths, str | Path) else list(paths), selection)
+
+
+def _plain(records: Any) -> Any:
+    import msgspec
+
+    return msgspec.to_builtins(list(records) if isinstance(records, Iterator) else records)

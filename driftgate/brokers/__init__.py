@@ -1,0 +1,1 @@
+"""Local brokers on loopback: librdkafka's embedded one, and Apache Kafka."""

@@ -1,0 +1,155 @@
+"""Apache Kafka as one process on loopback, with jars that Maven fetches once."""
+
+import hashlib
+import logging
+import os
+import shutil
+import socket
+import subprocess
+import sysconfig
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from detector.errors import BrokerError
+from detector.kafka.cluster import Cluster
+
+log = logging.getLogger(__name__)
+
+_POMS = (
+    Path(__file__).parents[2] / "deploy/kafka/pom.xml",
+    Path(sysconfig.get_path("data"), "share/driftgate/pom.xml"),
+)
+_START_S = 120
+_SETTINGS = {
+    "process.roles": "broker,controller",
+    "node.id": "1",
+    "controller.listener.names": "CONTROLLER",
+    "offsets.topic.replication.factor": "1",
+    "offsets.topic.num.partitions": "2",
+    "transaction.state.log.replication.factor": "1",
+    "transaction.state.log.min.isr": "1",
+    "transaction.state.log.num.partitions": "2",
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms": "1000",
+    "group.initial.rebalance.delay.ms": "0",
+    "num.partitions": "8",
+}
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class ApacheKafka:
+    def __init__(self, folder: Path, port: int = 0, settings: Mapping[str, str] | None = None) -> None:
+        """Topics are kept in `folder`, and outlive a stop."""
+        self._java = [_program("java"), "-Xmx1g", "-XX:+UseSerialGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
+        self._java += ["-cp", str(_jars() / "*")]
+        self.address, controller = f"127.0.0.1:{port or free_port()}", f"127.0.0.1:{free_port()}"
+        folder.mkdir(parents=True, exist_ok=True)
+        self._config, self._log, self._data = folder / "server.properties", folder / "server.log", folder / "data"
+        own = {
+            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
+            "controller.quorum.voters": f"1@{controller}",
+            "log.dirs": self._data.resolve().as_posix(),
+        }
+        extra = dict(settings or {})
+        own["listeners"] = ",".join(filter(None, (own["listeners"], extra.pop("listeners", ""))))
+        self._config.write_text("".join(f"{name}={value}\n" for name, value in (_SETTINGS | own | extra).items()))
+        self._process: subprocess.Popen | None = None
+
+    def start(self) -> None:
+        with self._log.open("ab") as output:
+            if not self._data.exists():
+                format_storage = [
+                    "kafka.tools.StorageTool",
+                    "format",
+                    "-t",
+                    uuid.uuid4().hex[:22],
+                    "-c",
+                    str(self._config),
+                ]
+                if subprocess.run([*self._java, *format_storage], stdout=output, stderr=output).returncode:
+                    raise self._failure()
+            self._process = subprocess.Popen(
+                [*self._java, "kafka.Kafka", str(self._config)], stdout=output, stderr=output
+            )
+        deadline = time.monotonic() + _START_S
+        while self.is_running and time.monotonic() < deadline:
+            try:
+                if not Cluster(self.address).is_embedded:
+                    return
+            except BrokerError:
+                continue
+        self.stop()
+        raise self._failure()
+
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    def stop(self) -> None:
+        if self._process:
+            self._process.terminate()
+            try:
+                self._process.wait(30)
+            except subprocess.TimeoutExpired:
+                self._process.kill()
+                self._process.wait()
+
+    def _failure(self) -> BrokerError:
+        lines = self._log.read_text(errors="replace").splitlines()
+        causes = [line for line in lines if "Exception" in line or "Error" in line] or lines or ["it gave no reason"]
+        return BrokerError(f"Apache Kafka did not start (it needs Java 17 or later): {causes[-1][:300]}")
+
+
+@contextmanager
+def apache_broker(
+    folder: Path | None = None, port: int = 0, settings: Mapping[str, str] | None = None
+) -> Iterator[ApacheKafka]:
+    with ExitStack() as stack:
+        kafka = ApacheKafka(
+            folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="driftgate-"))), port, settings
+        )
+        stack.callback(kafka.stop)
+        kafka.start()
+        yield kafka
+
+
+def _program(name: str) -> str:
+    if not (path := shutil.which(name)):
+        raise BrokerError(
+            f"Apache Kafka needs Java 17 and Maven, and `{name}` is not on the PATH; the embedded broker needs neither"
+        )
+    return path
+
+
+def _jars() -> Path:
+    pom = next(each for each in _POMS if each.exists())
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "driftgate")
+    jars = cache / f"kafka-{hashlib.sha256(pom.read_bytes()).hexdigest()[:12]}"
+    if not jars.exists():
+        log.info("fetching Apache Kafka with Maven into %s", jars)
+        cache.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache) as draft:
+            shutil.copy(pom, draft)
+            fetch = [
+                _program("mvn"),
+                "-q",
+                "-B",
+                "dependency:copy-dependencies",
+                "-DincludeScope=runtime",
+                "-DoutputDirectory=jars",
+            ]
+            done = subprocess.run(fetch, cwd=draft, capture_output=True, text=True)
+            if done.returncode:
+                raise BrokerError(
+                    f"Maven could not fetch Apache Kafka: {(done.stdout + done.stderr).strip().splitlines()[0][:300]}"
+                )
+            if not jars.exists():
+                Path(draft, "jars").rename(jars)
+    return jars

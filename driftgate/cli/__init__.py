@@ -1,0 +1,93 @@
+"""The command line. Commands import what they need when they run, so that `--help` answers at once."""
+
+import logging
+import os
+import sys
+from importlib.metadata import version
+from typing import Annotated, Any
+
+import typer
+
+from detector.errors import DriftgateError
+from driftgate.cli import files, learning, streaming, watching
+from driftgate.cli.options import with_option_groups
+from driftgate.views.terminal import start_log
+
+log = logging.getLogger(__name__)
+
+_PANELS: dict[str, list[Any]] = {
+    "Start here": [streaming.demo],
+    "Files and models": [files.inspect, files.audit, files.generate, learning.train, learning.score, learning.evaluate],
+    "On Kafka": [
+        streaming.broker,
+        streaming.replay,
+        streaming.detect,
+        watching.alerts,
+        watching.monitor,
+        streaming.reset,
+    ],
+}
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(version("driftgate"))
+        raise typer.Exit
+
+
+def _about(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """A network-flow intrusion detector on Kafka that adapts to the network it watches.
+
+    Any option can also be set in the environment: --bootstrap-servers is DRIFTGATE_BOOTSTRAP_SERVERS.
+    """
+
+
+def build_command() -> Any:
+    app = typer.Typer(
+        callback=_about,
+        no_args_is_help=True,
+        add_completion=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for panel, commands in _PANELS.items():
+        for command in commands:
+            app.command(rich_help_panel=panel)(with_option_groups(command))
+    app.add_typer(learning.models, rich_help_panel="Files and models")
+    root = typer.main.get_command(app)
+    _read_environment(root)
+    return root
+
+
+def _read_environment(group: Any) -> None:
+    for command in getattr(group, "commands", {}).values():
+        _read_environment(command)
+        for option in command.params:
+            if long := next((each for each in option.opts if each.startswith("--")), None):
+                option.envvar = "DRIFTGATE_" + long[2:].replace("-", "_").upper()
+                option.show_envvar = False
+
+
+def main() -> None:
+    start_log()
+    try:
+        status = build_command()(prog_name="driftgate", standalone_mode=False)
+    except DriftgateError as error:
+        log.error("%s", error)
+        status = 1
+    except (KeyboardInterrupt, typer.Abort):
+        status = 130
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 141
+    except OSError as error:
+        log.error("%s", f"{error.filename}: {error.strerror}" if error.filename else error)
+        status = 1
+    except typer.TyperException as error:
+        if message := error.format_message():
+            log.error("%s See --help.", message)
+        status = 2
+    sys.exit(status)

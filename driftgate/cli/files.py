@@ -1,0 +1,76 @@
+"""Commands that look at flow files, or make some."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from detector.errors import InputError, UnrelatedFileError
+from driftgate.cli.options import Json, Paths
+from driftgate.views.terminal import out, print_json, printable, say
+
+if TYPE_CHECKING:
+    from producers.playlist import Selection
+
+log = logging.getLogger(__name__)
+
+
+def inspect(paths: Paths, selection: "Selection", json: Json = False) -> None:
+    """Show each file's dialect, flows, labels, time range, coverage and repairs."""
+    from driftgate.views.tables import file_view
+    from producers.inspection import inspect_file
+    from producers.reading.flow_file import FlowFile
+    from producers.reading.sources import sources_in
+    from producers.reading.synthetic_clock import weekday_in
+    from producers.reading.tables import open_table
+
+    has_failed = False
+    for sources in [sources_in(path) for path in paths]:
+        unrelated = 0
+        for source in sources:
+            if selection.days is not None and weekday_in(source.name) not in (None, *selection.days):
+                continue
+            try:
+                found = inspect_file(FlowFile(open_table(source), selection.read))
+            except InputError as error:
+                unrelated += isinstance(error, UnrelatedFileError)
+                is_stray = isinstance(error, UnrelatedFileError) and unrelated < len(sources)
+                log.log(logging.WARNING if is_stray else logging.ERROR, "%s", error)
+                has_failed |= not is_stray
+                continue
+            print_json(found) if json else out.print(file_view(found))
+    if has_failed:
+        raise Exit(1)
+
+
+def audit(paths: Paths, selection: "Selection", json: Json = False) -> None:
+    """Judge whether each PATH is fit to train on, and report duplicates, label conflicts and giveaway columns."""
+    from training.audit import audit
+
+    for path in paths:
+        result = audit(path, selection)
+        if json:
+            print_json(result)
+            continue
+        verdict, size = (
+            "accepted" if result.accepted else "rejected",
+            f"{result.flows:,} flows, {result.coverage} of 46 slots",
+        )
+        out.print(
+            printable(f"{path}: {verdict}" + (f" ({size})" if result.flows else "")), style="bold", soft_wrap=True
+        )
+        for kind, lines in (("reason", result.reasons), ("warning", result.warnings)):
+            for line in lines:
+                out.print(printable(f"  {kind}: {line}"), soft_wrap=True)
+
+
+def generate(
+    folder: Annotated[Path, Argument(help="Where to write the five day files.")],
+    seed: Annotated[int, Option(min=0, help="The same seed gives the same week.")] = 0,
+    flows_per_day: Annotated[int, Option(min=100, max=5_000_000, help="Flows in each file.")] = 6000,
+) -> None:
+    """Write the demo's generated week as CSV files, to try the other commands on."""
+    from producers.generated import write_week
+
+    say(f"wrote {len(write_week(folder, seed, flows_per_day))} days of generated traffic to {folder}")

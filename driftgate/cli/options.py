@@ -1,0 +1,147 @@
+"""Options that several commands share. A group is a function from its options to one checked value."""
+
+import functools
+import inspect
+import signal
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from detector.errors import InputError
+
+if TYPE_CHECKING:
+    from detector.kafka.cluster import Cluster, Names
+    from detector.scoring.settings import Settings
+    from producers.playlist import Selection
+
+Paths = Annotated[
+    list[str], Argument(metavar="PATH...", help="Files, folders or archives of flows; - is standard input.")
+]
+Models = Annotated[Path, Option("--models", metavar="DIR", help="The model folder.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Version = Annotated[int | None, Option("--model-version", help="Use this version, not the one that serves.")]
+WorkerName = Annotated[str, Option("--name", help="A worker name, for its own group, state and output topics.")]
+Partitions = Annotated[int, Option(min=1, max=10_000, help="Partitions for topics that do not exist yet.")]
+KeyName = Literal["sensor", "src", "dst"]
+
+
+def _in(panel: str) -> Callable[..., Any]:
+    return functools.partial(Option, rich_help_panel=panel)
+
+
+_input, _scoring, _kafka = _in("Reading"), _in("Detection"), _in("Kafka")
+
+
+def reading(
+    days: Annotated[str | None, _input(help="Only these weekdays, such as mon,tue,wed or thu-fri.")] = None,
+    sensor: Annotated[str | None, _input(help="Play all PATHs one after another, as this one sensor.")] = None,
+    shards: Annotated[int, _input(help="Split each sensor by host into this many.")] = 1,
+    shard_by: Annotated[Literal["src", "dst"], _input(help="The address that --shards goes by.")] = "src",
+    date_order: Annotated[Literal["dmy", "mdy"] | None, _input(help="How to read a date such as 01/02/2024.")] = None,
+    attempted_is_attack: Annotated[
+        bool, _input("--attempted-is-attack", help="Count flows labelled Attempted as attacks.")
+    ] = False,
+) -> "Selection":
+    from producers.playlist import Selection
+    from producers.reading.mapping import ReadOptions
+    from producers.reading.synthetic_clock import parse_days
+
+    chosen = None if days is None else parse_days(days)
+    return Selection(chosen, sensor, shards, shard_by, ReadOptions(attempted_is_attack, date_order))
+
+
+def detection(
+    adapt: Annotated[
+        str, _scoring(metavar="POLICY", help="BatchNorm adaptation: anchored, ema, batch or off.")
+    ] = "anchored",
+    key: Annotated[KeyName | None, _scoring(help="Cut windows by this, not by the model's own key.")] = None,
+    threshold: Annotated[float | None, _scoring(help="Fix the classifier's threshold at this probability.")] = None,
+    false_alarm_budget: Annotated[float, _scoring(help="The share of benign windows that may be flagged.")] = 0.005,
+    novelty: Annotated[bool, _scoring(help="Also flag windows that are unlike benign traffic.")] = True,
+) -> "Settings":
+    from detector.adaptation.policies import policy_named
+    from detector.scoring.settings import Settings
+
+    policy_named(adapt.lower())
+    return Settings(adapt.lower(), key, threshold, false_alarm_budget, novelty)
+
+
+@dataclass(frozen=True)
+class Connection:
+    cluster: "Cluster"
+    prefix: str
+
+    def names(self, worker: str = "") -> "Names":
+        from detector.kafka.cluster import Names
+
+        return Names(self.prefix, worker)
+
+
+def connection(
+    bootstrap_servers: Annotated[
+        str, _kafka("--bootstrap-servers", "-b", metavar="HOST:PORT", help="The brokers.")
+    ] = "localhost:9092",
+    prefix: Annotated[str, _kafka(help="Begins the name of every topic and group.")] = "driftgate",
+    properties: Annotated[
+        list[str] | None, _kafka("--property", "-X", metavar="KEY=VALUE", help="A librdkafka property.")
+    ] = None,
+    properties_file: Annotated[
+        Path | None, _kafka("--properties-file", "-F", help="A file of such properties.")
+    ] = None,
+) -> Connection:
+    from detector.kafka.cluster import Cluster
+
+    lines = properties_file.read_text("utf-8-sig", "replace").splitlines() if properties_file else []
+    places = [(f"{properties_file} line {number}", line) for number, line in enumerate(lines, 1)]
+    settings = {}
+    for place, line in places + [("-X", each) for each in properties or ()]:
+        if line.strip() and not line.lstrip().startswith("#"):
+            name, equals, value = line.partition("=")
+            if not equals:  # the line is not shown: it may be a password
+                raise InputError(f"{place}: a Kafka property is written key=value")
+            settings[name.strip()] = value.strip()
+    from_file = settings.pop("bootstrap.servers", bootstrap_servers)
+    return Connection(
+        Cluster(from_file if bootstrap_servers == "localhost:9092" else bootstrap_servers, settings), prefix
+    )
+
+
+_GROUPS: dict[str, Callable[..., Any]] = {"selection": reading, "settings": detection, "kafka": connection}
+
+
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """A parameter named in `_GROUPS` appears as that group's options, and receives the group's value."""
+    own = inspect.signature(command).parameters
+    groups = {name: inspect.signature(_GROUPS[name]).parameters for name in own if name in _GROUPS}
+    flat = [each for name, each in own.items() if name not in groups] + [
+        each for group in groups.values() for each in group.values()
+    ]
+
+    def run(**given: Any) -> None:
+        values = {
+            name: _GROUPS[name](**{option: given.pop(option) for option in group}) for name, group in groups.items()
+        }
+        command(**given, **values)
+
+    run.__name__, run.__doc__ = command.__name__, command.__doc__
+    run.__annotations__ = {each.name: each.annotation for each in flat}
+    run.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flat])  # type: ignore[attr-defined]
+    return run
+
+
+def stop_on_signal() -> threading.Event:
+    """Set by the first SIGINT or SIGTERM. A second ends the process at once."""
+    stopping = threading.Event()
+
+    def stop(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        threading.Thread(target=stopping.set).start()  # the interrupted thread may hold the event's lock
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+    return stopping

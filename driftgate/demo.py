@@ -1,0 +1,201 @@
+"""The whole pipeline on a local broker. The worker and the second trainer are real processes; the rest are threads."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from detector.errors import DriftgateError, InputError
+from detector.kafka.cluster import Cluster, Names
+from detector.kafka.reader import Reader
+from detector.models.folder import ModelFolder
+from detector.scoring.windows import Key
+from driftgate.brokers.embedded import embedded_broker
+from driftgate.monitor import Monitor
+from driftgate.training_run import train_with_progress
+from driftgate.views.tables import ALERT_HEADER, alert_line, number, results_view
+from driftgate.views.terminal import out, say
+from producers.generated import write_week
+from producers.pacing import Pace, paced
+from producers.playlist import Playlist, Selection
+from producers.publishing import Publisher
+from producers.reading.synthetic_clock import parse_days
+from training.trainer import TrainingPlan
+
+_REPLAY_S = 25
+_FASTEST_FLOWS_PER_S = 20_000
+_STANDING_EVERY_S = 5
+_SECOND_SEED = 123
+_SWAP_PATIENCE_S = 60
+
+
+@dataclass(frozen=True)
+class DemoPlan:
+    data: str | None
+    train_days: str
+    replay_days: str
+    key: Key
+    exit: bool
+
+
+def run_demo(plan: DemoPlan) -> None:
+    if parse_days(plan.train_days) & parse_days(plan.replay_days):
+        raise InputError(
+            "--train-days and --replay-days overlap; a model must not be measured on days that it has seen"
+        )
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with ExitStack() as stack, suppress(KeyboardInterrupt):
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="driftgate-")))
+        data, label = plan.data or str(scratch / "week"), plan.data or "generated traffic"
+        if not plan.data:
+            write_week(Path(data))
+            say("This week of traffic is generated, so its figures say nothing about real networks. Try --data PATH.")
+        earlier, later = (Playlist([data], Selection(parse_days(days))) for days in (plan.train_days, plan.replay_days))
+        say(f"Training on {plan.train_days} of {label}", "bold")
+        models, second = ModelFolder(scratch / "models"), ModelFolder(scratch / "second")
+        train_with_progress(earlier, TrainingPlan(key=plan.key), models)
+
+        cluster, names = Cluster(stack.enter_context(embedded_broker())), Names()
+        monitor, alerts = Monitor(cluster, names.prefix), Reader(cluster, names, [names.own("alerts")], from_start=True)
+        stack.callback(monitor.close)
+        stack.callback(alerts.close)
+        worker = stack.enter_context(
+            _process(scratch, "detect", "--models", models.path, "--twin", "-b", cluster.bootstrap_servers)
+        )
+        retraining = ("--models", second.path, "--days", plan.train_days, "--key", plan.key, "--seed", _SECOND_SEED)
+        trainer = stack.enter_context(_process(scratch, "train", *retraining, "--", data))
+        say(
+            f"Replaying {plan.replay_days} through the broker at {cluster.bootstrap_servers}, while a second model trains",
+            "bold",
+        )
+
+        stopping, threads = threading.Event(), stack.enter_context(ThreadPoolExecutor(1))
+        stack.callback(stopping.set)
+        replay = threads.submit(
+            _replay, later, Publisher(cluster, names, stopping), stopping, trainer, worker, second, models
+        )
+        count = _watch(monitor, alerts, replay, worker)
+        out.print()
+        out.print(results_view(f"{plan.replay_days} of {label}", monitor.results()))
+        versions = ", ".join(
+            f"{flows:,} by version {version}" for version, flows in sorted(monitor.flows_by_version.items())
+        )
+        out.print(
+            f"Summary: {replay.result():,} flows replayed and all scored ({versions}); {count} alerts.", soft_wrap=True
+        )
+        out.print(
+            "adapted is the default pipeline; frozen lacks BatchNorm adaptation; classifier also lacks novelty and moving thresholds.",
+            soft_wrap=True,
+        )
+        if not plan.exit:
+            say(
+                f"The broker and the worker are still up: try `driftgate alerts --from-start -b {cluster.bootstrap_servers}`. Ctrl-C ends them."
+            )
+            while True:
+                worker.check()
+                monitor.poll(0.5)
+
+
+@dataclass(frozen=True)
+class _Process:
+    popen: subprocess.Popen
+    log: Path
+
+    def said(self) -> str:
+        return self.log.read_text(errors="replace")
+
+    def check(self) -> None:
+        if self.popen.poll():
+            raise DriftgateError(
+                f"`driftgate {self.log.stem}` failed: {(self.said().strip().splitlines() or ['no reason given'])[-1]}"
+            )
+
+
+@contextmanager
+def _process(scratch: Path, *arguments: object) -> Iterator[_Process]:
+    log = scratch / f"{arguments[0]}.log"
+    # One thread each: on two cores, several processes with a full pool each only slow one another down.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("DRIFTGATE_")} | {
+        "OMP_NUM_THREADS": "1"
+    }
+    with log.open("wb") as output:
+        popen = subprocess.Popen(
+            [sys.executable, "-m", "driftgate", *map(str, arguments)], stdout=output, stderr=output, env=environment
+        )
+    try:
+        yield _Process(popen, log)
+    finally:
+        popen.kill()
+        popen.wait()
+
+
+def _replay(
+    playlist: Playlist,
+    publisher: Publisher,
+    stopping: threading.Event,
+    trainer: _Process,
+    worker: _Process,
+    second: ModelFolder,
+    models: ModelFolder,
+) -> int:
+    """Returns the number of flows. Halfway, it waits for the second model and publishes it."""
+    pace, is_swapped = Pace(flows_per_s=min(playlist.rows / _REPLAY_S, _FASTEST_FLOWS_PER_S)), False
+    for item in paced(playlist, pace, stopping):
+        publisher.publish(item)
+        if not is_swapped and publisher.flows >= playlist.rows / 2:
+            is_swapped = True
+            while trainer.popen.poll() is None and not stopping.wait(0.1):
+                pass
+            if stopping.is_set():
+                break
+            trainer.check()
+            version, deadline = models.publish(second.load()), time.monotonic() + _SWAP_PATIENCE_S
+            while (
+                f"model version {version}" not in worker.said()
+                and time.monotonic() < deadline
+                and not stopping.wait(0.1)
+            ):
+                pass
+            say(
+                f"Published model version {version}, from the same days and another seed; the worker hot-loads it",
+                "bold",
+            )
+    publisher.close()
+    return publisher.flows
+
+
+def _watch(monitor: Monitor, alerts: Reader, replay: Future[int], worker: _Process) -> int:
+    """Show alerts and figures until every replayed flow is scored. Returns the number of alerts."""
+    count, shown_flows, shown_at, heard_at = 0, 0, time.monotonic(), time.monotonic()
+    out.print(ALERT_HEADER, no_wrap=True, overflow="crop")
+    while not (
+        replay.done() and monitor.flows_by_version.total() >= replay.result() and time.monotonic() > heard_at + 1
+    ):
+        worker.check()
+        if monitor.poll(0.05):
+            heard_at = time.monotonic()
+        for message in alerts.read(0):
+            out.print(alert_line(msgspec.json.decode(message.value() or b"")), no_wrap=True, overflow="ellipsis")
+            count += 1
+        if (
+            time.monotonic() > shown_at + _STANDING_EVERY_S
+            and (flows := monitor.flows_by_version.total()) > shown_flows
+        ):
+            figures = {track: result["windows"] for track, result in monitor.results().items()}
+            standing = (
+                f"{track} {number(each['f1'], '.2f')} / {number(each['false_alarm_rate'], '.1%')}"
+                for track, each in figures.items()
+            )
+            out.print(f"-- {flows:,} flows, F1 / false alarms: {', '.join(standing)}", style="green", soft_wrap=True)
+            shown_flows, shown_at = flows, time.monotonic()
+    return count

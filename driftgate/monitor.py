@@ -1,0 +1,93 @@
+"""Live measurement: joins the scores of one or more workers with labels, and publishes the figures."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from confluent_kafka import Message
+
+from detector.adaptation.drift import DriftEvent
+from detector.errors import MessageError
+from detector.kafka.cluster import Cluster, Names
+from detector.kafka.reader import Reader
+from detector.kafka.topics import ensure_topics
+from detector.kafka.writer import Writer
+from detector.measurement.join import LabelJoin
+from detector.measurement.scoreboard import results
+from detector.wire.labels import decode_labels
+from detector.wire.scores import decode_scores
+
+log = logging.getLogger(__name__)
+
+_PUBLISH_EVERY_S = 5.0
+
+
+class Monitor:
+    """Reads its topics from their start, so it can be started at any time."""
+
+    def __init__(self, cluster: Cluster, prefix: str, workers: Sequence[str] = ("",)) -> None:
+        self._names, self.workers = Names(prefix), list(workers)
+        ensure_topics(cluster, self._names, ["labels", "metrics"])
+        self._topics = {
+            Names(prefix, worker).own(kind): (kind, worker) for worker in workers for kind in ("scores", "drift")
+        }
+        self._topics[self._names.shared("labels")] = ("labels", "")
+        self.reader = Reader(cluster, self._names, list(self._topics), from_start=True)
+        self._writer = Writer(cluster.producer())
+        self.join = LabelJoin()
+        self.drift: dict[str, dict[str, DriftEvent]] = {worker: {} for worker in workers}
+        """The latest event, by worker and sensor."""
+        self.flows_by_version = Counter[int]()
+        """Scored by the first worker."""
+        self.last_score_at: float | None = None
+        self._published_at, self._is_stale = 0.0, False
+
+    def poll(self, timeout_s: float) -> bool:
+        """Take in what has arrived, and say whether anything had."""
+        messages = self.reader.read(timeout_s)
+        for message in messages:
+            try:
+                self._take(message)
+            except (MessageError, msgspec.DecodeError) as error:
+                log.warning("passed over %s offset %s: %s", message.topic(), message.offset(), error)
+        self._is_stale |= bool(messages)
+        if time.monotonic() > self._published_at + _PUBLISH_EVERY_S:
+            self._publish()
+        return bool(messages)
+
+    def results(self, worker: str | None = None) -> dict[str, Any]:
+        """As `evaluate --json` gives them."""
+        return results(self.join.workers[self.workers[0] if worker is None else worker])
+
+    def close(self) -> None:
+        self._publish()
+        self._writer.flush()
+        self.reader.close()
+        self.join.close()
+
+    def _take(self, message: Message) -> None:
+        (kind, worker), value = self._topics[message.topic() or ""], message.value() or b""
+        if kind == "labels":
+            self.join.add_labels(decode_labels(value, message.key() or b""))
+        elif kind == "drift":
+            event = msgspec.json.decode(value, type=DriftEvent)
+            self.drift[worker][event.sensor] = event
+        else:
+            batch, self.last_score_at = decode_scores(value), time.monotonic()
+            self.join.add_scores(batch, worker)
+            if worker == self.workers[0]:
+                self.flows_by_version[batch.model_version] += int(batch.spans["fresh"].sum())
+
+    def _publish(self) -> None:
+        for worker, sensors in self.join.workers.items() if self._is_stale else ():
+            for sensor, scores in sensors.items():
+                figures = {"cumulative": results({sensor: scores}), "rolling": scores.timeline.rolling()}
+                for track in figures["cumulative"].values():
+                    del track["sensors"]
+                record = {"format_version": 1, "worker": worker, "sensor": sensor, **figures}
+                self._writer.send(self._names.shared("metrics"), sensor, msgspec.json.encode(record))
+        self._writer.poll()
+        self._published_at, self._is_stale = time.monotonic(), False

@@ -1,0 +1,31 @@
+"""Drives the detection core without Kafka."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from detector.adaptation.drift import DriftLog
+from detector.alerts.record import Alert
+from detector.flows.batch import Mark, Record
+from detector.models.folder import ModelFolder
+from detector.scoring.detector import Detector
+from detector.scoring.scorer import Scorer
+from detector.scoring.settings import Settings
+from producers.playlist import Playlist
+
+
+def load_detector(models: Path, settings: Settings, device: str, version: int | None = None) -> Detector:
+    return Detector(Scorer(ModelFolder(models).load(version), device), settings)
+
+
+def records_of(playlist: Playlist, detector: Detector) -> Iterator[Record]:
+    """Without their labels."""
+    playlist.require(detector.settings.key, f"--key {detector.key}")
+    return (item if isinstance(item, Mark) else item.flows for item in playlist)
+
+
+def alerts_of(detector: Detector, records: Iterable[Record]) -> Iterator[Alert]:
+    drift = DriftLog()
+    for record in records:
+        output = detector.process([record])
+        drift.tell(output.events)
+        yield from output.alerts

@@ -1,0 +1,116 @@
+"""Figures, files and alerts as terminal tables."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rich import box
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+from driftgate.views.terminal import printable
+
+_SEVERITY = {1: ("high", "bold red"), 2: ("medium", "yellow"), 3: ("low", "cyan")}
+_ALERT_LINE = "{:<19}  {:<6}  {:<40}  {:<18}  {:>6}  {:<5}  {}"
+ALERT_HEADER = Text(
+    _ALERT_LINE.format("time (UTC)", "level", "who", "reason", "flows", "model", "leading feature"), "bold"
+)
+
+
+def number(value: float | None, form: str = ".3f") -> str:
+    return "-" if value is None else format(value, form)
+
+
+def table(title: str, columns: Iterable[str], rows: Iterable[Iterable[object]], texts: int = 1) -> Table:
+    """The first `texts` columns are aligned left."""
+    built = Table(title=Text(printable(title), "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+    for place, name in enumerate(columns):
+        built.add_column(Text(printable(name)), justify="left" if place < texts else "right", overflow="fold")
+    for row in rows:
+        built.add_row(*(Text(printable(cell)) for cell in row))
+    return built
+
+
+def figures_table(title: str, results: Mapping[str, Any]) -> Table:
+    columns = ("", "F1", "unmixed F1", "precision", "recall", "false alarms", "AUC", "flow F1")
+    rows = [
+        (
+            name,
+            *(number(result["windows"][figure]) for figure in ("f1", "f1_unmixed", "precision", "recall")),
+            number(result["windows"]["false_alarm_rate"], ".2%"),
+            number(result["windows"]["auc"]),
+            number(result["flows"]["f1"]),
+        )
+        for name, result in results.items()
+    ]
+    windows, flows = (next(iter(results.values()))[unit] for unit in ("windows", "flows"))
+    rows.append(
+        ("flag everything", number(windows["all_attack_f1"]), "", "", "", "100%", "", number(flows["all_attack_f1"]))
+    )
+    return table(f"{title}: {windows['count']:,} labelled windows, {flows['count']:,} flows", columns, rows)
+
+
+def families_table(results: Mapping[str, Any]) -> Table:
+    families = next(iter(results.values()))["families"]
+    rows = [
+        (
+            name,
+            f"{family['flows']:,}",
+            *(number(result["families"].get(name, {}).get("recall"), ".2f") for result in results.values()),
+            "never"
+            if family["flows_to_first_alert"] is None
+            else f"{family['flows_to_first_alert']:,} flows, {family['seconds_to_first_alert']:,.0f} s",
+        )
+        for name, family in families.items()
+    ]
+    return table("Share of each attack family's flows flagged", ("", "flows", *results, "first alert after"), rows)
+
+
+def results_view(title: str, results: Mapping[str, Any]) -> Group:
+    first = next(iter(results.values()))
+    parts = [figures_table(title, results)]
+    for sensor in first["sensors"] if len(first["sensors"]) > 1 else ():
+        own = {name: result["sensors"][sensor] for name, result in results.items() if sensor in result["sensors"]}
+        parts.append(figures_table(f"Sensor {sensor}", own))
+    return Group(*parts, *([families_table(results)] if first["families"] else []))
+
+
+def alert_line(alert: Mapping[str, Any]) -> Text:
+    details, (level, style) = alert["driftgate"], _SEVERITY[alert["alert"]["severity"]]
+    port = "" if alert["dest_port"] is None else f":{alert['dest_port']}"
+    who = (
+        f"{alert['src_ip']} > {alert['dest_ip']}{port}"
+        if alert["src_ip"] or alert["dest_ip"]
+        else details["sensor"] + port
+    )
+    lead = "".join(
+        f"{each['name']} {each['value']:.4g}, usually {each['baseline']:.4g}" for each in details["features"][:1]
+    )
+    moment, version = alert["timestamp"][:19].replace("T", " "), f"v{details['model_version']}"
+    line = Text(
+        printable(_ALERT_LINE.format(moment, level, who, details["reason"], details["flows"]["count"], version, lead))
+    )
+    line.stylize(style, 21, 27)
+    return line
+
+
+def file_view(found: Mapping[str, Any]) -> Group:
+    def counted(counts: Mapping[str, int]) -> str:
+        return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+
+    missing = found["missing_slots"]
+    lines = [
+        ("dialect", found["dialect"]),
+        ("flows", f"{found['flows']:,} ({counted(found['labels'])})"),
+        ("families", counted(found["families"])),
+        ("time", f"{found['start']} to {found['end']}" if found["start"] else "no clock"),
+        ("coverage", f"{found['coverage']} of 46 slots" + (f"; lacks {', '.join(missing)}" if missing else "")),
+        ("repairs", counted(found["repairs_by_fault"]) or "none"),
+        *(("rows", text) for text in found["skipped"]),
+        *(("note", text) for text in found["notes"]),
+    ]
+    grid = Table.grid(padding=(0, 2))
+    for name, text in lines:
+        if text:
+            grid.add_row(Text(f"  {name}", "dim"), Text(printable(text)))
+    return Group(Text(printable(found["path"]), "bold"), grid)

@@ -1,0 +1,44 @@
+"""What a file holds."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from detector.flows.batch import iso_time
+from detector.flows.labels import BENIGN, UNKNOWN
+from detector.flows.vocabulary import SLOTS
+from producers.reading.flow_file import FlowFile
+
+_MEDIAN_FLOWS = 250_000
+
+
+def inspect_file(file: FlowFile) -> dict[str, Any]:
+    """Medians are exact up to `_MEDIAN_FLOWS` flows, and from an even sample beyond."""
+    kinds, families, stride = np.zeros(3, np.int64), Counter[str](), file.rows // _MEDIAN_FLOWS + 1
+    samples, times = [], []
+    for batch in file.batches():
+        kinds += np.bincount(batch.labels.codes.clip(max=1) - UNKNOWN, minlength=3)
+        families.update(batch.labels.family_counts())
+        samples.append(batch.flows.values[batch.flows.headers["row"] % stride == 0, : len(SLOTS)])
+        times += [batch.flows.headers["time_us"].min(), batch.flows.headers["time_us"].max()]
+    values, report = np.concatenate(samples), file.report
+    filled = {name: column[~np.isnan(column)] for name, column in zip(SLOTS, values.T, strict=True)}
+    medians = {name: float(str(np.median(column))) for name, column in filled.items() if len(column)}
+    return {
+        "path": file.path,
+        "dialect": file.dialect.name,
+        "flows": report.flows,
+        "skipped_rows": report.skipped.total(),
+        "skipped": report.skip_summaries(),
+        "labels": {"benign": int(kinds[BENIGN + 1]), "attack": int(kinds[2]), "unknown": int(kinds[0])},
+        "families": dict(families.most_common()),
+        "start": iso_time(min(times)) if file.has_clock else None,
+        "end": iso_time(max(times)) if file.has_clock else None,
+        "coverage": len(medians),
+        "missing_slots": [name for name in SLOTS if name not in medians],
+        "repairs": report.repairs.total(),
+        "repairs_by_fault": dict(report.repairs),
+        "median": medians,
+        "notes": report.notes,
+    }
