@@ -75,7 +75,7 @@ def run_demo(plan: DemoPlan) -> None:
         retraining = ("--models", second.path, "--days", plan.train_days, "--key", plan.key, "--seed", _SECOND_SEED)
         trainer = stack.enter_context(_process(scratch, "train", *retraining, "--", data))
         say(
-            f"Replaying {plan.replay_days} through the broker at {cluster.bootstrap_servers}, while a second model trains",
+            f"Replaying {plan.replay_days} through {cluster.bootstrap_servers}, while a second model trains",
             "bold",
         )
 
@@ -94,13 +94,12 @@ def run_demo(plan: DemoPlan) -> None:
             f"Summary: {replay.result():,} flows replayed and all scored ({versions}); {count} alerts.", soft_wrap=True
         )
         out.print(
-            "adapted is the default pipeline; frozen lacks BatchNorm adaptation; classifier also lacks novelty and moving thresholds.",
+            "adapted is the default pipeline; frozen lacks BatchNorm adaptation; "
+            "classifier also lacks novelty and moving thresholds.",
             soft_wrap=True,
         )
         if not plan.exit:
-            say(
-                f"The broker and the worker are still up: try `driftgate alerts --from-start -b {cluster.bootstrap_servers}`. Ctrl-C ends them."
-            )
+            say(f"All is still up: try `driftgate alerts --from-start -b {cluster.bootstrap_servers}`. Ctrl-C ends it.")
             while True:
                 worker.check()
                 monitor.poll(0.5)

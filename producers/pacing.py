@@ -70,7 +70,7 @@ def _when_due(schedule: Iterable[tuple[float, Played]], stopping: threading.Even
 
 
 def _schedule(played: Iterable[Played], pace: Pace, has_ticks: bool) -> Iterator[tuple[float, Played]]:
-    now_s, latest_us = 0.0, None
+    now_s, latest_us = 0.0, -1
     for item in played:
         if isinstance(item, Mark):
             yield now_s, item
@@ -78,7 +78,7 @@ def _schedule(played: Iterable[Played], pace: Pace, has_ticks: bool) -> Iterator
         times = item.flows.headers["time_us"]
         if pace.speed:
             # An unsorted file plays as its latest time advances. A step far back is the next data set.
-            is_far_back = latest_us is None or times.max() < latest_us - _LONG_PAUSE_US
+            is_far_back = latest_us < 0 or times.max() < latest_us - _LONG_PAUSE_US
             clock = np.maximum.accumulate(np.append(times[0] if is_far_back else latest_us, times))
             waits = np.diff(clock) / SECOND_US / pace.speed
             waits = np.where(np.diff(clock) > _LONG_PAUSE_US, waits.clip(max=_SHORTENED_PAUSE_S), waits)

@@ -77,7 +77,7 @@ class Publisher:
 
 
 class _Brake:
-    """The embedded broker drops all but a partition's last 5 MiB without a word, so unread flows must stay under that."""
+    """The embedded broker silently drops all but a partition's last 5 MiB, so unread flows must stay under that."""
 
     def __init__(self, cluster: Cluster, names: Names, workers: Sequence[str], stopping: threading.Event) -> None:
         self._topic, self._stopping = names.shared("flows"), stopping

@@ -12,7 +12,7 @@ _SAMPLE_FLOWS = 200_000
 
 
 def fit_scaler(values: np.ndarray, rows: np.ndarray, kind: ScalerKind, features: Sequence[str]) -> Scaler:
-    sample = values[np.ix_(rows[:: len(rows) // _SAMPLE_FLOWS + 1], columns_of(features))].astype(np.float64)
+    sample = values[rows[:: len(rows) // _SAMPLE_FLOWS + 1]][:, columns_of(features)].astype(np.float64)
     if kind == "robust":
         robust = RobustScaler(quantile_range=(5, 95)).fit(np.nan_to_num(sample))
         centre, spread = robust.center_, robust.scale_

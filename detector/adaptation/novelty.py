@@ -11,7 +11,8 @@ from detector.scoring.windows import WINDOW
 CLIP = 3.0
 """Scaled features are clipped here, so that one freak flow cannot move a window far."""
 _FOLDS = 4
-_RIDGE = 1e-4
+_RIDGE = 1e-3
+"""Keeps one flow with a rare flag from making its window novel."""
 _ALIKE_SQUARED = 0.05
 
 

@@ -44,5 +44,5 @@ def derive(values: np.ndarray) -> None:
         absent = np.isnan(target)
         if absent.any():
             with np.errstate(all="ignore"):
-                result = rule(*(values[:, COLUMN[each]].astype(np.float64) for each in inputs))  # type: ignore[operator]
+                result = rule(*(values[:, COLUMN[each]].astype(np.float64) for each in inputs))
             np.copyto(target, result.clip(-LARGEST_VALUE, LARGEST_VALUE), where=absent, casting="same_kind")

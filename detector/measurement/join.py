@@ -47,7 +47,8 @@ class LabelJoin:
 
     def add_scores(self, batch: ScoreBatch, worker: str = "") -> None:
         sensors, stream = self.workers[worker], (batch.sensor, worker)
-        if batch.afresh and sensors.pop(batch.sensor, None):
+        if batch.afresh and batch.sensor in sensors:
+            del sensors[batch.sensor]
             self._disk.execute("DELETE FROM scores WHERE sensor = ? AND worker = ?", stream)
         repeated = self._next_window.get(stream, 0) - batch.first_window if batch.first_window else 0
         if repeated >= len(batch):  # a broker without transactions repeats output after a crash
@@ -63,7 +64,7 @@ class LabelJoin:
             self._disk.executemany("INSERT INTO needs VALUES (?, ?, ?, ?)", pages)
 
     def add_labels(self, batch: LabelBatch) -> None:
-        codes, waiting = batch.labels.recoded(self._families), set()
+        codes, waiting = batch.labels.recoded(self._families), set[tuple[int]]()
         known = np.flatnonzero(codes != UNKNOWN)
         for page, chosen in _pages(batch.sources[known], batch.rows[known]):
             place, stored = (batch.sensor, *page), self._page(batch.sensor, page)

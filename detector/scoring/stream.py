@@ -178,7 +178,7 @@ class SensorStream:
     def _judge(self, windows: Windows, output: Output) -> Work:
         at, checkpoint = self._at, self._scorer.checkpoint
         statistics = [judge.belief.statistics for judge in self._judges]
-        is_shared = len(statistics) > 1 and np.array_equal(*statistics)
+        is_shared = len(statistics) > 1 and np.array_equal(statistics[0], statistics[1])
         job = Job(checkpoint.manifest.scaler.scale(windows.flows.values), windows.members(), statistics[is_shared:])
         odds = yield job
         means, lengths = window_means(job.scaled, job.members), windows.spans["length"]

@@ -258,7 +258,7 @@ class Worker:
         partition.bookmark, partition.next_offset = bookmark, bookmark.input_offset
         if self._key_given not in (None, partition.detector.key):
             raise InputError(
-                f"the stored windows are cut by {partition.detector.key}; give a new --name to use --key {self._key_given}"
+                f"stored windows are cut by {partition.detector.key}; give a new --name for --key {self._key_given}"
             )
 
     def _committed(self, places: list[TopicPartition]) -> list[TopicPartition]:

@@ -123,7 +123,8 @@ def evaluate(
     if report:
         from driftgate.views.report import write_report
 
-        title = f"{', '.join(file.name for file in playlist.files)}; model version {main.scorer.checkpoint.version}, --adapt {settings.adapt}"
+        files = ", ".join(file.name for file in playlist.files)
+        title = f"{files}; model version {main.scorer.checkpoint.version}, --adapt {settings.adapt}"
         written = write_report(report, title, {name: each.sensors for name, each in done.items()})
         say(f"wrote {', '.join(map(str, written))}")
 

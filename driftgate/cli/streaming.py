@@ -99,9 +99,8 @@ def replay(
                 bar.update(task, total=publisher.flows)
     finally:
         publisher.close()
-    say(
-        f"{'stopped after' if stopping.is_set() else 'published'} {publisher.flows:,} flows to {kafka.names().shared('flows')}"
-    )
+    outcome = "stopped after" if stopping.is_set() else "published"
+    say(f"{outcome} {publisher.flows:,} flows to {kafka.names().shared('flows')}")
 
 
 def detect(

@@ -15,8 +15,9 @@ from driftgate.views.tables import number
 
 _COLOURS = {"adapted": "#0072b2", "frozen": "#e69f00", "classifier": "#777777"}
 _MOST_SENSORS_DRAWN = 8
-_STYLE = """body{font:16px/1.5 system-ui,sans-serif;max-width:60rem;margin:2rem auto;padding:0 1rem;color:#222;background:#fff}
-table{border-collapse:collapse;margin-bottom:1.5rem}td,th{padding:.2rem .7rem;text-align:right;border-bottom:1px solid #ddd}
+_STYLE = """body{font:16px/1.5 system-ui,sans-serif;max-width:60rem;margin:2rem auto;padding:0 1rem;color:#222}
+html{background:#fff}table{border-collapse:collapse;margin-bottom:1.5rem}
+td,th{padding:.2rem .7rem;text-align:right;border-bottom:1px solid #ddd}
 td:first-child,th:first-child{text-align:left}svg{max-width:100%;height:auto}"""
 
 
@@ -76,7 +77,8 @@ def _tables(lines: Mapping[str, Any]) -> str:
     }
     return (
         f"<h2>Windows</h2>{pd.DataFrame(windows).T.to_html(na_rep='', border=0)}"
-        f"<h2>Share of each family's flows flagged</h2>{pd.DataFrame(recalls).to_html(border=0)}<h2>Along the stream</h2>"
+        f"<h2>Share of each family's flows flagged</h2>{pd.DataFrame(recalls).to_html(border=0)}"
+        "<h2>Along the stream</h2>"
     )
 
 

@@ -26,7 +26,8 @@ class JsonLayout:
     columns: list[str]
 
     def data_lines(self, lines: Lines, report: ReadReport) -> Lines:
-        empty = [index for index in np.flatnonzero(lines.byte_at(0) != ord("{")) if not lines.line(index).strip()]
+        suspects = np.flatnonzero(lines.byte_at(0) != ord("{")).tolist()
+        empty = [index for index in suspects if not lines.line(index).strip()]
         report.skip("empty row", lines.numbers[empty])
         return lines.without(empty)
 

@@ -51,7 +51,7 @@ def read_numbers(column: pa.ChunkedArray, decimal: str) -> tuple[np.ndarray, dic
     texts, places = distinct_texts(column)
     numbers = [parse_number(text, decimal) for text in texts]
     unreadable = np.array([number is None for number in numbers], bool)[places]
-    return np.array(numbers, np.float64)[places], {row: texts[places[row]] for row in np.flatnonzero(unreadable)}
+    return np.array(numbers, np.float64)[places], {int(row): texts[places[row]] for row in np.flatnonzero(unreadable)}
 
 
 def parse_number(text: str, decimal: str) -> float | None:

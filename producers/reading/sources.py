@@ -76,7 +76,7 @@ def _sources_in_file(path: Path) -> list[Source]:
     if not path.is_file():  # a pipe, such as the shell's <(...), can be read only once
         with path.open("rb") as pipe:
             return [_spooled(str(path), pipe)]
-    source = Source(str(path), partial(path.open, "rb"))
+    source = Source(str(path), lambda: path.open("rb"))
     with source.open() as stream:
         if stream.read(2) != b"PK":
             return [source]
