@@ -73,8 +73,8 @@ def load(models: str | Path, *, version: int | None = None, device: str = "auto"
     return Model(_detector(models, version, device, settings))
 
 
-def train(paths: Paths, models: str | Path, *, days: Days = None, model: str = "h-net", **plan: Any) -> int:
-    """Publish the next checkpoint and return its version. `plan` takes `key`, `seed`, `epochs` and `device`."""
+def train(paths: Paths, models: str | Path, *, days: Days = None, model: str | None = None, **plan: Any) -> int:
+    """Publish the next checkpoint and return its version. `plan` takes `key`, `seed`, `epochs`, `device`, `parent`."""
     from detector.models.folder import ModelFolder
     from training import trainer
 

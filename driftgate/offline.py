@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from detector.adaptation.drift import DriftLog
+from detector.adaptation.policies import warn_if_idle
 from detector.alerts.record import Alert
 from detector.flows.batch import Mark, Record
 from detector.models.folder import ModelFolder
@@ -14,7 +15,9 @@ from producers.playlist import Playlist
 
 
 def load_detector(models: Path, settings: Settings, device: str, version: int | None = None) -> Detector:
-    return Detector(Scorer(ModelFolder(models).load(version), device), settings)
+    scorer = Scorer(ModelFolder(models).load(version), device)
+    warn_if_idle(scorer, settings.adapt)
+    return Detector(scorer, settings)
 
 
 def records_of(playlist: Playlist, detector: Detector) -> Iterator[Record]:

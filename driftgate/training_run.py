@@ -16,7 +16,7 @@ def train_with_progress(playlist: Playlist, plan: TrainingPlan, folder: ModelFol
         bar.update(task, completed=1)
     version, validation = folder.publish(checkpoint), checkpoint.manifest.validation
     say(
-        f"published {plan.network} as version {version}. On held-out stretches of the same days: "
+        f"published {checkpoint.manifest.network} as version {version}. On held-out stretches of the same days: "
         f"F1 {number(validation.get('f1'))}, false alarms {number(validation.get('false_alarm_rate'), '.2%')}. "
         "Later days are harder; `driftgate evaluate` measures them."
     )

@@ -57,7 +57,7 @@ class PlainBatches:
         self.class_weights = balanced_weights(windows.targets)
 
     def __len__(self) -> int:
-        return math.ceil(len(self._windows) / self._batch)
+        return min(math.ceil(len(self._windows) / self._batch), len(self._windows) // 2)
 
     def __iter__(self) -> Iterator[Batch]:
         # Nearly equal sizes: a last batch of one window would make BatchNorm raise.
@@ -102,7 +102,7 @@ class MixedBatches:
         laid = draw.permuted(np.tile(steps, (made, 1)), axis=1) < draw.integers(1, WINDOW + 1, size=(made, 1))
         own = np.arange(2 * stretches)[:, None]
         members = np.concatenate([own + 0 * steps, np.where(laid, 2 * stretches + over, under)]) * WINDOW + steps
-        targets = (corpus.codes[rows.ravel()[members]] > BENIGN).mean(axis=1) > 0.5
+        targets = (corpus.codes[rows.ravel()[members]] > BENIGN).mean(axis=1) > corpus.majority
         domains = corpus.domains[real[np.concatenate([own, under]).ravel()]]
         rows_, targets_, domains_, members_ = (
             torch.from_numpy(each).long().to(self._windows.scaled.device) for each in (rows, targets, domains, members)

@@ -13,9 +13,11 @@ from detector.scoring.scorer import Scorer
 from detector.scoring.settings import DEFAULT_BUDGET
 from detector.scoring.windows import Key
 from training.batches import WindowSet
+from training.corpus import Corpus
 from training.fitting import predict
+from training.scaling import fit_baseline_scaler, scale_all
 
-_BASELINE_WINDOWS = 16_384
+BASELINE_WINDOWS = 16_384
 _NORM_WINDOWS = 2048
 
 
@@ -23,15 +25,16 @@ def calibrate(
     name: str,
     network: Network,
     scaler: Scaler,
-    measured: tuple[str, ...],
     key: Key,
     training: WindowSet,
     validation: WindowSet,
 ) -> Checkpoint:
-    quiet = np.flatnonzero(training.corpus.attack_share() == 0)
-    spread = quiet[:: len(quiet) // _BASELINE_WINDOWS + 1]
-    used = np.isin(scaler.features, measured)
-    baseline, novelty = fit_baseline(training[spread].cpu().numpy(), training.corpus.lengths[spread], used)
+    corpus = training.corpus
+    quiet = np.flatnonzero(corpus.attack_share() == 0)
+    spread = quiet[:: len(quiet) // BASELINE_WINDOWS + 1]
+    baseline_scaler = fit_baseline_scaler(corpus.values, corpus.flow_rows())
+    windows, used = scaled_windows(corpus, spread, baseline_scaler), np.ones(len(baseline_scaler.features), bool)
+    baseline, novelty = fit_baseline(windows, corpus.lengths[spread], used)
 
     logits = predict(network, validation).cpu().numpy()
     odds, targets = logits[:, 1] - logits[:, 0], validation.corpus.targets()
@@ -42,7 +45,7 @@ def calibrate(
         network=name,
         key=key,
         scaler=scaler,
-        measured=measured,
+        baseline_scaler=baseline_scaler,
         thresholds=Thresholds(threshold, tail, fit_tail(novelty)),
         validation={
             "windows": len(odds),
@@ -62,3 +65,8 @@ def calibrate(
 
     scorer.observe(training[quiet[:: len(quiet) // _NORM_WINDOWS + 1]].cpu().numpy(), record)
     return checkpoint
+
+
+def scaled_windows(corpus: Corpus, chosen: np.ndarray, scaler: Scaler) -> np.ndarray:
+    rows, places = np.unique(corpus.windows[chosen], return_inverse=True)
+    return scale_all(corpus.values[rows], scaler).numpy()[places]

@@ -33,16 +33,23 @@ class Corpus:
     """Each window's sensor, as a number."""
     sources: dict[str, int]
     """Flows by source digest."""
+    majority: float = 0.5
+    """A window is an attack when more than this share of its flows are."""
+
+    def single_flows(self) -> "Corpus":
+        """Each flow of these windows as a window of its own."""
+        rows = self.flow_rows()
+        return replace(self, windows=rows[:, None], lengths=np.ones_like(rows), domains=np.zeros_like(rows))
 
     def subset(self, chosen: np.ndarray) -> "Corpus":
         return replace(self, windows=self.windows[chosen], lengths=self.lengths[chosen], domains=self.domains[chosen])
 
     def attack_share(self) -> np.ndarray:
-        own = np.arange(WINDOW) < self.lengths[:, None]
+        own = np.arange(self.windows.shape[1]) < self.lengths[:, None]
         return ((self.codes[self.windows] > BENIGN) & own).sum(axis=1) / self.lengths
 
     def targets(self) -> np.ndarray:
-        return self.attack_share() > 0.5
+        return self.attack_share() > self.majority
 
     def flow_rows(self) -> np.ndarray:
         held = np.zeros(len(self.codes), bool)
@@ -50,8 +57,8 @@ class Corpus:
         return np.flatnonzero(held)
 
 
-def gather(played: Iterable[LabelledFlows | Mark], key: Key, most_flows: int) -> Corpus:
-    """Window `played` exactly as the detector would. Windows that hold an unlabelled flow are left out."""
+def gather(played: Iterable[LabelledFlows | Mark], key: Key, most_flows: int, majority: float = 0.5) -> Corpus:
+    """Window `played` exactly as the detector would."""
     values, filled = np.empty((most_flows, len(FEATURES)), np.float32), 0
     codes, lanes = np.empty(most_flows, np.int32), np.empty(most_flows, np.int32)
     lane_numbers: dict[tuple[str, bytes], int] = {}
@@ -62,7 +69,8 @@ def gather(played: Iterable[LabelledFlows | Mark], key: Key, most_flows: int) ->
         if isinstance(batch, Mark):
             continue
         flows, rows = batch.flows, np.arange(filled, filled + len(batch))
-        values[rows], codes[rows] = flows.values, batch.labels.recoded(families)
+        flows.copy_values(values[filled : filled + len(batch)])
+        codes[rows] = batch.labels.recoded(families)
         keys, places = np.unique(key_values(flows.headers, key), return_inverse=True)
         lanes[rows] = np.array([lane_numbers.setdefault((flows.sensor, each), len(lane_numbers)) for each in keys])[
             places
@@ -76,7 +84,7 @@ def gather(played: Iterable[LabelledFlows | Mark], key: Key, most_flows: int) ->
     if key != "sensor" and not any(address for _, address in lane_numbers):
         raise InputError(f"--key {key} needs addresses, and these flows have none; use --key sensor")
     windows, lengths = zip(*(sensor.finish() for sensor in sensors.values()), strict=True)
-    corpus = Corpus(
+    return Corpus(
         values[:filled],
         codes[:filled],
         np.argsort(np.argsort(lanes[:filled], kind="stable")),
@@ -84,8 +92,8 @@ def gather(played: Iterable[LabelledFlows | Mark], key: Key, most_flows: int) ->
         np.concatenate(lengths),
         np.repeat(np.arange(len(windows)), [len(each) for each in windows]),
         sources,
+        majority,
     )
-    return _labelled(corpus)
 
 
 def split(corpus: Corpus, seed: int) -> tuple[Corpus, Corpus]:
@@ -135,15 +143,17 @@ class _SensorWindows:
         self._lengths.append(windows.spans["length"].copy())
 
 
-def _labelled(corpus: Corpus) -> Corpus:
+def labelled(corpus: Corpus) -> Corpus:
+    """Without the windows that hold an unlabelled flow."""
     if (corpus.codes == UNKNOWN).all():
-        raise InputError("these flows have no labels; training needs flows labelled benign and attack")
+        raise InputError("these flows have no labels; to learn from unlabelled traffic, use `train --baseline`")
     for name, present in (("attack", corpus.codes > BENIGN), ("benign", corpus.codes == BENIGN)):
         if not present.any():
             raise InputError(f"these flows hold one class only: none is labelled {name}; add a day that has some")
     corpus = corpus.subset((corpus.codes[corpus.windows] != UNKNOWN).all(axis=1))
     if not corpus.targets().any():
         raise InputError(
-            "no window is mostly attacks, so the windows hold one class only; add a day with a flood, or try --key src"
+            "no window is mostly attacks, so the windows hold one class only; "
+            "add a day with a flood, or try --key src or a per-flow network"
         )
     return corpus

@@ -1,4 +1,4 @@
-"""The training loop, and its two recipes."""
+"""The training loop, and its recipes."""
 
 import copy
 import math
@@ -10,10 +10,10 @@ import torch
 from sklearn.metrics import f1_score
 from torch import Tensor
 
-from detector.networks.network import Network
+from detector.networks.network import FlowNetwork, Network
 from detector.networks.tch_net import TCHNet
 from training.batches import MixedBatches, PlainBatches, WindowSet
-from training.losses import focal, total_loss
+from training.losses import focal, total_loss, weighted_bce
 
 Progress = Callable[[float, str], None]
 """Told the share that is done, and a few words on how it goes."""
@@ -35,6 +35,8 @@ class Recipe:
     noise_probability: float = 0.3
     mixed: bool = False
     """Add windows in which attack flows are laid over benign ones."""
+    plateau: int | None = None
+    """If set, TAD-IDS's way: weighted BCE and Adam, whose rate is halved after this many epochs without a gain."""
 
     def rate_factor(self, epochs_done: float) -> float:
         warmup = min(self.warmup_epochs, self.epochs / 2)
@@ -48,17 +50,22 @@ RECIPES = {
     # Validation windows come from the same floods as training ones, and are all right within an epoch: stopping on
     # them would end training long before the rare families are learned.
     "mixed": Recipe(epochs=12, patience=None, warmup_epochs=2, batch=256, learning_rate=2e-3, mixed=True),
+    "tad-ids": Recipe(epochs=20, patience=3, batch=2048, learning_rate=3e-4, noise_probability=0, plateau=2),
 }
 
 
 def fit(network: Network, training: WindowSet, validation: WindowSet, recipe: Recipe, progress: Progress) -> int:
     """Leave `network` at its best epoch, and return that epoch."""
+    if isinstance(network, FlowNetwork) and not recipe.mixed:
+        training, validation = (WindowSet(each.scaled, each.corpus.single_flows()) for each in (training, validation))
     batches = (MixedBatches if recipe.mixed else PlainBatches)(training, recipe.batch)
     steps, weights = len(batches), batches.class_weights
-    optimiser = torch.optim.AdamW(
-        network.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
-    )
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: recipe.rate_factor((step + 0.5) / steps))
+    adam = torch.optim.Adam if recipe.plateau else torch.optim.AdamW
+    optimiser = adam(network.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)
+    if recipe.plateau:
+        halving = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, "max", factor=0.5, patience=recipe.plateau)
+    else:
+        cosine = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: recipe.rate_factor((step + 0.5) / steps))
     best, best_epoch, best_state, last_gain = (-1.0, 0.0), recipe.epochs, None, 0
     for epoch in range(1, recipe.epochs + 1):
         network.train()
@@ -67,10 +74,14 @@ def fit(network: Network, training: WindowSet, validation: WindowSet, recipe: Re
             encoded = network.per_flow(batch.flows + noisy * recipe.noise * torch.randn_like(batch.flows))
             outputs = network.training_outputs(batch.windows_of(encoded))
             optimiser.zero_grad()
-            total_loss(outputs, batch.windows_of(batch.flows), batch.targets, batch.domains, weights).backward()
+            if recipe.plateau:
+                weighted_bce(outputs.logits, batch.targets, weights).backward()
+            else:
+                total_loss(outputs, batch.windows_of(batch.flows), batch.targets, batch.domains, weights).backward()
             torch.nn.utils.clip_grad_norm_(network.parameters(), recipe.gradient_clip)
             optimiser.step()
-            schedule.step()
+            if not recipe.plateau:
+                cosine.step()
             news = f", best validation F1 {best[0]:.3f}" if best_state else ""
             progress((epoch - 1 + step / steps) / recipe.epochs, f"epoch {epoch}{news}")
         if recipe.patience is None:
@@ -78,6 +89,8 @@ def fit(network: Network, training: WindowSet, validation: WindowSet, recipe: Re
         logits = predict(network, validation)
         # A small validation set gives many epochs the same F1: the loss decides between them.
         merit = (_f1(logits, validation), -float(focal(logits, validation.targets, weights)))
+        if recipe.plateau:
+            halving.step(merit[0])
         if merit[0] > best[0]:
             last_gain = epoch
         if merit > best:

@@ -1,4 +1,4 @@
-"""TCH-Net's loss: focal, plus the experts', plus reconstruction, plus CORAL."""
+"""TCH-Net's loss (focal, plus the experts', plus reconstruction, plus CORAL), and TAD-IDS's."""
 
 from itertools import combinations
 
@@ -13,6 +13,7 @@ SMOOTHING = 0.01
 EXPERT_WEIGHT = 0.3
 RECONSTRUCTION_WEIGHT = 0.05
 CORAL_WEIGHT = 0.5
+BCE_SMOOTHING = 0.05
 
 
 def balanced_weights(targets: Tensor) -> Tensor:
@@ -47,3 +48,10 @@ def total_loss(
     if outputs.embedding is not None:
         loss = loss + CORAL_WEIGHT * coral(outputs.embedding, domains)
     return loss
+
+
+def weighted_bce(logits: Tensor, targets: Tensor, class_weights: Tensor) -> Tensor:
+    """TAD-IDS's loss. An attack weighs benign / (2 x attack) flows."""
+    smoothed = targets * (1 - BCE_SMOOTHING) + BCE_SMOOTHING / 2
+    attack_weight = class_weights[1] / class_weights[0] / 2
+    return functional.binary_cross_entropy_with_logits(logits[:, 1] - logits[:, 0], smoothed, pos_weight=attack_weight)

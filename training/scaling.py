@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from sklearn.preprocessing import RobustScaler, StandardScaler
 
-from detector.flows.vocabulary import columns_of
+from detector.flows.vocabulary import FEATURES, MEASUREMENTS, columns_of
 from detector.models.scaler import Scaler, ScalerKind, signed_log
 
 _SAMPLE_FLOWS = 200_000
+_SCALED_AT_ONCE = 65_536
 
 
 def fit_scaler(values: np.ndarray, rows: np.ndarray, kind: ScalerKind, features: Sequence[str]) -> Scaler:
@@ -17,7 +19,24 @@ def fit_scaler(values: np.ndarray, rows: np.ndarray, kind: ScalerKind, features:
         robust = RobustScaler(quantile_range=(5, 95)).fit(np.nan_to_num(sample))
         centre, spread = robust.center_, robust.scale_
     else:
+        sample = sample if kind == "log" else np.nan_to_num(sample)
         sample[:, np.isnan(sample).all(axis=0)] = 0
-        standard = StandardScaler().fit(signed_log(sample))
+        standard = StandardScaler().fit(signed_log(sample) if kind == "log" else sample)
         centre, spread = standard.mean_, standard.scale_
     return Scaler(kind, tuple(features), tuple(centre.tolist()), tuple(spread.tolist()))
+
+
+def measured_in(values: np.ndarray) -> list[str]:
+    return [name for name, absent in zip(FEATURES, np.isnan(np.fmax.reduce(values)), strict=True) if not absent]
+
+
+def fit_baseline_scaler(values: np.ndarray, rows: np.ndarray) -> Scaler:
+    return fit_scaler(values, rows, "log", [name for name in measured_in(values) if name in MEASUREMENTS])
+
+
+def scale_all(values: np.ndarray, scaler: Scaler) -> torch.Tensor:
+    """In pieces, so that no second copy of the raw values is made."""
+    scaled = np.empty((len(values), len(scaler.features)), np.float32)
+    for start in range(0, len(scaled), _SCALED_AT_ONCE):
+        scaled[start : start + _SCALED_AT_ONCE] = scaler.scale(values[start : start + _SCALED_AT_ONCE])
+    return torch.from_numpy(scaled)

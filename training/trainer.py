@@ -1,91 +1,129 @@
 """From labelled flows to a checkpoint."""
 
+import copy
+import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 import msgspec
-import numpy as np
 import torch
 
 from detector.errors import InputError
 from detector.flows.batch import iso_time
-from detector.flows.vocabulary import FEATURES, SLOTS
-from detector.models.checkpoint import Checkpoint
-from detector.models.scaler import Scaler, ScalerKind
-from detector.networks import build_network
+from detector.flows.vocabulary import MEASUREMENTS, SLOTS
+from detector.models.checkpoint import Checkpoint, load_checkpoint
+from detector.models.folder import ModelFolder
+from detector.models.manifest import MANIFEST
+from detector.models.scaler import ScalerKind
+from detector.networks import DEFAULT_NETWORK, NO_CLASSIFIER, FlowNetwork, blueprint_named, build_network
+from detector.networks.network import RecipeName, without_norm_layers
 from detector.scoring.scorer import choose_device
 from detector.scoring.windows import WINDOW, Key
 from producers.playlist import Playlist
 from training.batches import WindowSet
 from training.calibration import calibrate
-from training.corpus import Corpus, gather, split
-from training.fitting import RECIPES, Progress, fit, recalibrate_gate
-from training.scaling import fit_scaler
+from training.corpus import gather, labelled, split
+from training.fitting import RECIPES, Progress, Recipe, fit, recalibrate_gate
+from training.scaling import fit_scaler, measured_in, scale_all
 
-DEFAULT_NETWORK = "h-net"
-_SCALED_AT_ONCE = 65_536
+log = logging.getLogger(__name__)
+
+_FINE_TUNING_RATE = 0.25
 
 
 @dataclass(frozen=True)
 class TrainingPlan:
-    """Left at None, the default network takes the best choices that we know, and any other its published ones."""
+    """What is left at None comes from the parent, or else from the network's blueprint."""
 
-    network: str = DEFAULT_NETWORK
-    key: Key = "sensor"
+    network: str | None = None
+    key: Key | None = None
     seed: int = 42
     epochs: int | None = None
     features: Literal["all", "slots"] | None = None
     scaler: ScalerKind | None = None
-    recipe: Literal["mixed", "published"] | None = None
+    recipe: RecipeName | None = None
     device: str = "auto"
+    parent: str | Path | None = None
+    """A checkpoint to fine-tune, or a model folder for the version that serves."""
 
     def __post_init__(self) -> None:
         if self.epochs is not None and self.epochs < 1:
             raise InputError(f"--epochs takes 1 or more, not {self.epochs}")
         if not 0 <= self.seed < 2**63:
             raise InputError(f"--seed takes a whole number from 0, not {self.seed}")
-        build_network(self.network, len(SLOTS), WINDOW)
+        if self.parent and (self.features or self.scaler):
+            raise InputError("--from keeps the checkpoint's features and scaler; leave --features and --scaler out")
+        blueprint_named(self.network or DEFAULT_NETWORK)
         choose_device(self.device)
 
 
 def train(playlist: Playlist, plan: TrainingPlan, progress: Progress = lambda share, news: None) -> Checkpoint:
-    corpus = gather(playlist, plan.key, playlist.rows)
+    parent = _parent(plan)
+    name = parent.manifest.network if parent else plan.network or DEFAULT_NETWORK
+    key, blueprint = plan.key or (parent.manifest.key if parent else "sensor"), blueprint_named(name)
+    wanted = parent.manifest.scaler.features if parent else plan.features or blueprint.features
+    sample = build_network(name, len(SLOTS if isinstance(wanted, str) else wanted), WINDOW)
+    if not sample.norm_layers():
+        log.warning("%s", without_norm_layers(name))
+    corpus = labelled(gather(playlist, key, playlist.rows, majority=0 if isinstance(sample, FlowNetwork) else 0.5))
     training, validation = split(corpus, plan.seed)
-    is_default = plan.network == DEFAULT_NETWORK
-    recipe = RECIPES[plan.recipe or ("mixed" if is_default else "published")]
-    recipe = replace(recipe, epochs=plan.epochs or recipe.epochs)
 
-    rows = training.flow_rows()
-    present = ~np.isnan(np.fmax.reduce(corpus.values, axis=0))
-    measured = [name for name, has in zip(FEATURES, present, strict=True) if has]
-    features = measured if (plan.features or ("all" if is_default else "slots")) == "all" else list(SLOTS)
-    scaler = fit_scaler(corpus.values, rows, plan.scaler or ("log" if is_default else "robust"), features)
+    present = measured_in(corpus.values)
+    features = {"all": [each for each in present if each in MEASUREMENTS], "slots": SLOTS}.get(str(wanted), wanted)
+    if not set(features) & set(present):
+        raise InputError(f"these flows measure none of the features that {name} reads")
+    kind = plan.scaler or blueprint.scaler
+    scaler = parent.manifest.scaler if parent else fit_scaler(corpus.values, training.flow_rows(), kind, features)
     device = choose_device(plan.device)
-    scaled = _scaled(corpus, scaler).to(device)
+    scaled = scale_all(corpus.values, scaler).to(device)
     sets = WindowSet(scaled, training), WindowSet(scaled, validation)
 
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(plan.seed)
-        network = build_network(plan.network, len(features), WINDOW).to(device)
-        best_epoch = fit(network, *sets, recipe, progress)
+    recipe = _recipe(RECIPES[plan.recipe or blueprint.recipe], plan)
+    with seeded(plan.seed, device):
+        network = copy.deepcopy(parent.network) if parent else build_network(name, len(features), WINDOW)
+        best_epoch = fit(network.to(device), *sets, recipe, progress)
     recalibrate_gate(network, sets[1])
-    used = tuple(name for name in features if name in measured)
-    checkpoint = calibrate(plan.network, network, scaler, used, plan.key, *sets)
-    record = {
-        "seed": plan.seed,
-        "recipe": asdict(recipe),
-        "best_epoch": best_epoch,
-        "windows": len(training.windows),
-        "files": [file.name for file in playlist.files],
-        "flows_by_source": corpus.sources,
-    }
+    return with_record(
+        calibrate(name, network, scaler, key, *sets),
+        seed=plan.seed,
+        recipe=asdict(recipe),
+        best_epoch=best_epoch,
+        windows=len(training.windows),
+        files=[file.name for file in playlist.files],
+        flows_by_source=corpus.sources,
+        parent_sha256=parent and parent.manifest.weights_sha256,
+    )
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        yield
+
+
+def with_record(checkpoint: Checkpoint, **record: Any) -> Checkpoint:
     manifest = msgspec.structs.replace(checkpoint.manifest, created=iso_time(time.time_ns() // 1000), training=record)
     return replace(checkpoint, manifest=manifest)
 
 
-def _scaled(corpus: Corpus, scaler: Scaler) -> torch.Tensor:
-    scaled = np.empty((len(corpus.values), len(scaler.features)), np.float32)
-    for start in range(0, len(scaled), _SCALED_AT_ONCE):
-        scaled[start : start + _SCALED_AT_ONCE] = scaler.scale(corpus.values[start : start + _SCALED_AT_ONCE])
-    return torch.from_numpy(scaled)
+def _recipe(recipe: Recipe, plan: TrainingPlan) -> Recipe:
+    rate = recipe.learning_rate * (_FINE_TUNING_RATE if plan.parent else 1)
+    return replace(recipe, epochs=plan.epochs or recipe.epochs, learning_rate=rate)
+
+
+def _parent(plan: TrainingPlan) -> Checkpoint | None:
+    if plan.parent is None:
+        return None
+    path = Path(plan.parent)
+    path = path.parent if path.is_file() else path
+    parent = load_checkpoint(path) if (path / MANIFEST).exists() else ModelFolder(path).load()
+    if parent.manifest.network == NO_CLASSIFIER:
+        raise InputError(f"{path}: a baseline has no classifier to fine-tune")
+    if plan.network not in (None, parent.manifest.network):
+        raise InputError(f"{path}: is a {parent.manifest.network}, not a {plan.network}; leave --model out")
+    return parent

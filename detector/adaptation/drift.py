@@ -9,7 +9,7 @@ import numpy as np
 
 from detector.adaptation.judge import MEMORY_WINDOWS, Judge
 from detector.adaptation.memory import Memory
-from detector.adaptation.novelty import CLIP, Baseline
+from detector.adaptation.novelty import Baseline, means_of
 from detector.flows.batch import iso_time
 from detector.models.scaler import Scaler
 
@@ -53,7 +53,7 @@ class DriftEvent(msgspec.Struct, frozen=True, kw_only=True):
 
 def leading_features(scaler: Scaler, baseline: Baseline, windows: np.ndarray) -> list[Feature]:
     """The features in which raw `windows` (n, WINDOW, len(FEATURES)) lie furthest from `baseline`."""
-    deviations = baseline.deviations(np.median(scaler.scale(windows).clip(-CLIP, CLIP).mean(axis=1), axis=0))
+    deviations = baseline.deviations(np.median(means_of(scaler.scale(windows)), axis=0))
     values, usual = np.median(scaler.typical(windows), axis=0), scaler.unscale(baseline.mean)
     return [
         Feature(scaler.features[at], _short(values[at]), _short(usual[at]), round(float(deviations[at]), 1))
@@ -64,10 +64,9 @@ def leading_features(scaler: Scaler, baseline: Baseline, windows: np.ndarray) ->
 
 def describe_drift(judge: Judge, sample: Memory, sensor: str, time_us: int, windows: int) -> DriftEvent:
     checkpoint, belief, trained = judge.scorer.checkpoint, judge.belief, judge.trained
-    scaler, scaled = checkpoint.manifest.scaler, checkpoint.manifest.scaler.scale(sample.values)
-    distance = judge.distance(scaled.clip(-CLIP, CLIP).mean(axis=1), sample.lengths)
+    scaler = checkpoint.manifest.baseline_scaler
+    distance = judge.distance(means_of(scaler.scale(sample.values)), sample.lengths)
     state: State = "unfamiliar" if belief.anchor.is_local or distance > 1 else "familiar"
-    used = {name for name, is_used in zip(scaler.features, belief.used, strict=True) if is_used}
     moved = leading_features(scaler, trained.baseline, sample.values)
     return DriftEvent(
         timestamp=iso_time(time_us),
@@ -77,9 +76,9 @@ def describe_drift(judge: Judge, sample: Memory, sensor: str, time_us: int, wind
         state="learning" if judge.is_learning and windows < MEMORY_WINDOWS else state,
         distance=round(distance, 3),
         moved=[feature for feature in moved if abs(feature.deviations) >= _MOVED_DEVIATIONS],
-        missing_slots=[name for name in checkpoint.manifest.measured if name not in used],
-        labelled_auc=belief.labelled_auc,
-        ranking_inverted=belief.labelled_auc is not None and belief.labelled_auc < _INVERTED_AUC,
+        missing_slots=[name for name, is_used in zip(scaler.features, belief.used, strict=True) if not is_used],
+        labelled_auc=belief.corrections.auc,
+        ranking_inverted=belief.corrections.auc is not None and belief.corrections.auc < _INVERTED_AUC,
     )
 
 

@@ -1,19 +1,27 @@
 """One sensor's idea of normal, and the verdicts that follow from it. docs/adaptation.md gives the method."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from detector.adaptation.corrections import (
+    ACCEPTED_WINDOWS,
+    FEWEST_LABELLED,
+    Corrections,
+    proven_threshold,
+    ranking_auc,
+)
 from detector.adaptation.memory import Memory
-from detector.adaptation.novelty import CLIP, Baseline, fit_baseline, variety
+from detector.adaptation.novelty import Baseline, fit_baseline, means_of, variety
 from detector.adaptation.policies import Evidence, policy_named
 from detector.adaptation.thresholds import (
     Scale,
-    fit_tail,
     local_classifier_scale,
     novelty_scale,
     trained_classifier_scale,
 )
+from detector.networks import NO_CLASSIFIER
 from detector.scoring.scorer import Job, Scorer
 from detector.scoring.settings import Settings
 from detector.scoring.windows import WINDOW
@@ -31,7 +39,8 @@ _FLOOD_SHARE = 0.5
 _FURTHEST_MOVE = 0.4
 _FURTHEST_NOVELTY_RISE = 0.5
 _FURTHEST_ODDS_RISE = 1.0
-_FEWEST_LABELLED = 16
+_ACCEPTED_ODDS_MARGIN = 2.0
+_ACCEPTED_SCORE = 0.7
 
 
 @dataclass(frozen=True)
@@ -49,15 +58,14 @@ class Belief:
     """All that a judge has learned."""
 
     used: np.ndarray
-    """The model's features that this sensor measures."""
+    """The baseline's features that this sensor measures."""
     statistics: np.ndarray
     anchor: Anchor
     current: Anchor
     """The anchor, moved towards the memory."""
     memory: Memory = field(default_factory=Memory.empty)
     admitted: int = 0
-    labelled_threshold: float | None = None
-    labelled_auc: float | None = None
+    corrections: Corrections = field(default_factory=Corrections)
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,12 @@ class Verdicts:
     by_classifier: np.ndarray
     """Relative to the threshold, as is the next: above 1 is flagged."""
     by_novelty: np.ndarray
+    by_flow: np.ndarray
+    """The classifier's, for each flow of each window: (windows, 1) where they all share the window's."""
+
+    @property
+    def flow_scores(self) -> np.ndarray:
+        return _together(self.by_flow, self.by_novelty[:, None]).astype(np.float32)
 
     @property
     def scores(self) -> np.ndarray:
@@ -78,8 +92,12 @@ class Judge:
         self.scorer, self.settings, self.policy = scorer, settings, policy_named(settings.adapt)
         manifest, reference = scorer.checkpoint.manifest, scorer.checkpoint.reference
         thresholds, share = manifest.thresholds, settings.budget_per_score
-        self._scaler, self._covered = manifest.scaler, used.sum() >= LOW_COVERAGE * len(manifest.measured)
-        self.uses_novelty = bool(settings.novelty and (self._covered or used.sum() >= FEWEST_NOVELTY_FEATURES))
+        self._scaler, self._baseline_scaler = manifest.scaler, manifest.baseline_scaler
+        self._covered = bool(used.mean() >= LOW_COVERAGE)
+        is_only_score = manifest.network == NO_CLASSIFIER
+        self.uses_novelty = settings.novelty and bool(
+            is_only_score or self._covered or used.sum() >= FEWEST_NOVELTY_FEATURES
+        )
         self.trained = Anchor(
             Baseline(reference.mean, reference.covariance, used),
             novelty_scale(thresholds.novelty_tail, share),
@@ -94,23 +112,32 @@ class Judge:
 
     @property
     def classifier_scale(self) -> Scale:
-        scale, fixed, labelled = self.belief.current.classifier, self.settings.threshold, self.belief.labelled_threshold
-        if fixed is not None:
-            return scale.at(float(np.log(fixed / (1 - fixed))))
-        return scale if labelled is None else scale.at(labelled)
+        fixed, labelled = self.settings.threshold, self.belief.corrections.classifier_threshold
+        return self.belief.current.classifier.at(labelled if fixed is None else float(np.log(fixed / (1 - fixed))))
 
-    def verdicts(self, odds: np.ndarray, means: np.ndarray, lengths: np.ndarray, job: Job) -> Verdicts:
-        current = self.belief.current
-        novelty = current.baseline.novelty(means, lengths)
-        by_classifier, by_novelty = self.classifier_scale.relative(odds), current.novelty.relative(novelty)
+    @property
+    def novelty_scale(self) -> Scale:
+        return self.belief.current.novelty.at(self.belief.corrections.novelty_threshold)
+
+    def verdicts(
+        self, flow_odds: np.ndarray, means: np.ndarray, lengths: np.ndarray, scaled: Callable[[np.ndarray], np.ndarray]
+    ) -> Verdicts:
+        """`scaled` gives the flows of chosen windows. They and the means are by the baseline scaler."""
+        odds, novelty = flow_odds.max(axis=1), self.belief.current.baseline.novelty(means, lengths)
+        by_flow, by_novelty = self.classifier_scale.relative(flow_odds), self.novelty_scale.relative(novelty)
+        raised = np.flatnonzero(_together(by_flow.max(axis=1), by_novelty) > 1)
         if self.is_learning:
             # On a new network everything is novel. Until there is a baseline, only what looks like a flood is.
-            raised = np.flatnonzero(_together(by_classifier, by_novelty) > 1)
-            excused = raised[self._is_varied(job.scaled[job.members[raised]], lengths[raised])]
+            excused = raised[self._is_varied(scaled(raised), lengths[raised])]
             by_novelty[excused] = 0
             if self.settings.threshold is None and not self._covered:
-                by_classifier[excused] = 0
-        return Verdicts(odds, novelty, by_classifier, by_novelty if self.uses_novelty else by_novelty - np.inf)
+                by_flow[excused] = 0
+        excused = raised[self._accepted_by(odds[raised], means[raised], lengths[raised]).any(axis=1)]
+        by_flow[excused], by_novelty[excused] = (
+            each[excused].clip(max=_ACCEPTED_SCORE) for each in (by_flow, by_novelty)
+        )
+        by_novelty = by_novelty if self.uses_novelty else by_novelty - np.inf
+        return Verdicts(odds, novelty, by_flow.max(axis=1), by_novelty, by_flow)
 
     def distance(self, means: np.ndarray, lengths: np.ndarray) -> float:
         """Of the typical one of these windows from the training traffic. Above 1, no bounded move can reach it."""
@@ -119,63 +146,77 @@ class Judge:
 
     def learn(self, sample: Memory, block_windows: int) -> None:
         """A block has ended: remember those of its sampled windows that pass for benign, and adapt."""
-        scaled = self._scaler.scale(sample.values)
-        scores = self._unusualness(scaled, sample.lengths)
+        scores = self._unusualness(*self._read(sample), sample.lengths)
         if self.is_learning:
-            admitted = (scores <= 1) | self._is_varied(scaled, sample.lengths)
+            admitted = (scores <= 1) | self._is_varied(self._baseline_scaler.scale(sample.values), sample.lengths)
         elif np.mean(scores > _ADMITTED_UP_TO) > _FLOOD_SHARE:
             admitted = np.zeros(len(sample), bool)
         else:
             admitted = scores <= _ADMITTED_UP_TO
         is_founding = self.belief.admitted < MEMORY_WINDOWS
-        self._remember(sample[admitted])
-        self._adapt(scaled, block_windows, refound=is_founding)
+        self.belief.memory = (self.belief.memory + sample[admitted])[-MEMORY_WINDOWS:]
+        self.belief.admitted += int(admitted.sum())
+        self._adapt(sample, block_windows, refound=is_founding)
 
     def inherit(self, belief: Belief) -> None:
-        """Rebuild statistics and thresholds for this model from the memory kept under another."""
+        """Rebuild statistics and thresholds for this model from the windows kept under another."""
         self.belief.memory, self.belief.admitted = belief.memory, belief.admitted
-        self._adapt(self._scaler.scale(belief.memory.values[:0]), 0, refound=True)
+        self.belief.corrections = Corrections(belief.corrections.accepted)
+        self._adapt(Memory.empty(), 0, refound=True)
 
-    def take_labels(self, benign: Memory, attacks: Memory) -> None:
-        """Windows labelled benign become normal however odd they look; those labelled attacks are forgotten."""
-        belief, scaled = self.belief, self._scaler.scale(benign.values)
-        disputed = benign[(self._unusualness(scaled, benign.lengths) > 1) & ~benign.among(belief.memory)]
-        mistaken = belief.memory.among(attacks)
-        if len(disputed) or mistaken.any():
-            belief.memory = belief.memory[~mistaken]
-            self._remember(disputed[-MEMORY_WINDOWS // 2 :])
-            self._adapt(scaled[:0], 0, refound=True, vouched=len(disputed) > 0)
-        benign_odds, attack_odds = self._odds(scaled), self._odds(self._scaler.scale(attacks.values))
-        if len(benign) >= _FEWEST_LABELLED:
-            belief.labelled_threshold = fit_tail(benign_odds).exceeded_by(self.settings.budget_per_score)
-        elif len(benign):
-            belief.labelled_threshold = max(belief.current.classifier.threshold, float(benign_odds.max()) + 0.1)
-        if min(len(benign), len(attacks)) >= _FEWEST_LABELLED:
-            belief.labelled_auc = float((np.sign(attack_odds[:, None] - benign_odds).mean() + 1) / 2)
+    def take_verdicts(self, benign: Memory, attacks: Memory) -> None:
+        """Flagged windows labelled benign become normal however odd they look; those labelled attacks are forgotten."""
+        belief, corrections = self.belief, self.belief.corrections
+        benign = benign[~benign.among(corrections.accepted)]
+        read = *self._read(benign), benign.lengths
+        disputed = (self._unusualness(*read) > 1) & ~self._accepted_by(*read).any(axis=1)
+        if disputed.any():
+            self._accept((corrections.accepted + benign[disputed])[-ACCEPTED_WINDOWS:])
+        if len(corrections.accepted) and len(attacks):  # no window may vouch for a labelled attack
+            read = *self._read(attacks), attacks.lengths
+            self._accept(corrections.accepted[~self._accepted_by(*read)[self._unusualness(*read) > 1].any(axis=0)])
+        belief.memory = belief.memory[~belief.memory.among(attacks)]
 
-    def _remember(self, windows: Memory) -> None:
-        self.belief.memory = (self.belief.memory + windows)[-MEMORY_WINDOWS:]
-        self.belief.admitted += len(windows)
-
-    def _adapt(self, sample: np.ndarray, block_windows: int, refound: bool, vouched: bool = False) -> None:
-        belief, lengths = self.belief, self.belief.memory.lengths
-        memory = self._scaler.scale(belief.memory.values)
-        belief.statistics = self.policy.update(self.scorer, Evidence(belief.statistics, sample, block_windows, memory))
-        if len(memory) < LEARNING_WINDOWS:
+    def recalibrate(self, benign: Memory, attacks: Memory) -> None:
+        """From labelled windows that were sampled evenly."""
+        current, corrections, share = self.belief.current, self.belief.corrections, self.settings.budget_per_score
+        (odds, means), (attack_odds, attack_means) = self._read(benign), self._read(attacks)
+        if min(len(benign), len(attacks)) >= FEWEST_LABELLED:
+            corrections.auc = ranking_auc(odds, attack_odds)
+        read = odds, means, benign.lengths
+        plain = ~self._accepted_by(*read).any(axis=1) | (self._unusualness(*read) <= 1)
+        if plain.sum() < FEWEST_LABELLED:
             return
-        odds, means = self._odds(memory), _means(memory)
+        odds, novelty = odds[plain], current.baseline.novelty(means, benign.lengths)[plain]
+        attack_novelty = current.baseline.novelty(attack_means, attacks.lengths)
+        missed = self._unusualness(attack_odds, attack_means, attacks.lengths) <= 1
+        corrections.classifier_threshold = proven_threshold(
+            current.classifier, local_classifier_scale(odds, share), odds, attack_odds[missed], share
+        )
+        corrections.novelty_threshold = proven_threshold(
+            current.novelty, novelty_scale(novelty, share), novelty, attack_novelty[missed], share
+        )
+
+    def _adapt(self, sample: Memory, block_windows: int, refound: bool) -> None:
+        belief, lengths, share = self.belief, self.belief.memory.lengths, self.settings.budget_per_score
+        inputs = self._scaler.scale(belief.memory.values)
+        evidence = Evidence(belief.statistics, self._scaler.scale(sample.values), block_windows, inputs)
+        belief.statistics = self.policy.update(self.scorer, evidence)
+        self._accept(belief.corrections.accepted)
+        if len(inputs) < LEARNING_WINDOWS:
+            return
+        memory = inputs if self._scaler == self._baseline_scaler else self._baseline_scaler.scale(belief.memory.values)
+        odds, means = self._odds(inputs), means_of(memory)
         if refound:
-            strange = self.distance(means, lengths) > 1
-            is_local = strange or vouched or belief.anchor.is_local or not self._covered
+            is_local = self.distance(means, lengths) > 1 or belief.anchor.is_local or not self._covered
             belief.anchor = self._local_anchor(memory, odds) if is_local else self.trained
-        anchor, share = belief.anchor, self.settings.budget_per_score
+        anchor = belief.anchor
         baseline = anchor.baseline.towards(means.mean(axis=0), anchor.novelty.threshold + np.log(_FURTHEST_MOVE))
+        recent = novelty_scale(baseline.novelty(means, lengths), share)
         belief.current = replace(
             anchor,
             baseline=baseline,
-            novelty=anchor.novelty.following(
-                novelty_scale(baseline.novelty(means, lengths), share), _FURTHEST_NOVELTY_RISE
-            ),
+            novelty=anchor.novelty.following(recent, _FURTHEST_NOVELTY_RISE),
             classifier=anchor.classifier.following(local_classifier_scale(odds, share), _FURTHEST_ODDS_RISE),
         )
 
@@ -187,28 +228,40 @@ class Judge:
             classifier = classifier.at(max(classifier.threshold, self.trained.classifier.threshold))
         return Anchor(baseline, novelty_scale(novelty, share), classifier, is_local=True)
 
-    def _unusualness(self, scaled: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    def _read(self, windows: Memory) -> tuple[np.ndarray, np.ndarray]:
+        """Their log-odds and their means."""
+        return self._odds(self._scaler.scale(windows.values)), means_of(self._baseline_scaler.scale(windows.values))
+
+    def _odds(self, inputs: np.ndarray) -> np.ndarray:
+        if not len(inputs):
+            return np.zeros(0, np.float32)
+        flows = inputs.reshape(-1, inputs.shape[2])
+        [[odds]] = self.scorer.score([Job(flows, np.arange(len(flows)).reshape(-1, WINDOW), [self.belief.statistics])])
+        return odds.max(axis=1)
+
+    def _unusualness(self, odds: np.ndarray, means: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """By both scores and the adaptive thresholds, whatever the user chose to alert on."""
         current = self.belief.current
-        by_classifier = current.classifier.relative(self._odds(scaled))
-        by_novelty = current.novelty.relative(current.baseline.novelty(_means(scaled), lengths))
-        return _together(by_classifier, by_novelty)
+        by_novelty = current.novelty.relative(current.baseline.novelty(means, lengths))
+        return _together(current.classifier.relative(odds), by_novelty)
 
-    def _odds(self, scaled: np.ndarray) -> np.ndarray:
-        if not len(scaled):
-            return np.zeros(0, np.float32)
-        flows = scaled.reshape(-1, scaled.shape[2])
-        return self.scorer.score([Job(flows, np.arange(len(flows)).reshape(-1, WINDOW), [self.belief.statistics])])[0][
-            0
-        ]
+    def _accept(self, windows: Memory) -> None:
+        corrections = self.belief.corrections
+        corrections.accepted = windows
+        corrections.accepted_odds, corrections.accepted_means = self._read(windows)
+
+    def _accepted_by(self, odds: np.ndarray, means: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """(windows, accepted windows): which resembles which."""
+        current, corrections = self.belief.current, self.belief.corrections
+        if not len(corrections.accepted):
+            return np.zeros((len(odds), 0), bool)
+        is_near = current.baseline.novelty_beside(means, lengths, corrections.accepted_means) < current.novelty.high
+        highest = np.maximum(corrections.accepted_odds + _ACCEPTED_ODDS_MARGIN, current.classifier.threshold)
+        return is_near & (odds[:, None] <= highest)
 
     def _is_varied(self, scaled: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         fewest = FEWEST_KINDS if self._covered else FEWEST_KINDS / 2
         return variety(scaled, self.belief.used) >= fewest * lengths / WINDOW
-
-
-def _means(scaled: np.ndarray) -> np.ndarray:
-    return scaled.clip(-CLIP, CLIP).mean(axis=1)
 
 
 def _together(by_classifier: np.ndarray, by_novelty: np.ndarray) -> np.ndarray:

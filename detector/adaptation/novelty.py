@@ -14,6 +14,7 @@ _FOLDS = 4
 _RIDGE = 1e-3
 """Keeps one flow with a rare flag from making its window novel."""
 _ALIKE_SQUARED = 0.05
+_FURTHEST_MIXTURE = 1.25
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,28 @@ class Baseline:
         share = min(1.0, np.exp(furthest) / np.sqrt(self._squared(mean[None])[0] + 1e-12))
         return Baseline(self.mean + share * (mean - self.mean), self.covariance, self.used)
 
+    def novelty_beside(self, means: np.ndarray, lengths: np.ndarray, accepted: np.ndarray) -> np.ndarray:
+        """(windows, accepted): the novelty that is left if any mixture of normal and that accepted window is normal."""
+        points, ends = self._whitened(means), self._whitened(accepted)
+        along, reach = points @ ends.T, np.square(ends).sum(axis=1) + 1e-12
+        share = (along / reach).clip(0, _FURTHEST_MIXTURE)
+        squared = np.square(points).sum(axis=1, keepdims=True) - 2 * share * along + share**2 * reach
+        return 0.5 * np.log(squared.clip(0) * (lengths[:, None] / WINDOW) + 1e-6)
+
     def _squared(self, means: np.ndarray) -> np.ndarray:
-        whitened = (means - self.mean)[:, self.used] @ self._whitening
-        return np.square(whitened).sum(axis=1) / max(int(self.used.sum()), 1)
+        return np.square(self._whitened(means)).sum(axis=1)
+
+    def _whitened(self, means: np.ndarray) -> np.ndarray:
+        return (means - self.mean)[:, self.used] @ self._whitening
 
     @cached_property
     def _whitening(self) -> np.ndarray:
-        return np.linalg.inv(np.linalg.cholesky(self.covariance[np.ix_(self.used, self.used)])).T
+        root = np.linalg.cholesky(self.covariance[np.ix_(self.used, self.used)])
+        return np.linalg.inv(root).T / np.sqrt(max(len(root), 1))
+
+
+def means_of(windows: np.ndarray) -> np.ndarray:
+    return windows.clip(-CLIP, CLIP).mean(axis=1)
 
 
 def window_means(scaled: np.ndarray, members: np.ndarray) -> np.ndarray:

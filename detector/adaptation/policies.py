@@ -1,11 +1,19 @@
 """The ways to choose a sensor's BatchNorm statistics: an array (2, channels) of means and variances."""
 
+import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from detector.errors import InputError
+from detector.networks import NO_CLASSIFIER
+from detector.networks.network import without_norm_layers
+from detector.plugins import with_plugins
 from detector.scoring.scorer import Scorer
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -85,10 +93,19 @@ class Anchored(Policy):
         return trained if collapsed else statistics
 
 
-POLICIES: dict[str, Policy] = {"off": Policy(), "batch": PerBatch(), "ema": MovingAverage(), "anchored": Anchored()}
+@cache
+def policies() -> Mapping[str, Policy]:
+    own = {"anchored": Anchored(), "ema": MovingAverage(), "batch": PerBatch(), "off": Policy()}
+    return with_plugins(own, "driftgate.policies", Policy)
 
 
 def policy_named(name: str) -> Policy:
-    if name not in POLICIES:
-        raise InputError(f"unknown policy {name!r}; --adapt takes {', '.join(POLICIES)}")
-    return POLICIES[name]
+    if name not in policies():
+        raise InputError(f"unknown policy {name!r}; --adapt takes {', '.join(policies())}")
+    return policies()[name]
+
+
+def warn_if_idle(scorer: Scorer, policy: str) -> None:
+    network = scorer.checkpoint.manifest.network
+    if policy != "off" and not scorer.trained_statistics.size and network != NO_CLASSIFIER:
+        log.warning("%s", without_norm_layers(network))

@@ -41,8 +41,8 @@ class Scale:
     def raised(self, rise: float) -> "Scale":
         return Scale(self.typical + rise, self.high + rise, self.threshold + rise)
 
-    def at(self, threshold: float) -> "Scale":
-        return replace(self, threshold=threshold)
+    def at(self, threshold: float | None) -> "Scale":
+        return self if threshold is None else replace(self, threshold=threshold)
 
     def relative(self, scores: np.ndarray) -> np.ndarray:
         """About 0 for a typical benign window, and 1 at the threshold."""

@@ -11,8 +11,8 @@ from detector.adaptation.drift import leading_features
 from detector.adaptation.judge import Judge, Verdicts
 from detector.alerts.record import Alert, Count, Details, FlowId, FlowRange, Reading, Reason, Signature
 from detector.flows.batch import PROTOCOLS, iso_time, text_of
-from detector.scoring.scorer import Job
-from detector.scoring.windows import Key, Windows
+from detector.networks import NO_CLASSIFIER
+from detector.scoring.windows import Key, Windows, members
 
 _SIGNATURES: dict[Reason, tuple[int, str, str]] = {
     "classifier": (9_100_001, "Flows resemble a known attack", "Potentially Bad Traffic"),
@@ -30,7 +30,6 @@ class Judged:
 
     key: Key
     windows: Windows
-    job: Job
     verdicts: Verdicts
     judge: Judge
 
@@ -58,11 +57,11 @@ def compose(judged: Judged, at: int, tally: Tally, update: int) -> Alert:
     headers = judged.windows.flows.headers[span["start"] : span["start"] + span["length"]]
     key = (judged.key != "sensor" and text_of(headers[f"{judged.key}_ip"][0])) or sensor
     classifier = Reading(_probability(verdicts.odds[at]), _probability(judge.classifier_scale.threshold))
-    novelty = Reading(_distance(verdicts.novelty[at]), _distance(judge.belief.current.novelty.threshold))
+    novelty = Reading(_distance(verdicts.novelty[at]), _distance(judge.novelty_scale.threshold))
     by_classifier, by_novelty = verdicts.by_classifier[at] > 1, verdicts.by_novelty[at] > 1
     reason: Reason = "novelty" if not by_classifier else "classifier+novelty" if by_novelty else "classifier"
     fired = classifier if by_classifier else novelty
-    window = judged.windows.flows.values[judged.job.members[at : at + 1]]
+    window = judged.windows.flows.values[members(judged.windows.spans[at : at + 1])]
     details = Details(
         sensor=sensor,
         key_type=judged.key,
@@ -76,11 +75,11 @@ def compose(judged: Judged, at: int, tally: Tally, update: int) -> Alert:
         score=fired.score,
         threshold=fired.threshold,
         peak=round(tally.peak, 3),
-        classifier=classifier,
+        classifier=None if checkpoint.manifest.network == NO_CLASSIFIER else classifier,
         novelty=novelty if judge.uses_novelty else None,
         model_version=checkpoint.version,
         adaptation=judge.settings.adapt,
-        features=leading_features(checkpoint.manifest.scaler, judge.belief.current.baseline, window),
+        features=leading_features(checkpoint.manifest.baseline_scaler, judge.belief.current.baseline, window),
         sources=_commonest([text_of(each) for each in headers["src_ip"].tolist() if each]),
         destinations=_commonest([text_of(each) for each in headers["dst_ip"].tolist() if each]),
         destination_ports=_commonest([each for each in headers["dst_port"].tolist() if each >= 0]),

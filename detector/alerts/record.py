@@ -65,8 +65,8 @@ class Details(msgspec.Struct, frozen=True, kw_only=True):
     threshold: float
     peak: float
     """The run's highest score so far, on a scale where a typical window is 0 and the threshold is 1."""
-    classifier: Reading
-    """A probability of attack."""
+    classifier: Reading | None
+    """A probability of attack. A baseline has none."""
     novelty: Reading | None
     """A distance from the baseline; a typical window is near 1."""
     model_version: int

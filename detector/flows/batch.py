@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from detector.errors import InputError
-from detector.flows.vocabulary import FEATURES
+from detector.flows.vocabulary import COLUMN, FEATURES, PORT
 
 ADDRESS_BYTES = 46  # the longest IPv6 spelling
 SOURCE_BYTES = 32
@@ -73,6 +73,11 @@ class FlowBatch:
     def measured(self) -> np.ndarray:
         """For each feature, whether any of these flows has it."""
         return ~np.isnan(self.values).all(axis=0)
+
+    def copy_values(self, into: np.ndarray) -> None:
+        """As networks read them: with the port."""
+        into[:], ports = self.values, self.headers[PORT]
+        into[:, COLUMN[PORT]] = np.where(ports < 0, np.nan, ports)
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,10 @@ EXTRAS: tuple[str, ...] = (
 """The CICFlowMeter measurements that have no canonical slot."""
 # fmt: on
 
-FEATURES = SLOTS + EXTRAS
+MEASUREMENTS = SLOTS + EXTRAS
+PORT = "dst_port"
+"""TAD-IDS reads the destination port, and no other network does. It is copied from the flow's header for windows."""
+FEATURES = (*MEASUREMENTS, PORT)
 COLUMN = {name: index for index, name in enumerate(FEATURES)}
 TIME_FEATURES = tuple(
     name for name in FEATURES if name == "flow_duration" or "iat_" in name or name.startswith(("active_", "idle_"))

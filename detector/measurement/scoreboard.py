@@ -48,25 +48,29 @@ class SensorScores:
         codes = np.where(own, labels.codes[rows], BENIGN)
         labelled, attacks = (codes != UNKNOWN).all(axis=1), (codes > BENIGN).sum(axis=1)
         kinds = np.where(2 * attacks > lengths, ATTACK, np.where(attacks > 0, MIXED, CLEAN))
-        # A flow is judged by the first window that holds it.
+        # A flow is judged in the first window that holds it: by its own score, or else by the window's.
         judges, places = np.nonzero(own & (steps >= (lengths - spans["fresh"])[:, None]) & (codes != UNKNOWN))
         flow_codes = codes[judges, places]
         self.windows += weight * len(batch)
         self.flows += weight * int(spans["fresh"].sum())
         self.timeline.add(batch, kinds, labelled, weight)
-        for name, scores in batch.scores.items():
-            track, bins = self.tracks[name], score_bins(scores)
-            np.add.at(track.windows, (kinds[labelled], bins[labelled]), weight)
-            np.add.at(track.flows, (np.where(flow_codes > BENIGN, ATTACK, CLEAN), bins[judges]), weight)
+        judged = {
+            name: (scores.max(axis=1), np.broadcast_to(scores, own.shape)[judges, places])
+            for name, scores in batch.scores.items()
+        }
+        for name, (of_windows, of_flows) in judged.items():
+            track = self.tracks[name]
+            np.add.at(track.windows, (kinds[labelled], score_bins(of_windows[labelled])), weight)
+            np.add.at(track.flows, (np.where(flow_codes > BENIGN, ATTACK, CLEAN), score_bins(of_flows)), weight)
 
         moments = np.stack([batch.flows["position"], batch.flows["time_us"]], axis=1)
         closings = moments[spans["start"] + lengths - 1] + np.outer(spans["waited_us"], [0, 1])
         for code in np.unique(labels.codes[labels.codes > BENIGN]):
-            held, judged_by = (codes == code).sum(axis=1), judges[flow_codes == code]
+            held = (codes == code).sum(axis=1)
             majority = labelled & (2 * held > lengths)
-            for name, scores in batch.scores.items():
-                family, flagged = self.tracks[name].families[labels.families[code - 1]], scores > 1
-                counts = [[len(judged_by), flagged[judged_by].sum()], [majority.sum(), flagged[majority].sum()]]
+            for name, (of_windows, of_flows) in judged.items():
+                family, flagged = self.tracks[name].families[labels.families[code - 1]], of_windows > 1
+                counts = [[len(each), each.sum()] for each in (of_flows[flow_codes == code] > 1, flagged[majority])]
                 family.counts += weight * np.array(counts)
                 family.began = np.minimum(family.began, moments[labels.codes == code].min(axis=0))
                 family.alerted = np.minimum(family.alerted, closings[flagged & (held > 0)].min(axis=0, initial=_NEVER))

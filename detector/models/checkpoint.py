@@ -19,10 +19,10 @@ _REFERENCE = "reference."
 
 @dataclass(frozen=True)
 class Reference:
-    """Benign training windows, as the anchor of everything that adapts. All in scaled features."""
+    """Benign training windows, as the anchor of everything that adapts."""
 
     mean: np.ndarray
-    """(features,) of window means."""
+    """(features,) of window means, by the baseline scaler."""
     covariance: np.ndarray
     """(features, features)."""
     norm_inputs: np.ndarray
@@ -57,13 +57,13 @@ def load_checkpoint(folder: Path, version: int = 0) -> Checkpoint:
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
             raise CheckpointError(f"{folder}: the weights hold NaN or infinity; train again")
         reference = Reference(**{each.name: tensors.pop(_REFERENCE + each.name).numpy() for each in fields(Reference)})
-        features = len(manifest.scaler.features)
-        network = build_network(manifest.network, features, manifest.window)
+        network = build_network(manifest.network, len(manifest.scaler.features), manifest.window)
         network.load_state_dict(tensors)
     except (OSError, InputError) as error:
         raise CheckpointError(f"{folder}: {error}") from error
     except (KeyError, RuntimeError, safetensors.SafetensorError) as error:
         raise CheckpointError(f"{folder}: the weights are not those of a {manifest.network}") from error
+    features = len(manifest.baseline_scaler.features)
     shapes = ((features,), (features, features), (2, network.norm_channels()))
     if tuple(array.shape for array in vars(reference).values()) != shapes:
         raise CheckpointError(f"{folder}: the reference statistics do not fit the network")

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from detector.errors import CheckpointError
+from detector.flows.batch import LARGEST_VALUE
 from detector.flows.vocabulary import FEATURES
 from detector.models.scaler import Scaler
 from detector.scoring.windows import STRIDE, WINDOW, Key
@@ -46,8 +47,9 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     window: int = WINDOW
     stride: int = STRIDE
     scaler: Scaler
-    measured: tuple[str, ...]
-    """The scaler's features that the training flows had."""
+    """For the network."""
+    baseline_scaler: Scaler
+    """For novelty and drift: the signed logarithm of all that the training flows measured, for any network."""
     thresholds: Thresholds
     created: str = ""
     training: dict[str, Any] = {}
@@ -76,13 +78,13 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def _fault(manifest: Manifest) -> str | None:
-    scaler = manifest.scaler
     if (manifest.window, manifest.stride) != (WINDOW, STRIDE):
         return f"its windows are {manifest.window} by {manifest.stride}, not {WINDOW} by {STRIDE}"
-    if unknown := [name for name in scaler.features if name not in FEATURES]:
-        return f"it reads the unknown feature {unknown[0]!r}"
-    if not len(set(scaler.features)) == len(scaler.features) == len(scaler.centre) == len(scaler.spread):
-        return "its scaler does not have one centre and one spread for each feature"
-    if not manifest.measured or not set(manifest.measured) <= set(scaler.features) or min(scaler.spread) <= 0:
-        return "its scaler is unusable"
+    for scaler in (manifest.scaler, manifest.baseline_scaler):
+        if unknown := [name for name in scaler.features if name not in FEATURES]:
+            return f"it reads the unknown feature {unknown[0]!r}"
+        if not 0 < len(set(scaler.features)) == len(scaler.features) == len(scaler.centre) == len(scaler.spread):
+            return "its scaler does not have one centre and one spread for each feature"
+        if min(scaler.spread) < 1e-30 or np.abs([scaler.centre, scaler.spread]).max() > LARGEST_VALUE:
+            return "its scaler is unusable"
     return None

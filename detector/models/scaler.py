@@ -7,7 +7,7 @@ import numpy as np
 
 from detector.flows.vocabulary import columns_of
 
-ScalerKind = Literal["log", "robust"]
+ScalerKind = Literal["log", "robust", "standard"]
 CLIP = 10.0
 
 
@@ -20,7 +20,7 @@ def _signed_exp(values: np.ndarray) -> np.ndarray:
 
 
 class Scaler(msgspec.Struct, frozen=True):
-    """`robust` is the published scaler: median and 5th to 95th percentile, with absent features read as 0.
+    """`robust` (median, 5th to 95th percentile) and `standard` are the studies' own, and read absent features as 0.
 
     `log` standardises the signed logarithm, which keeps heavy tails apart where `robust` clips them, and puts an absent
     feature at its training mean, where it argues for neither class.

@@ -1,8 +1,15 @@
 """What training and scoring ask of a network."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
+import torch
 from torch import Tensor, nn
+
+from detector.models.scaler import ScalerKind
+
+RecipeName = Literal["mixed", "published", "tad-ids"]
 
 
 @dataclass(frozen=True)
@@ -40,5 +47,42 @@ class Network(nn.Module):
         return sum(layer.num_features for layer in self.norm_layers().values())
 
 
+class FlowNetwork(Network):
+    """Judges one flow at a time. A window is as suspect as its worst flow, so one attack flow can flag it."""
+
+    def flow_odds(self, flows: Tensor) -> Tensor:
+        """Scaled flows (B, features) to their log-odds of an attack (B,)."""
+        raise NotImplementedError
+
+    def per_window(self, encoded: Tensor) -> Tensor:
+        worst = self.flow_odds(encoded.flatten(0, 1)).view(len(encoded), -1).amax(1)
+        return torch.stack([torch.zeros_like(worst), worst], 1)
+
+
+class Silent(Network):
+    """Stands where there is no classifier, and never suspects a window."""
+
+    odds = -20.0
+
+    def per_window(self, encoded: Tensor) -> Tensor:
+        return encoded.new_tensor([0, self.odds]).expand(len(encoded), 2)
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """How to build a network, and how `train` treats it unless told otherwise."""
+
+    build: Callable[[int, int], Network]
+    """From the number of features and of flows in a window."""
+    features: Literal["all", "slots"] | tuple[str, ...] = "slots"
+    """All that the training flows measure, the 46 canonical slots, or exactly these."""
+    scaler: ScalerKind = "robust"
+    recipe: RecipeName = "published"
+
+
 def dense(inputs: int, outputs: int, dropout: float) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, outputs), nn.BatchNorm1d(outputs), nn.GELU(), nn.Dropout(dropout))
+
+
+def without_norm_layers(name: str) -> str:
+    return f"{name} has no BatchNorm layer, so BatchNorm adaptation does nothing for it; novelty and thresholds adapt"

@@ -37,10 +37,10 @@ def _to_grid(sequence: Tensor) -> Tensor:  # (B, L, C) -> (B, 8, C)
 
 
 class TemporalBranch(nn.Module):
-    width = 512
-
-    def __init__(self, features: int, window: int, dropout: float) -> None:
+    def __init__(self, features: int, window: int, dropout: float, multi_scale: bool = True) -> None:
+        """Without `multi_scale`, the first path is all there is."""
         super().__init__()
+        self.multi_scale, self.width = multi_scale, 512 if multi_scale else 256
         self.blocks = nn.Sequential(
             _ResidualBlock(features, 64),
             nn.MaxPool1d(2),
@@ -49,6 +49,10 @@ class TemporalBranch(nn.Module):
             _ResidualBlock(128, 128),
         )
         self.fine_gru = nn.GRU(128, 128, num_layers=2, batch_first=True, bidirectional=True, dropout=dropout)
+        self.norm = nn.LayerNorm(self.width)
+        self.attention = nn.MultiheadAttention(self.width, 8, dropout, batch_first=True)
+        if not multi_scale:
+            return
         self.strided = nn.Sequential(
             nn.Conv1d(features, 64, 3, stride=2, padding=1, bias=False), nn.BatchNorm1d(64), nn.ReLU()
         )
@@ -59,14 +63,13 @@ class TemporalBranch(nn.Module):
         self.encoder = nn.Sequential(
             *(nn.TransformerEncoderLayer(128, 8, 512, dropout, batch_first=True, norm_first=True) for _ in range(2))
         )
-        self.norm = nn.LayerNorm(self.width)
-        self.attention = nn.MultiheadAttention(self.width, 8, dropout, batch_first=True)
 
-    def forward(self, flows: Tensor) -> Tensor:  # (B, W, F) -> (B, 512)
+    def forward(self, flows: Tensor) -> Tensor:  # (B, W, F) -> (B, width)
         channels = flows.transpose(1, 2)
-        fine = self.fine_gru(self.blocks(channels).transpose(1, 2))[0]  # (B, W/4, 256)
-        coarse = self.coarse_gru(self.strided(channels).transpose(1, 2))[0]  # (B, W/2, 128)
-        tokens = torch.cat([self.class_token.expand(len(flows), -1, -1), self.embed(flows) + self.positions], 1)
-        attended = self.encoder(tokens)[:, 1:]  # (B, W, 128)
-        grid = self.norm(torch.cat([_to_grid(path) for path in (fine, coarse, attended)], 2))  # (B, 8, 512)
+        paths = [self.fine_gru(self.blocks(channels).transpose(1, 2))[0]]  # (B, W/4, 256)
+        if self.multi_scale:
+            paths.append(self.coarse_gru(self.strided(channels).transpose(1, 2))[0])  # (B, W/2, 128)
+            tokens = torch.cat([self.class_token.expand(len(flows), -1, -1), self.embed(flows) + self.positions], 1)
+            paths.append(self.encoder(tokens)[:, 1:])  # (B, W, 128)
+        grid = self.norm(torch.cat([_to_grid(path) for path in paths], 2))  # (B, 8, width)
         return self.attention(grid, grid, grid, need_weights=False)[0].mean(1)

@@ -24,8 +24,12 @@ class ScoreBatch:
     flows: np.ndarray
     """Of `SCORED_FLOW`."""
     spans: np.ndarray
+    keys: np.ndarray
+    """Each window's address, empty when windows are cut by sensor."""
     scores: dict[str, np.ndarray]
-    """`adapted`, and with a twin `frozen` and `classifier`. A typical window is near 0, and above 1 is flagged."""
+    """`adapted`, and with a twin `frozen` and `classifier`. A typical window is near 0, and above 1 is flagged.
+    Each is (windows, 1), or from a per-flow network (windows, WINDOW), where the highest in a row is the window's.
+    """
 
     def __len__(self) -> int:
         return len(self.spans)
@@ -33,10 +37,8 @@ class ScoreBatch:
     def part(self, start: int, stop: int) -> "ScoreBatch":
         rows, spans = compact(self.spans[start:stop], len(self.flows))
         scores = {name: each[start:stop] for name, each in self.scores.items()}
-        afresh = self.afresh and start == 0
-        return ScoreBatch(
-            self.sensor, self.first_window + start, afresh, self.model_version, self.flows[rows], spans, scores
-        )
+        place = self.sensor, self.first_window + start, self.afresh and start == 0, self.model_version
+        return ScoreBatch(*place, self.flows[rows], spans, self.keys[start:stop], scores)
 
 
 def scored_flows(windows: Windows) -> np.ndarray:

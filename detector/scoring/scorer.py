@@ -15,6 +15,7 @@ from torch.nn import functional
 
 from detector.errors import CheckpointError, InputError
 from detector.models.checkpoint import Checkpoint
+from detector.networks import FlowNetwork
 from detector.scoring.windows import WINDOW
 
 Rule = Callable[[slice, np.ndarray], np.ndarray]
@@ -63,10 +64,12 @@ class Scorer:
     def __init__(self, checkpoint: Checkpoint, device: str = "auto") -> None:
         self.checkpoint, self.device = checkpoint, choose_device(device)
         network = copy.deepcopy(checkpoint.network).cpu().eval().requires_grad_(False)
+        self.judges_flows = isinstance(network, FlowNetwork)
         is_large = sum(each.numel() for each in network.parameters()) > _LARGE_NETWORK_PARAMETERS
         # Floating point varies with a batch's shape, so every batch is padded to one.
         self._batch_windows = 1024 if self.device.type == "cuda" else 64 if is_large else 256
         self._batch_flows = 4 * self._batch_windows
+        self._batch_windows = self._batch_flows if self.judges_flows else self._batch_windows
         columns, start = [torch.zeros(5, 0)], 0
         for name, layer in network.norm_layers().items():
             parts = (layer.running_mean, layer.running_var, layer.weight, layer.bias, layer.bias * 0 + layer.eps)
@@ -80,7 +83,15 @@ class Scorer:
 
     @torch.inference_mode()
     def score(self, jobs: Sequence[Job]) -> list[list[np.ndarray]]:
-        """For each job and each of its statistics, the windows' log-odds of an attack."""
+        """For each job and each of its statistics, the log-odds of an attack: (windows, 1), or from a per-flow
+        network (windows, WINDOW). A window's own is the highest in its row.
+        """
+        if not self.judges_flows:
+            return [[odds[:, None] for odds in answer] for answer in self._score(jobs)]
+        alone = [Job(job.scaled, np.arange(len(job.scaled))[:, None], job.statistics) for job in jobs]
+        return [[odds[job.members] for odds in answer] for job, answer in zip(jobs, self._score(alone), strict=True)]
+
+    def _score(self, jobs: Sequence[Job]) -> list[list[np.ndarray]]:
         bases = np.cumsum([0, *(len(job.scaled) for job in jobs)])
         scaled = self._tensor(np.concatenate([job.scaled for job in jobs]))
         encoded = torch.cat([self._network.per_flow(each) for each in _padded(scaled, self._batch_flows)])
@@ -127,7 +138,7 @@ class Scorer:
         return torch.from_numpy(array).to(self.device)
 
     def _warm_up(self) -> None:
-        typical = self.checkpoint.reference.mean.astype(np.float32)[None]
+        typical = np.zeros((1, len(self.checkpoint.manifest.scaler.features)), np.float32)
         with np.errstate(invalid="ignore"):
             [[odds]] = self.score([Job(typical, np.zeros((1, WINDOW), np.int64), [self.trained_statistics])])
         if not np.isfinite(odds).all():

@@ -16,19 +16,23 @@ from detector.adaptation.novelty import window_means
 from detector.adaptation.policies import policy_named
 from detector.alerts.composing import Judged
 from detector.alerts.runs import MOST_OPEN_RUNS, Runs
-from detector.flows.batch import FlowBatch, Record
+from detector.flows.batch import SECOND_US, FlowBatch, Record
 from detector.flows.labels import LabelBatch
 from detector.flows.vocabulary import FEATURES, columns_of
 from detector.scoring.output import Output, ScoreBatch, scored_flows
 from detector.scoring.scorer import Job, Scorer
 from detector.scoring.settings import Settings
 from detector.scoring.windower import OpenWindows, Windower
-from detector.scoring.windows import Key, Windows
+from detector.scoring.windows import WINDOW, Key, Windows
 
 Work = Generator[Job, list[np.ndarray], None]
 """Yields what the network must score and is sent the answer, so that many sensors can share one batch."""
 
-_BLOCK_WINDOWS = (8, 2048)
+_SHORTEST_BLOCK = 8
+_LONGEST_BLOCK = (2048, 16_384)
+_BLOCK_US = 600 * SECOND_US
+_FEEDBACK_EVERY_WINDOWS = 32
+_RECENT_SAMPLED = 256
 _SAMPLED_PER_BLOCK = 32
 _COVERAGE_CHANGE = 0.25
 _STEADY_WINDOWS = 64
@@ -46,6 +50,8 @@ class Progress:
     measured: np.ndarray = field(default_factory=lambda: np.zeros(len(FEATURES), bool))
     measured_since: int = 0
     block_start: int = 0
+    block_clock_us: int = 0
+    longest_block: int = _LONGEST_BLOCK[0]
     own_block_end: int = 0
     sample: Memory = field(default_factory=Memory.empty)
     told_at: int = 0
@@ -115,8 +121,7 @@ class SensorStream:
 
     def _new_judges(self) -> list[Judge]:
         manifest, settings = self._scorer.checkpoint.manifest, self._settings
-        features = manifest.scaler.features
-        used = self._at.measured[columns_of(features)] & np.isin(features, manifest.measured)
+        used = self._at.measured[columns_of(manifest.baseline_scaler.features)]
         policies = dict.fromkeys([settings.adapt, "off"] if settings.twin else [settings.adapt])
         return [Judge(self._scorer, replace(settings, adapt=name), used) for name in policies]
 
@@ -142,7 +147,7 @@ class SensorStream:
             own_block_begins = policy.own_block and at.windows >= at.own_block_end
             if own_block_begins and len(windows) - done < policy.own_block and not is_last:
                 break
-            changed = self._coverage_changes(coverage[done : done + _BLOCK_WINDOWS[1]])
+            changed = self._coverage_changes(coverage[done : done + at.longest_block])
             if not self._judges or changed[0]:
                 self._relearn(windows[done : done + 1].flows.measured())
                 continue
@@ -172,49 +177,66 @@ class SensorStream:
 
     def _block_end(self) -> int:
         """Blocks start short, so that a new sensor is learned quickly, and grow with the stream."""
-        at, (shortest, longest) = self._at, _BLOCK_WINDOWS
-        return at.block_start + min(max((at.block_start - at.measured_since) // 4, shortest), longest)
+        at = self._at
+        return at.block_start + min(max((at.block_start - at.measured_since) // 4, _SHORTEST_BLOCK), at.longest_block)
 
     def _judge(self, windows: Windows, output: Output) -> Work:
-        at, checkpoint = self._at, self._scorer.checkpoint
+        at, checkpoint, manifest = self._at, self._scorer.checkpoint, self._scorer.checkpoint.manifest
+        if at.feedback.has_news and at.windows >= at.feedback.taken_at + _FEEDBACK_EVERY_WINDOWS:
+            self._take_verdicts()
         statistics = [judge.belief.statistics for judge in self._judges]
         is_shared = len(statistics) > 1 and np.array_equal(statistics[0], statistics[1])
-        job = Job(checkpoint.manifest.scaler.scale(windows.flows.values), windows.members(), statistics[is_shared:])
+        job = Job(manifest.scaler.scale(windows.flows.values), windows.members(), statistics[is_shared:])
         odds = yield job
-        means, lengths = window_means(job.scaled, job.members), windows.spans["length"]
-        adapted = self._judges[0].verdicts(odds[0], means, lengths, job)
-        scores = {"adapted": adapted.scores}
+        is_same = manifest.scaler == manifest.baseline_scaler
+        scaled = job.scaled if is_same else manifest.baseline_scaler.scale(windows.flows.values)
+        seen = window_means(scaled, job.members), windows.spans["length"], lambda chosen: scaled[job.members[chosen]]
+        adapted = self._judges[0].verdicts(odds[0], *seen)
+        scores = {"adapted": adapted.flow_scores}
         if self._settings.twin:
             twin = self._judges[-1]
-            scores["frozen"] = twin.verdicts(odds[-1], means, lengths, job).scores
-            bare = twin.trained.classifier.at(checkpoint.manifest.thresholds.classifier)
-            scores["classifier"] = bare.relative(odds[-1])
-        output.alerts += at.runs.advance(Judged(self._key, windows, job, adapted, self._judges[0]))
-        afresh = at.afresh and not at.windows
-        output.scores.append(
-            ScoreBatch(
-                self.sensor, at.windows, afresh, checkpoint.version, scored_flows(windows), windows.spans, scores
-            )
-        )
+            scores["frozen"] = twin.verdicts(odds[-1], *seen).flow_scores
+            scores["classifier"] = twin.trained.classifier.at(manifest.thresholds.classifier).relative(odds[-1])
+        alerts = at.runs.advance(Judged(self._key, windows, adapted, self._judges[0]))
+        output.alerts += alerts
+        if alerts and self._settings.feedback:
+            is_told = np.isin(windows.flows.headers["row"], [alert.driftgate.flows.last.row for alert in alerts])
+            at.feedback.add_alerted(Memory.of(windows, np.flatnonzero(is_told[windows.last_rows()])))
+        place = self.sensor, at.windows, at.afresh and not at.windows, checkpoint.version
+        output.scores.append(ScoreBatch(*place, scored_flows(windows), windows.spans, windows.keys(self._key), scores))
         block_windows = self._block_end() - at.block_start
         places = np.arange(len(windows)) + at.windows - at.block_start
         at.sample += Memory.of(windows, np.flatnonzero(places % max(block_windows // _SAMPLED_PER_BLOCK, 2) == 0))
         at.windows += len(windows)
         if at.windows == self._block_end():
-            self._learn(block_windows, int(windows.flows.headers["time_us"][windows.last_rows()[-1]]), output)
+            self._learn(block_windows, windows[len(windows) - 1 :], output)
 
-    def _learn(self, block_windows: int, time_us: int, output: Output) -> None:
-        at = self._at
+    def _learn(self, block_windows: int, last: Windows, output: Output) -> None:
+        at, clock_us = self._at, int(last.spans["clock_us"][0])
         for judge in self._judges:
             judge.learn(at.sample, block_windows)
         if self._settings.feedback:
-            at.feedback.add_windows(at.sample)
-            labelled = at.feedback.labelled()
+            at.feedback.add_sampled(at.sample)
+            self._take_verdicts()
+            labelled = at.feedback.labelled(at.feedback.sampled, fewest_benign=WINDOW // 8)
             for judge in self._judges:
-                judge.take_labels(*labelled)
+                judge.recalibrate(*labelled)
+        time_us = int(last.flows.headers["time_us"][-1])
         event = describe_drift(self._judges[0], at.sample, self.sensor, time_us, at.windows)
         if event.state != at.told_state or at.windows >= at.told_at + _DRIFT_EVERY_WINDOWS:
             output.events.append(event)
             at.told_at, at.told_state = at.windows, event.state
         output.alerts += at.runs.close(keep=MOST_OPEN_RUNS)
-        at.block_start, at.sample = at.windows, Memory.empty()
+        # Learning has a fixed cost, so a busy sensor gets longer blocks. They still last only minutes.
+        in_time = block_windows * _BLOCK_US // max(clock_us - at.block_clock_us, 1)
+        at.longest_block = min(max(in_time, _LONGEST_BLOCK[0]), _LONGEST_BLOCK[1])
+        at.block_start, at.block_clock_us, at.sample = at.windows, clock_us, Memory.empty()
+
+    def _take_verdicts(self) -> None:
+        feedback = self._at.feedback
+        labelled = feedback.labelled(
+            feedback.alerted + feedback.sampled[-_RECENT_SAMPLED:], fewest_benign=WINDOW * 3 // 4
+        )
+        for judge in self._judges:
+            judge.take_verdicts(*labelled)
+        feedback.has_news, feedback.taken_at = False, self._at.windows

@@ -166,7 +166,8 @@ class Windower:
         if self._pooled + len(flows) > len(self._pool):
             self._repack(len(flows))
         rows = slice(self._pooled, self._pooled + len(flows))
-        self._pool.headers[rows], self._pool.values[rows] = flows.headers, flows.values
+        self._pool.headers[rows] = flows.headers
+        flows.copy_values(self._pool.values[rows])
         self._positions[rows] = np.arange(self.flows_seen, self.flows_seen + len(flows))
         self._pooled, self.flows_seen = rows.stop, self.flows_seen + len(flows)
         return np.arange(rows.start, rows.stop)

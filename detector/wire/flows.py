@@ -27,7 +27,7 @@ from detector.flows.batch import (
     text_of,
 )
 from detector.flows.derived import derive
-from detector.flows.vocabulary import COLUMN, FEATURES, columns_of
+from detector.flows.vocabulary import FEATURES, MEASUREMENTS, columns_of
 from detector.wire.arrow import (
     FORMAT,
     MOST_MESSAGE_BYTES,
@@ -41,6 +41,7 @@ from detector.wire.arrow import (
 FLOWS_PER_MESSAGE = 1024
 _TEXT_WIDTHS = {"source": SOURCE_BYTES} | dict.fromkeys(ADDRESS_FIELDS, ADDRESS_BYTES)
 _HEADER_NAMES: tuple[str, ...] = HEADER.names or ()
+_MEASURED = frozenset(MEASUREMENTS)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _Port = Annotated[int, msgspec.Meta(ge=-1, le=65535)]
@@ -48,7 +49,7 @@ _Address = Annotated[str, msgspec.Meta(max_length=ADDRESS_BYTES)]
 _JsonFlow: Any = msgspec.defstruct(
     "Flow",
     [
-        *((name, float | None, math.nan) for name in FEATURES),
+        *((name, float | None, math.nan) for name in MEASUREMENTS),
         ("source", Annotated[str, msgspec.Meta(max_length=SOURCE_BYTES)], ""),
         ("row", Annotated[int, msgspec.Meta(ge=0, le=1 << 62)], -1),
         ("time_us", Annotated[int, msgspec.Meta(ge=0, le=LATEST_TIME_US)], -1),
@@ -62,7 +63,7 @@ _JsonFlow: Any = msgspec.defstruct(
     gc=False,
 )
 _decode_json = msgspec.json.Decoder(_JsonFlow).decode
-_NO_FEATURES = msgspec.structs.astuple(_JsonFlow())[: len(FEATURES)]
+_NO_FEATURES = msgspec.structs.astuple(_JsonFlow())[: len(MEASUREMENTS)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,12 +86,12 @@ def encode_mark(mark: Mark) -> bytes:
 def encode_arrow(flows: FlowBatch) -> bytes:
     columns = {name: pa.array(np.ascontiguousarray(flows.headers[name])) for name in _HEADER_NAMES}
     by_feature = np.ascontiguousarray(flows.values.T)
-    columns |= {FEATURES[at]: pa.array(by_feature[at]) for at in np.flatnonzero(flows.measured())}
+    columns |= {FEATURES[at]: pa.array(by_feature[at]) for at in np.flatnonzero(flows.measured()[: len(MEASUREMENTS)])}
     return encode_table(columns, flows.sensor)
 
 
 def encode_json(flows: FlowBatch) -> Iterator[bytes]:
-    measured = np.flatnonzero(flows.measured())
+    measured = np.flatnonzero(flows.measured()[: len(MEASUREMENTS)])
     names, common = (
         [*_HEADER_NAMES, *(FEATURES[at] for at in measured)],
         {"format_version": FORMAT, "sensor": flows.sensor},
@@ -140,11 +141,13 @@ class _JsonFlows:
     values: list[tuple]
 
     def batch(self) -> FlowBatch:
-        return FlowBatch(self.sensor, np.array(self.headers, HEADER), _finite(np.array(self.values, np.float64)))
+        values = np.full((len(self.values), len(FEATURES)), np.nan)
+        values[:, : len(MEASUREMENTS)] = self.values
+        return FlowBatch(self.sensor, np.array(self.headers, HEADER), _finite(values))
 
 
 def _json_row(flow: Any, envelope: Envelope) -> tuple[tuple, tuple]:
-    values = msgspec.structs.astuple(flow)[: len(FEATURES)]
+    values = msgspec.structs.astuple(flow)[: len(MEASUREMENTS)]
     if values == _NO_FEATURES:  # the one NaN that marks absence is equal to itself here, by identity
         raise MessageError("holds no canonical feature; docs/formats.md lists the names")
     time_us = flow.time_us if flow.time_us >= 0 else envelope.time_us
@@ -168,7 +171,7 @@ def _json_row(flow: Any, envelope: Envelope) -> tuple[tuple, tuple]:
 def _from_arrow(envelope: Envelope) -> FlowBatch:
     table, sensor = decode_table(envelope.value)
     flows, names = FlowBatch.blank(check_sensor(sensor or _sensor_of(envelope)), len(table)), table.schema.names
-    features = [name for name in names if name in COLUMN]
+    features = [name for name in names if name in _MEASURED]
     if not features:
         raise MessageError("holds no canonical feature; docs/formats.md lists the names")
     headers = flows.headers
@@ -192,8 +195,8 @@ def _from_arrow(envelope: Envelope) -> FlowBatch:
         return flows
     values = table.select(features).to_tensor(null_to_nan=True).to_numpy()
     with np.errstate(over="ignore"):
-        if features == list(FEATURES):
-            flows.values[:] = values
+        if features == list(MEASUREMENTS):
+            flows.values[:, : len(features)] = values
         else:
             flows.values[:, columns_of(features)] = values
     return FlowBatch(flows.sensor, headers, _finite(flows.values))

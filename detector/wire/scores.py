@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from detector.errors import MessageError
 from detector.packing import pack, unpack
 from detector.scoring.output import SCORED_FLOW, ScoreBatch
@@ -13,7 +15,7 @@ _MOST_FLOWS = 12_288  # under Kafka's 1 MB even if nothing compresses
 
 
 def encode_scores(batch: ScoreBatch) -> Iterator[bytes]:
-    if len(batch.flows) <= _MOST_FLOWS and len(batch) <= _MOST_FLOWS // 4:
+    if len(batch.flows) <= _MOST_FLOWS and sum(each.size for each in batch.scores.values()) <= _MOST_FLOWS:
         yield pack(batch, _KIND, FORMAT)
         return
     yield from encode_scores(batch.part(0, len(batch) // 2))
@@ -23,10 +25,20 @@ def encode_scores(batch: ScoreBatch) -> Iterator[bytes]:
 def decode_scores(value: bytes) -> ScoreBatch:
     batch = unpack(value, ScoreBatch, _KIND, FORMAT, 8 << 20)
     spans = batch.spans
-    if (spans.dtype, batch.flows.dtype) != (SPAN, SCORED_FLOW) or not spans.size or batch.first_window < 0:
+    if (
+        (spans.dtype, batch.flows.dtype) != (SPAN, SCORED_FLOW)
+        or not spans.size
+        or batch.keys.shape != spans.shape
+        or batch.first_window < 0
+    ):
         raise MessageError("scores of another layout")
     inside = (spans["start"] >= 0) & (spans["start"] + spans["length"] <= len(batch.flows))
     sized = (spans["length"] > 0) & (spans["length"] <= WINDOW)
-    if not (inside & sized).all() or any(scores.shape != spans.shape for scores in batch.scores.values()):
+    if not (inside & sized).all() or any(
+        scores.shape not in ((len(spans), 1), (len(spans), WINDOW))
+        or scores.dtype.kind != "f"
+        or np.isnan(scores).any()
+        for scores in batch.scores.values()
+    ):
         raise MessageError("scores that do not match their windows")
     return batch

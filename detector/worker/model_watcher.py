@@ -3,6 +3,7 @@
 import logging
 import threading
 
+from detector.adaptation.policies import warn_if_idle
 from detector.errors import CheckpointError
 from detector.models.folder import ModelFolder
 from detector.scoring.scorer import Scorer
@@ -13,10 +14,11 @@ _LOOK_EVERY_S = 0.25
 
 
 class ModelWatcher:
-    def __init__(self, folder: ModelFolder, device: str) -> None:
-        self._folder, self._device = folder, device
+    def __init__(self, folder: ModelFolder, device: str, policy: str) -> None:
+        self._folder, self._device, self._policy = folder, device, policy
         self.scorer = Scorer(folder.load(), device)
         """The one that should serve now."""
+        warn_if_idle(self.scorer, policy)
         self.refusals = 0
         self._refused: dict[int, object] = {}
         self._complaint = ""
@@ -62,6 +64,7 @@ class ModelWatcher:
             try:
                 self.scorer = Scorer(self._folder.load(version), self._device)
                 log.info("loaded model version %d", version)
+                warn_if_idle(self.scorer, self._policy)
                 return
             except (CheckpointError, RuntimeError) as error:  # the second: no room on the device
                 self._refused[version] = files

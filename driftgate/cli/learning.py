@@ -22,17 +22,20 @@ def train(
     paths: Paths,
     models: Models,
     selection: "Selection",
-    model: Annotated[str, Option(metavar="NAME", help="The network: h-net, tch-net or t-net.")] = "h-net",
-    key: Annotated[KeyName, Option(help="Cut windows by the whole sensor, by source or by destination.")] = "sensor",
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="The network: h-net by default. `models networks` lists all.")
+    ] = None,
+    key: Annotated[
+        KeyName | None, Option(help="Cut windows by the whole sensor (the default), by source or by destination.")
+    ] = None,
     seed: Annotated[int, Option(help="On a CPU, the same seed gives the same weights.")] = 42,
     epochs: Annotated[int | None, Option(help="Instead of the recipe's own.")] = None,
-    recipe: Annotated[
-        Literal["mixed", "published"] | None, Option(help="h-net takes mixed, the others published.")
+    parent: Annotated[
+        Path | None, Option("--from", metavar="CHECKPOINT", help="Fine-tune this version, or a folder's serving one.")
     ] = None,
-    features: Annotated[
-        Literal["all", "slots"] | None, Option(help="h-net takes all, the others the 46 slots.")
-    ] = None,
-    scaler: Annotated[Literal["log", "robust"] | None, Option(help="h-net takes log, the others robust.")] = None,
+    recipe: Annotated[Literal["mixed", "published", "tad-ids"] | None, Option(help="Instead of the network's.")] = None,
+    features: Annotated[Literal["all", "slots"] | None, Option(help="All that are measured, or the 46 slots.")] = None,
+    scaler: Annotated[Literal["log", "robust", "standard"] | None, Option(help="Instead of the network's.")] = None,
     device: Device = "auto",
 ) -> None:
     """Train on labelled flows, and publish the next checkpoint."""
@@ -41,7 +44,7 @@ def train(
     from producers.playlist import Playlist
     from training.trainer import TrainingPlan
 
-    plan = TrainingPlan(model.lower(), key, seed, epochs, features, scaler, recipe, device)
+    plan = TrainingPlan(model and model.lower(), key, seed, epochs, features, scaler, recipe, device, parent)
     print(train_with_progress(Playlist(paths, selection), plan, ModelFolder(models)))
 
 
@@ -183,3 +186,22 @@ def rollback(models: Models) -> None:
     from detector.models.folder import ModelFolder
 
     say(f"version {ModelFolder(models).rollback()} serves")
+
+
+@models.command()
+def networks() -> None:
+    """Show the networks that `train --model` takes, plug-ins included."""
+    from detector.flows.vocabulary import SLOTS
+    from detector.networks import FlowNetwork, blueprints
+    from detector.scoring.windows import WINDOW
+    from driftgate.views.tables import table
+
+    rows = []
+    for name, blueprint in blueprints().items():
+        wanted = blueprint.features
+        network = blueprint.build(len(SLOTS if isinstance(wanted, str) else wanted), WINDOW)
+        reads = (wanted if isinstance(wanted, str) else f"{len(wanted)} columns", blueprint.scaler, blueprint.recipe)
+        size = f"{sum(each.numel() for each in network.parameters()):,}", len(network.norm_layers())
+        rows.append((name, "flows" if isinstance(network, FlowNetwork) else "windows", *reads, *size))
+    columns = ("network", "judges", "features", "scaler", "recipe", "parameters", "BatchNorm layers")
+    out.print(table("Networks; parameters are counted on the 46 slots or the columns", columns, rows, texts=5))

@@ -131,7 +131,7 @@ def detect(
 
     start_log(log_format == "json")
     stopping, metrics, batching, names = stop_on_signal(), Metrics(), Batching(batch_flows, batch_ms), kafka.names(name)
-    watcher = ModelWatcher(ModelFolder(models), device)
+    watcher = ModelWatcher(ModelFolder(models), device, settings.adapt)
     if metrics_port is not None:
         log.info("metrics at http://%s:%d/metrics", metrics_host, metrics.serve(metrics_host, metrics_port))
     worker = Worker(

@@ -1,6 +1,6 @@
 """What live sensors write, and driftgate's own names."""
 
-from detector.flows.vocabulary import FEATURES
+from detector.flows.vocabulary import MEASUREMENTS
 from producers.dialects.dialect import Dialect
 
 DIALECTS = (
@@ -52,7 +52,7 @@ DIALECTS = (
     Dialect(
         name="driftgate",
         signature=(),
-        features={name: name for name in FEATURES},
+        features={name: name for name in MEASUREMENTS},
         headers={
             "time_us": "time_us|timestamp|time",
             **{name: name for name in ("src_ip", "dst_ip", "src_port", "dst_port", "protocol")},
