@@ -1,5 +1,6 @@
 """Which flows play, in which order, as which sensors. Every command that takes PATHs reads them through this."""
 
+import copy
 import heapq
 import logging
 import zlib
@@ -12,7 +13,7 @@ from typing import Literal
 import numpy as np
 
 from detector.errors import InputError, UnrelatedFileError
-from detector.flows.batch import DAY_US, Mark, check_sensor
+from detector.flows.batch import Mark, check_sensor, weekdays_of
 from detector.flows.labels import LabelledFlows
 from producers.reading.flow_file import FlowFile
 from producers.reading.mapping import ReadOptions
@@ -24,7 +25,6 @@ log = logging.getLogger(__name__)
 
 Played = LabelledFlows | Mark
 MOST_SHARDS = 1024
-_THURSDAY = 3  # the weekday of 1 January 1970
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,11 @@ class Playlist:
             raise self._no_such_days()
         if self.selection.shards > 1:
             self.require(self.selection.shard_by, "--shards")
+
+    def only(self, sensors: Iterable[str]) -> "Playlist":
+        chosen = copy.copy(self)
+        chosen.sensors = {sensor: self.sensors[sensor] for sensor in sensors}
+        return chosen
 
     def require(self, key: str | None, flag: str) -> None:
         """Refuse to cut by an address that none of the files gives."""
@@ -113,7 +118,7 @@ class Playlist:
     def _on_chosen_days(self, batch: LabelledFlows, file: FlowFile) -> LabelledFlows:
         if self.selection.days is None or weekday_in(file.name) is not None:
             return batch
-        weekdays = (batch.flows.headers["time_us"] // DAY_US + _THURSDAY) % 7
+        weekdays = weekdays_of(batch.flows.headers["time_us"])
         return batch[np.isin(weekdays, list(self.selection.days))]
 
     def _no_such_days(self) -> InputError:
@@ -139,7 +144,7 @@ def _data_sets(paths: Sequence[str | Path], selection: Selection) -> dict[str, l
             except UnrelatedFileError as error:  # a data set comes with its column dictionary, conn.log with dns.log
                 refusals.append(error)
                 continue
-            if selection.days is None or day is not None or file.has_clock:
+            if selection.days is None or file.has_day:
                 groups[file.dialect.name, str(path) if is_collection else ""].append(file)
             else:
                 log.warning("%s: left out by --days, since it has no clock and no day in its name", file.path)

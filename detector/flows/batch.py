@@ -125,6 +125,11 @@ def iso_time(time_us: int) -> str:
     return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=int(time_us))).isoformat(timespec="microseconds")
 
 
+def weekdays_of(times_us: np.ndarray) -> np.ndarray:
+    """In UTC, Monday being 0. 1970 began on a Thursday."""
+    return (times_us // DAY_US + 3) % 7
+
+
 def equal_runs(values: np.ndarray) -> Iterator[slice]:
     """The stretches over which `values` does not change."""
     edges = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist(), len(values)]

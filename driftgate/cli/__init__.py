@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from detector.errors import DriftgateError
-from driftgate.cli import files, learning, streaming, watching
+from driftgate.cli import experiments, files, learning, streaming, watching
 from driftgate.cli.options import with_option_groups
 from driftgate.views.terminal import start_log
 
@@ -57,6 +57,10 @@ def build_command() -> Any:
         for command in commands:
             app.command(rich_help_panel=panel)(with_option_groups(command))
     app.add_typer(learning.models, rich_help_panel="Files and models")
+    studies = typer.Typer(name="experiment", no_args_is_help=True, help=experiments.ABOUT)
+    for protocol in (experiments.temporal, experiments.bridge, experiments.lodo, experiments.ablation):
+        studies.command()(with_option_groups(protocol, study=experiments.study_options))
+    app.add_typer(studies, rich_help_panel="Files and models")
     root = typer.main.get_command(app)
     _read_environment(root)
     return root

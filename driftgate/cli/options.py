@@ -114,17 +114,17 @@ def connection(
 _GROUPS: dict[str, Callable[..., Any]] = {"selection": reading, "settings": detection, "kafka": connection}
 
 
-def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """A parameter named in `_GROUPS` appears as that group's options, and receives the group's value."""
-    own = inspect.signature(command).parameters
-    groups = {name: inspect.signature(_GROUPS[name]).parameters for name in own if name in _GROUPS}
+def with_option_groups(command: Callable[..., None], **more: Callable[..., Any]) -> Callable[..., None]:
+    """A parameter named in `_GROUPS` or `more` appears as that group's options, and receives the group's value."""
+    own, makers = inspect.signature(command).parameters, _GROUPS | more
+    groups = {name: inspect.signature(makers[name]).parameters for name in own if name in makers}
     flat = [each for name, each in own.items() if name not in groups] + [
         each for group in groups.values() for each in group.values()
     ]
 
     def run(**given: Any) -> None:
         values = {
-            name: _GROUPS[name](**{option: given.pop(option) for option in group}) for name, group in groups.items()
+            name: makers[name](**{option: given.pop(option) for option in group}) for name, group in groups.items()
         }
         command(**given, **values)
 

@@ -1,8 +1,6 @@
 """The timeline of an evaluation: a self-contained page, with the same figure as PDF and its numbers as CSV."""
 
-import io
 from collections.abc import Mapping
-from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +10,14 @@ from matplotlib.figure import Figure
 
 from detector.measurement.scoreboard import SensorScores, results
 from driftgate.views.tables import number
+from training.pages import drawing_style, page
 
 _COLOURS = {"adapted": "#0072b2", "frozen": "#e69f00", "classifier": "#777777"}
 _MOST_SENSORS_DRAWN = 8
-_STYLE = """body{font:16px/1.5 system-ui,sans-serif;max-width:60rem;margin:2rem auto;padding:0 1rem;color:#222}
-html{background:#fff}table{border-collapse:collapse;margin-bottom:1.5rem}
-td,th{padding:.2rem .7rem;text-align:right;border-bottom:1px solid #ddd}
-td:first-child,th:first-child{text-align:left}svg{max-width:100%;height:auto}"""
+_TRACKS = (
+    "adapted is the pipeline as configured; frozen is the same without BatchNorm adaptation; "
+    "classifier is the bare network at its trained threshold."
+)
 
 
 def timeline_frame(workers: Mapping[str, Mapping[str, SensorScores]]) -> pd.DataFrame:
@@ -35,51 +34,44 @@ def timeline_frame(workers: Mapping[str, Mapping[str, SensorScores]]) -> pd.Data
 
 def write_report(path: Path, title: str, workers: Mapping[str, Mapping[str, SensorScores]]) -> list[Path]:
     """The first worker is drawn with its twins, and the others by their adapted track."""
-    page, pdf, csv = (path.with_suffix(suffix) for suffix in (".html", ".pdf", ".csv"))
-    page.parent.mkdir(parents=True, exist_ok=True)
+    html, pdf, csv = (path.with_suffix(suffix) for suffix in (".html", ".pdf", ".csv"))
+    html.parent.mkdir(parents=True, exist_ok=True)
     frame, first = timeline_frame(workers), next(iter(workers))
     # A spreadsheet would run a name that begins like a formula.
     names = {column: frame[column].str.replace(r"^([=+\-@])", r"'\1", regex=True) for column in ("worker", "sensor")}
     frame.assign(**names).to_csv(csv, index=False)
     frame = frame[(frame["worker"] == first) | (frame["track"] == "adapted")]
-    drawing = io.StringIO()
-    with matplotlib.rc_context({"text.parse_math": False, "pdf.fonttype": 42, "font.size": 9}):
-        figure = _figure(frame.assign(line=frame["track"].where(frame["worker"] == first, frame["worker"])))
-        figure.savefig(pdf)
-        figure.savefig(drawing, format="svg", metadata={"Creator": None, "Date": None})
     lines = results(workers[first]) | {
         name: results(each)["adapted"] for name, each in workers.items() if name != first
     }
-    page.write_text(
-        f'<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-        f"<title>driftgate evaluation</title><style>{_STYLE}</style><h1>Evaluation</h1><p>{escape(title)}</p>"
-        "<p><b>adapted</b> is the pipeline as configured. <b>frozen</b> is the same without BatchNorm adaptation. "
-        "<b>classifier</b> is the bare network at its trained threshold.</p>"
-        f"{_tables(lines)}{drawing.getvalue()[drawing.getvalue().index('<svg') :]}</html>",
-        encoding="utf-8",
-    )
-    return [page, pdf, csv]
+    with drawing_style():
+        figure = _figure(frame.assign(line=frame["track"].where(frame["worker"] == first, frame["worker"])))
+        figure.savefig(pdf)
+        html.write_text(page("Evaluation", [title, _TRACKS], _tables(lines) | {"Along the stream": figure}), "utf-8")
+    return [html, pdf, csv]
 
 
-def _tables(lines: Mapping[str, Any]) -> str:
+def _tables(lines: Mapping[str, Any]) -> dict[str, Any]:
     shown = {"f1": "F1", "precision": "precision", "recall": "recall", "false_alarm_rate": "false alarms", "auc": "AUC"}
-    windows = {
-        name: {
+    windows = [
+        {"": name}
+        | {
             label: number(result["windows"][key], ".2%" if key == "false_alarm_rate" else ".3f")
             for key, label in shown.items()
         }
         for name, result in lines.items()
+    ]
+    everything = {
+        "": "flag everything",
+        "F1": number(lines["adapted"]["windows"]["all_attack_f1"]),
+        "false alarms": "100%",
     }
-    windows["flag everything"] = {"F1": number(lines["adapted"]["windows"]["all_attack_f1"]), "false alarms": "100%"}
-    recalls = {
-        name: {family: number(each["recall"], ".2f") for family, each in result["families"].items()}
-        for name, result in lines.items()
-    }
-    return (
-        f"<h2>Windows</h2>{pd.DataFrame(windows).T.to_html(na_rep='', border=0)}"
-        f"<h2>Share of each family's flows flagged</h2>{pd.DataFrame(recalls).to_html(border=0)}"
-        "<h2>Along the stream</h2>"
-    )
+    recalls = [
+        {"": family}
+        | {name: number(result["families"].get(family, {}).get("recall"), ".2f") for name, result in lines.items()}
+        for family in lines["adapted"]["families"]
+    ]
+    return {"Windows": [*windows, everything]} | ({"Share of each family's flows flagged": recalls} if recalls else {})
 
 
 def _figure(frame: pd.DataFrame) -> Figure:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-_PIPE_WIDTH = 140
+_PIPE_WIDTH = 200
 out = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _PIPE_WIDTH)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 

@@ -17,7 +17,7 @@ from detector.flows.vocabulary import FEATURES
 from producers.reading.mapping import ColumnMapping, ReadOptions
 from producers.reading.report import ReadReport
 from producers.reading.rows import distinct_texts
-from producers.reading.synthetic_clock import EPOCH_US, SyntheticClock
+from producers.reading.synthetic_clock import EPOCH_US, SyntheticClock, weekday_in
 from producers.reading.tables import Table
 from producers.reading.times import NO_TIME, date_orders
 
@@ -44,6 +44,7 @@ class FlowFile:
         self.path, self.dialect = table.path, table.dialect
         self.name = PurePath(table.path).name
         self.has_clock = self._mapping.time_column is not None
+        self.has_day = self.has_clock or weekday_in(self.name) is not None
         self.header_fields = set(table.dialect.header_columns(table.columns))
         self.report = ReadReport()
 
