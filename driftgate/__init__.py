@@ -1,7 +1,7 @@
-"""driftgate's Python API. docs/python.md shows it in use; everything else in these packages is internal."""
+"""driftgate's Python API. docs/python.md shows it in use."""
 
 from detector.errors import BrokerError, CheckpointError, DriftgateError, InputError, MessageError
-from driftgate.api import Model, alerts, evaluate, load, score, train
+from driftgate.api import Model, alerts, evaluate, load, score, train, train_baseline
 
 __all__ = [
     "BrokerError",
@@ -15,4 +15,5 @@ __all__ = [
     "load",
     "score",
     "train",
+    "train_baseline",
 ]

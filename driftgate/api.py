@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from detector.scoring.detector import Detector
+    from detector.scoring.windows import Key
     from producers.playlist import Playlist
 
 Paths = str | Path | Iterable[str | Path]
@@ -69,7 +70,7 @@ class Model:
 
 
 def load(models: str | Path, *, version: int | None = None, device: str = "auto", **settings: Any) -> Model:
-    """`settings` are `adapt`, `key`, `threshold`, `false_alarm_budget` and `novelty`, as on the command line."""
+    """`settings` are `adapt`, `key`, `threshold`, `false_alarm_budget`, `novelty` and `suppress`, as the flags."""
     return Model(_detector(models, version, device, settings))
 
 
@@ -79,6 +80,16 @@ def train(paths: Paths, models: str | Path, *, days: Days = None, model: str | N
     from training import trainer
 
     return ModelFolder(models).publish(trainer.train(_playlist(paths, days), trainer.TrainingPlan(model, **plan)))
+
+
+def train_baseline(
+    paths: Paths, models: str | Path, *, days: Days = None, key: "Key | None" = None, suppress: Path | None = None
+) -> int:
+    """Publish a checkpoint made from unlabelled, mostly benign traffic, and return its version."""
+    from detector.models.folder import ModelFolder
+    from driftgate.training_run import baseline_of_files
+
+    return baseline_of_files(_playlist(paths, days), key, suppress, ModelFolder(models))
 
 
 def score(

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from confluent_kafka import Message
 
-from detector.adaptation.drift import DriftEvent
+from detector.adaptation.events import DriftEvent
 from detector.errors import MessageError
 from detector.kafka.cluster import Cluster, Names
 from detector.kafka.reader import Reader

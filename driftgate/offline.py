@@ -1,9 +1,11 @@
 """Drives the detection core without Kafka."""
 
-from collections.abc import Iterable, Iterator
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from detector.adaptation.drift import DriftLog
+from detector.adaptation.events import DriftLog
 from detector.adaptation.policies import warn_if_idle
 from detector.alerts.record import Alert
 from detector.flows.batch import Mark, Record
@@ -12,6 +14,8 @@ from detector.scoring.detector import Detector
 from detector.scoring.scorer import Scorer
 from detector.scoring.settings import Settings
 from producers.playlist import Playlist
+
+log = logging.getLogger(__name__)
 
 
 def load_detector(models: Path, settings: Settings, device: str, version: int | None = None) -> Detector:
@@ -27,8 +31,15 @@ def records_of(playlist: Playlist, detector: Detector) -> Iterator[Record]:
 
 
 def alerts_of(detector: Detector, records: Iterable[Record]) -> Iterator[Alert]:
-    drift = DriftLog()
+    drift, suppressed = DriftLog(), Counter[str]()
     for record in records:
         output = detector.process([record])
         drift.tell(output.events)
+        suppressed += output.suppressed
         yield from output.alerts
+    tell_suppressed(suppressed)
+
+
+def tell_suppressed(counts: Mapping[str, int]) -> None:
+    for reason, flows in counts.items():
+        log.info("suppressed %s flows: %s", f"{flows:,}", reason)

@@ -8,17 +8,16 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import IO, cast
+from typing import IO
 
 import numpy as np
 
 from detector.errors import InputError
 from detector.flows.batch import SECOND_US, Mark
 from detector.flows.labels import LabelledFlows
-from producers.dialects.dialect import Dialect
 from producers.playlist import Played, Selection
 from producers.reading.delimited import HEADER_WITHIN_LINES
 from producers.reading.flow_file import fill_missing_times
@@ -27,21 +26,13 @@ from producers.reading.mapping import ColumnMapping
 from producers.reading.report import ReadReport
 from producers.reading.rows import TextLayout
 from producers.reading.sources import STDIN
-from producers.reading.tables import Table, find_text_layout, text_blocks
+from producers.reading.tables import Columns, find_text_layout, text_blocks
 
 log = logging.getLogger(__name__)
 
 _LOOK_EVERY_S = 0.1
 _TICK_EVERY_S = 5.0
 _QUIET_LOOKS = 10  # a writer may finish its last lines in the old file just after the rename
-
-
-@dataclass(frozen=True)
-class _Columns:
-    path: str
-    dialect: Dialect
-    columns: list[str]
-    decimal: str
 
 
 def follow(path: str, selection: Selection, stopping: threading.Event) -> Iterator[Played]:
@@ -81,8 +72,8 @@ def _batches(chunks: Iterator[bytes], path: str, selection: Selection) -> Iterat
         if head.strip():
             find_text_layout(_whole_lines(head + b"\n", path), path)  # raises with the cause
         return
-    table = _Columns(path, layout.dialect, layout.columns, getattr(layout, "decimal", "."))
-    mapping = ColumnMapping(cast(Table, table), selection.read, lambda: True)
+    table = Columns(path, layout.dialect, layout.columns, getattr(layout, "decimal", "."))
+    mapping = ColumnMapping(table, selection.read, lambda: True)
     for lines in text_blocks(chain([head], chunks), path):
         report = ReadReport()
         lines = layout.data_lines(lines, report) if len(lines) else lines

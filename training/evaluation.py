@@ -1,21 +1,24 @@
 """Streams labelled flows through detectors, and judges every decision before its label is seen."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from detector.adaptation.drift import DriftEvent
+from detector.adaptation.events import DriftEvent
 from detector.errors import InputError
-from detector.flows.batch import Mark, flow_ids
+from detector.flows.batch import DAY_US, SECOND_US, Mark, flow_ids
 from detector.flows.labels import LabelledFlows
 from detector.measurement.join import LabelJoin
 from detector.measurement.scoreboard import SensorScores, results
 from detector.scoring.detector import Detector
+from detector.scoring.event_clock import EventClock
+from detector.scoring.output import Output
 
 _FEEDBACK_STEP_FLOWS = 64
+_PAUSE_US = 3600 * SECOND_US
 
 
 @dataclass(frozen=True)
@@ -43,11 +46,35 @@ class Evaluation:
     """What one detector did."""
 
     sensors: dict[str, SensorScores]
-    alerts: int = 0
+    alerts: Counter[str] = field(default_factory=Counter)
+    """By sensor, as are the next two."""
+    runs: Counter[str] = field(default_factory=Counter)
+    busy_us: Counter[str] = field(default_factory=Counter)
+    suppressed: Counter[str] = field(default_factory=Counter)
     events: list[DriftEvent] = field(default_factory=list)
 
     def results(self) -> dict[str, dict[str, Any]]:
         return results(self.sensors)
+
+    def take(self, output: Output) -> None:
+        self.alerts.update(alert.driftgate.sensor for alert in output.alerts)
+        self.runs.update(alert.driftgate.sensor for alert in output.alerts if not alert.driftgate.update)
+        self.events += output.events
+        self.suppressed += output.suppressed
+
+    def alert_rate(self) -> dict[str, float]:
+        """Over all sensors, for a day of such traffic around the clock. Pauses of over an hour do not count."""
+
+        def daily(counts: Counter[str]) -> float:
+            return sum(count * DAY_US / max(self.busy_us[sensor], SECOND_US) for sensor, count in counts.items())
+
+        hours = max(self.busy_us.values(), default=0) / _PAUSE_US
+        return {
+            "alerts": self.alerts.total(),
+            "hours": hours,
+            "per_day": daily(self.alerts),
+            "runs_per_day": daily(self.runs),
+        }
 
 
 def evaluate(
@@ -57,16 +84,19 @@ def evaluate(
     on_flows: Callable[[int], None] = lambda count: None,
 ) -> dict[str, Evaluation]:
     join, feeder = LabelJoin(), _Feeder(feed) if feed else None
-    evaluations = {name: Evaluation(join.workers[name]) for name in detectors}
+    busy_us, clocks = Counter[str](), defaultdict[str, EventClock](EventClock)
+    evaluations = {name: Evaluation(join.workers[name], busy_us=busy_us) for name in detectors}
     for item in played:
         if isinstance(item, LabelledFlows):
             join.add_labels(item.label_batch())
+            clock = clocks[item.flows.sensor]
+            steps = np.diff(np.append(clock.now_us, clock.advance(item.flows.headers["time_us"])))
+            busy_us[item.flows.sensor] += int(steps[steps <= _PAUSE_US].sum())
             on_flows(len(item))
         for step, due in feeder.steps(item) if feeder else [(item, [])]:
             for name, detector in detectors.items():
                 output = detector.process([step if isinstance(step, Mark) else step.flows])
-                evaluations[name].alerts += len(output.alerts)
-                evaluations[name].events += output.events
+                evaluations[name].take(output)
                 for batch in output.scores:
                     join.add_scores(batch, name)
                 for labelled in due:

@@ -91,17 +91,17 @@ class Judge:
     def __init__(self, scorer: Scorer, settings: Settings, used: np.ndarray) -> None:
         self.scorer, self.settings, self.policy = scorer, settings, policy_named(settings.adapt)
         manifest, reference = scorer.checkpoint.manifest, scorer.checkpoint.reference
-        thresholds, share = manifest.thresholds, settings.budget_per_score
+        is_only_score = manifest.network == NO_CLASSIFIER
+        share = self._share = settings.false_alarm_budget if is_only_score else settings.budget_per_score
         self._scaler, self._baseline_scaler = manifest.scaler, manifest.baseline_scaler
         self._covered = bool(used.mean() >= LOW_COVERAGE)
-        is_only_score = manifest.network == NO_CLASSIFIER
         self.uses_novelty = settings.novelty and bool(
             is_only_score or self._covered or used.sum() >= FEWEST_NOVELTY_FEATURES
         )
         self.trained = Anchor(
             Baseline(reference.mean, reference.covariance, used),
-            novelty_scale(thresholds.novelty_tail, share),
-            trained_classifier_scale(thresholds, share),
+            novelty_scale(manifest.thresholds.novelty_tail, share),
+            trained_classifier_scale(manifest.thresholds, share),
         )
         lenient = replace(self.trained, novelty=self.trained.novelty.raised(_FURTHEST_NOVELTY_RISE))
         self.belief = Belief(used, scorer.trained_statistics, self.trained, lenient)
@@ -179,7 +179,7 @@ class Judge:
 
     def recalibrate(self, benign: Memory, attacks: Memory) -> None:
         """From labelled windows that were sampled evenly."""
-        current, corrections, share = self.belief.current, self.belief.corrections, self.settings.budget_per_score
+        current, corrections, share = self.belief.current, self.belief.corrections, self._share
         (odds, means), (attack_odds, attack_means) = self._read(benign), self._read(attacks)
         if min(len(benign), len(attacks)) >= FEWEST_LABELLED:
             corrections.auc = ranking_auc(odds, attack_odds)
@@ -198,7 +198,7 @@ class Judge:
         )
 
     def _adapt(self, sample: Memory, block_windows: int, refound: bool) -> None:
-        belief, lengths, share = self.belief, self.belief.memory.lengths, self.settings.budget_per_score
+        belief, lengths, share = self.belief, self.belief.memory.lengths, self._share
         inputs = self._scaler.scale(belief.memory.values)
         evidence = Evidence(belief.statistics, self._scaler.scale(sample.values), block_windows, inputs)
         belief.statistics = self.policy.update(self.scorer, evidence)
@@ -221,7 +221,7 @@ class Judge:
         )
 
     def _local_anchor(self, memory: np.ndarray, odds: np.ndarray) -> Anchor:
-        share = self.settings.budget_per_score
+        share = self._share
         baseline, novelty = fit_baseline(memory, self.belief.memory.lengths, self.belief.used)
         classifier = local_classifier_scale(odds, share)
         if self._covered:

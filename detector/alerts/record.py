@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from detector.adaptation.drift import Feature
+from detector.adaptation.events import Feature
 from detector.scoring.windows import Key
 
 Reason = Literal["classifier", "novelty", "classifier+novelty"]

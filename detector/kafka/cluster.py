@@ -28,16 +28,22 @@ class Names:
 
     prefix: str = "driftgate"
     worker: str = ""
+    flows_topic: str = ""
+    """Someone else's topic, read in place of the prefix's own."""
 
     def __post_init__(self) -> None:
-        for flag, name in (("--prefix", self.prefix), ("--name", self.worker or self.prefix)):
-            if not _NAME.fullmatch(name):
+        for flag, name in (("--prefix", self.prefix), ("--name", self.worker), ("--flows-topic", self.flows_topic)):
+            if (name or flag == "--prefix") and not _NAME.fullmatch(name):
                 raise InputError(
                     f"{flag} takes up to 100 letters, digits, dots, dashes and underscores, not {name[:40]!r}"
                 )
 
     def shared(self, kind: str) -> str:
-        return f"{self.prefix}.{kind}"
+        return self.flows_topic if kind == "flows" and self.flows_topic else f"{self.prefix}.{kind}"
+
+    @property
+    def reads_foreign_topic(self) -> bool:
+        return self.flows_topic not in ("", f"{self.prefix}.flows")
 
     def own(self, kind: str) -> str:
         return ".".join(filter(None, (self.prefix, self.worker, kind)))

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import TracebackType
 from typing import Self
 
@@ -38,21 +38,26 @@ def lost_records(topic: str | None, partition: int | None, which: str) -> Broker
 
 
 class Reader:
-    def __init__(self, cluster: Cluster, names: Names, topics: Sequence[str], from_start: bool) -> None:
-        self._cluster, self.missing = cluster, list(topics)
+    def __init__(
+        self, cluster: Cluster, names: Names, topics: Sequence[str], from_start: bool, since_ms: int = 0
+    ) -> None:
+        """With `since_ms`, older messages are passed over where the broker can find them by time."""
+        self._cluster, self.missing, self._since_ms = cluster, list(topics), since_ms
         self._consumer = cluster.consumer(
             names.shared("reader"), isolation_level="read_committed", enable_partition_eof=True
         )
         self._next: dict[tuple[str | None, int | None], int] = {}
         self._at_end: set[tuple[str | None, int | None]] = set()
         self._attach(from_start)
-        for topic in self.missing:
-            log.warning("the topic %s does not exist yet; waiting for it", topic)
+        self._is_told = False
 
     def read(self, timeout_s: float, most: int = 500) -> list[Message]:
         """What has arrived, waiting no longer than `timeout_s` for the first."""
         if self.missing and time.monotonic() > self._looked_at + _LOOK_AGAIN_S:
             self._attach(from_start=True)
+            if self.missing and not self._is_told:
+                log.warning("waiting for topics that do not exist yet: %s", ", ".join(self.missing))
+            self._is_told = True
         first = self._consumer.poll(timeout_s)
         fetched = [] if first is None else [first, *self._consumer.consume(most, 0)]
         messages = []
@@ -67,6 +72,24 @@ class Reader:
                 self._at_end.discard(place)
                 messages.append(message)
         return messages
+
+    def backlog(self) -> Iterator[list[Message]]:
+        """All that was committed when it is called, and perhaps a little more."""
+        began_ms, heard_at, passed = time.time() * 1000, time.monotonic(), set()
+        while len(passed) < len(self._next):
+            messages = self.read(0.1)
+            passed |= self._at_end | {
+                (each.topic(), each.partition()) for each in messages if each.timestamp()[1] > began_ms
+            }
+            if messages:
+                heard_at = time.monotonic()
+                yield messages
+            elif time.monotonic() > heard_at + 3 * PATIENCE_S:
+                raise BrokerError(f"{self._cluster.bootstrap_servers} stopped answering")
+
+    def positions(self) -> list[TopicPartition]:
+        """After the last message read, on the partitions that gave any."""
+        return [TopicPartition(topic or "", at or 0, offset) for (topic, at), offset in self._next.items() if offset]
 
     def is_at_end(self) -> bool:
         """Whether every partition has been read as far as is committed. Silence alone may be a slow start."""
@@ -89,6 +112,9 @@ class Reader:
                 try:
                     if not from_start:
                         place.offset = self._consumer.get_watermark_offsets(place, PATIENCE_S)[1]
+                    elif self._since_ms and not self._cluster.is_embedded:
+                        asked = TopicPartition(topic, place.partition, self._since_ms)
+                        place.offset = self._consumer.offsets_for_times([asked], PATIENCE_S)[0].offset
                 except KafkaException as error:
                     raise BrokerError(f"cannot find the end of {topic}: {error.args[0].str()}") from error
                 self._next[topic, place.partition] = max(place.offset, 0)

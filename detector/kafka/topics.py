@@ -45,7 +45,10 @@ def ensure_topics(cluster: Cluster, names: Names, kinds: list[str], partitions: 
     partitions = partitions_of(cluster, names.shared("flows")) or partitions
     for kind in kinds:
         topic = names.shared(kind) if kind in ("flows", "labels", "metrics") else names.own(kind)
-        if not partitions_of(cluster, topic):
+        if kind == "flows" and names.reads_foreign_topic:
+            if not partitions_of(cluster, topic):
+                raise BrokerError(f"there is no topic {topic}, or it may not be read; check --flows-topic and the ACLs")
+        elif not partitions_of(cluster, topic):
             _create(cluster, NewTopic(topic, partitions, config=dict(_CONFIGS[kind])))
         elif not cluster.is_embedded:
             _check(cluster, topic, _CONFIGS[kind]["cleanup.policy"])

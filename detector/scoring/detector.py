@@ -6,13 +6,14 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from detector.adaptation.policies import policy_named
-from detector.flows.batch import Mark, Record
+from detector.flows.batch import FlowBatch, Mark, Record
 from detector.flows.labels import LabelBatch
 from detector.scoring.output import Output
 from detector.scoring.scorer import Job, Scorer
 from detector.scoring.settings import Settings
 from detector.scoring.snapshot import Snapshot
 from detector.scoring.stream import SensorStream, Work
+from detector.suppression.rules import Rules
 
 MOST_SENSORS = 256
 
@@ -20,8 +21,10 @@ MOST_SENSORS = 256
 class Detector:
     """Keeps the `MOST_SENSORS` latest sensors. An older one is finished as if its stream had ended."""
 
-    def __init__(self, scorer: Scorer, settings: Settings) -> None:
+    def __init__(self, scorer: Scorer, settings: Settings, rules: Rules | None = None) -> None:
+        """`rules` stand in for the file that the settings name."""
         policy_named(settings.adapt)
+        self.rules = rules or (Rules.read(settings.suppress) if settings.suppress else Rules())
         self.scorer, self.settings = scorer, settings
         self.key = settings.key or scorer.checkpoint.manifest.key
         self._streams: dict[str, SensorStream] = {}
@@ -52,8 +55,8 @@ class Detector:
 
     def snapshot(self) -> bytes:
         streams = {sensor: stream.snapshot() for sensor, stream in self._streams.items()}
-        checkpoint = self.scorer.checkpoint
-        return Snapshot(self.key, checkpoint.manifest.weights_sha256, self.settings.budget_per_score, streams).encode()
+        model = self.scorer.checkpoint.manifest.weights_sha256
+        return Snapshot(self.key, model, self.settings.budget_per_score, self.rules.text, streams).encode()
 
     def restore(self, stored: bytes) -> None:
         """Under another model or budget than the snapshot's, statistics and thresholds are rebuilt as for a swap."""
@@ -62,7 +65,7 @@ class Detector:
             self.scorer.checkpoint.manifest.weights_sha256,
             self.settings.budget_per_score,
         )
-        self.key, self._streams = snapshot.key, {}
+        self.key, self.rules, self._streams = snapshot.key, Rules(snapshot.rules), {}
         for sensor, state in snapshot.streams.items():
             self._streams[sensor] = SensorStream(sensor, self.key, self.scorer, self.settings)
             self._streams[sensor].restore(state, same)
@@ -70,6 +73,8 @@ class Detector:
     def work(self, records: Iterable[Record], output: Output) -> list[Work]:
         queues: dict[SensorStream, list[Record]] = defaultdict(list)
         for record in records:
+            if self.rules.each and isinstance(record, FlowBatch):
+                record = record[self.rules.kept(record.headers, output.suppressed)]
             stream = self._streams.pop(record.sensor, None)
             self._streams[record.sensor] = stream or SensorStream(record.sensor, self.key, self.scorer, self.settings)
             queues[self._streams[record.sensor]].append(record)

@@ -1,6 +1,7 @@
 """How a detector scores, apart from its model."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from detector.errors import InputError
 from detector.scoring.windows import Key
@@ -24,6 +25,8 @@ class Settings:
     """Also score every window with adaptation off, to measure what adaptation adds."""
     feedback: bool = False
     """Let labels recalibrate the detector."""
+    suppress: str | Path | None = None
+    """A file of suppression rules."""
 
     def __post_init__(self) -> None:
         if self.key not in (None, "sensor", "src", "dst"):

@@ -19,6 +19,8 @@ class Snapshot:
     model: str
     """The digest of the weights that the statistics belong to."""
     budget_per_score: float
+    rules: str
+    """The suppression rules in force, so that input is scored again as it first was."""
     streams: dict[str, StreamState]
     features: tuple[str, ...] = FEATURES
 

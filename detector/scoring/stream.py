@@ -6,9 +6,11 @@ Blocks end at fixed window counts, and what is learned from one applies to the n
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass, field, replace
 
+import msgspec
 import numpy as np
 
 from detector.adaptation.drift import describe_drift
+from detector.adaptation.events import DriftEvent
 from detector.adaptation.feedback import Feedback
 from detector.adaptation.judge import Belief, Judge
 from detector.adaptation.memory import Memory
@@ -16,7 +18,7 @@ from detector.adaptation.novelty import window_means
 from detector.adaptation.policies import policy_named
 from detector.alerts.composing import Judged
 from detector.alerts.runs import MOST_OPEN_RUNS, Runs
-from detector.flows.batch import SECOND_US, FlowBatch, Record
+from detector.flows.batch import SECOND_US, FlowBatch, Record, iso_time
 from detector.flows.labels import LabelBatch
 from detector.flows.vocabulary import FEATURES, columns_of
 from detector.scoring.output import Output, ScoreBatch, scored_flows
@@ -54,8 +56,7 @@ class Progress:
     longest_block: int = _LONGEST_BLOCK[0]
     own_block_end: int = 0
     sample: Memory = field(default_factory=Memory.empty)
-    told_at: int = 0
-    told_state: str = ""
+    told: DriftEvent | None = None
     runs: Runs = field(default_factory=Runs)
     feedback: Feedback = field(default_factory=Feedback)
 
@@ -94,6 +95,9 @@ class SensorStream:
             output.alerts += self._at.runs.close()
             if record.kind == "start":
                 self._start(afresh=True)
+            elif self._at.told:
+                last = iso_time(self._windower.clock.last_flow_us)
+                output.events.append(msgspec.structs.replace(self._at.told, timestamp=last, ended=True))
         yield from self._push(flows, output)
 
     def swap(self, scorer: Scorer, output: Output) -> None:
@@ -171,7 +175,7 @@ class SensorStream:
 
     def _relearn(self, measured: np.ndarray) -> None:
         at = self._at
-        at.measured, at.sample, at.told_state = measured, Memory.empty(), ""
+        at.measured, at.sample, at.told = measured, Memory.empty(), None
         at.measured_since = at.block_start = at.own_block_end = at.windows
         self._judges = self._new_judges()
 
@@ -223,9 +227,9 @@ class SensorStream:
                 judge.recalibrate(*labelled)
         time_us = int(last.flows.headers["time_us"][-1])
         event = describe_drift(self._judges[0], at.sample, self.sensor, time_us, at.windows)
-        if event.state != at.told_state or at.windows >= at.told_at + _DRIFT_EVERY_WINDOWS:
+        if not at.told or event.state != at.told.state or at.windows >= at.told.windows + _DRIFT_EVERY_WINDOWS:
             output.events.append(event)
-            at.told_at, at.told_state = at.windows, event.state
+            at.told = event
         output.alerts += at.runs.close(keep=MOST_OPEN_RUNS)
         # Learning has a fixed cost, so a busy sensor gets longer blocks. They still last only minutes.
         in_time = block_windows * _BLOCK_US // max(clock_us - at.block_clock_us, 1)

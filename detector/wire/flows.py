@@ -1,10 +1,10 @@
 """The flows topic: Arrow batches, one JSON object for each flow, and marks."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -76,6 +76,24 @@ class Envelope:
     offset: int = 0
     time_us: int = 0
 
+    @classmethod
+    def of(cls, message: Any) -> "Envelope":
+        """From a Kafka client's message."""
+        written_us = max(message.timestamp()[1], 0) * 1000
+        return cls(message.value() or b"", message.key() or b"", message.partition(), message.offset(), written_us)
+
+
+class Decoded(NamedTuple):
+    records: list[Record]
+    """In order."""
+    rejects: list[tuple[Envelope, str]]
+    """With the reason."""
+    ignored: int = 0
+    """Sound messages that are about something other than flows."""
+
+
+Decoder = Callable[[Sequence[Envelope]], Decoded]
+
 
 def encode_mark(mark: Mark) -> bytes:
     return msgspec.json.encode(
@@ -101,8 +119,7 @@ def encode_json(flows: FlowBatch) -> Iterator[bytes]:
         yield msgspec.json.encode(common | dict(zip(names, cells + values, strict=True)))
 
 
-def decode_flows(envelopes: Iterable[Envelope]) -> tuple[list[Record], list[tuple[Envelope, str]]]:
-    """The records in order, and each message that gives none, with the reason."""
+def decode_flows(envelopes: Iterable[Envelope]) -> Decoded:
     records: list[Record | _JsonFlows] = []
     gathering: dict[str, _JsonFlows] = {}
     rejects = []
@@ -131,7 +148,7 @@ def decode_flows(envelopes: Iterable[Envelope]) -> tuple[list[Record], list[tupl
             rejects.append((envelope, str(error)[:300]))
         except (msgspec.DecodeError, RecursionError) as error:
             rejects.append((envelope, f"neither Arrow nor a JSON flow: {error}"[:300]))
-    return [each.batch() if isinstance(each, _JsonFlows) else each for each in records], rejects
+    return Decoded([each.batch() if isinstance(each, _JsonFlows) else each for each in records], rejects)
 
 
 @dataclass(frozen=True)

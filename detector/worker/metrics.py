@@ -1,4 +1,4 @@
-"""A worker's Prometheus metrics and probes. Flows consumed = flows scored + flows waiting, over the whole group."""
+"""A worker's Prometheus metrics and probes. Over the whole group, flows consumed = scored + waiting + suppressed."""
 
 import threading
 import time
@@ -20,8 +20,8 @@ class Metrics:
         self._sensors: set[str] = set()
         own = {"namespace": "driftgate", "registry": self.registry}
 
-        def counter(name: str, text: str) -> Counter:
-            return Counter(name, text, **own)  # type: ignore[arg-type]
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(name, text, labels, **own)  # type: ignore[arg-type]
 
         def gauge(name: str, text: str, *labels: str) -> Gauge:
             return Gauge(name, text, labels, **own)  # type: ignore[arg-type]
@@ -31,6 +31,8 @@ class Metrics:
 
         self.flows = counter("flows_consumed", "Flows decoded and committed")
         self.scored = counter("flows_scored", "Flows that a scored window holds")
+        self.suppressed = counter("flows_suppressed", "Flows that a suppression rule left out", "rule")
+        self.ignored = counter("ignored_messages", "A sensor's events that are no flows")
         self.windows = counter("windows", "Windows scored")
         self.alerts = counter("alerts", "Alerts committed")
         self.rejects = counter("rejected_messages", "Messages sent to the rejects topic")
@@ -52,6 +54,8 @@ class Metrics:
         self.alerts.inc(len(output.alerts))
         self.windows.inc(sum(map(len, output.scores)))
         self.scored.inc(sum(int(batch.spans["fresh"].sum()) for batch in output.scores))
+        for reason, flows in output.suppressed.items():
+            self.suppressed.labels(reason).inc(flows)
         for event in output.events:
             if event.sensor in self._sensors or len(self._sensors) < _MOST_SENSOR_SERIES:
                 self._sensors.add(event.sensor)
@@ -59,6 +63,10 @@ class Metrics:
 
     def value(self, name: str) -> int:
         return int(self.registry.get_sample_value(f"driftgate_{name}") or 0)
+
+    def suppressed_by_rule(self) -> dict[str, int]:
+        samples = (sample for family in self.suppressed.collect() for sample in family.samples)
+        return {each.labels["rule"]: int(each.value) for each in samples if each.name.endswith("_total")}
 
     def serve(self, host: str, port: int) -> int:
         """Serve /metrics, /healthz and /readyz until the process ends. Returns the port."""

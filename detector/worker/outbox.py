@@ -32,14 +32,17 @@ class Outbox:
         if self._is_transactional:
             self.writer.producer.begin_transaction()
 
-    def send(self, output: Output) -> None:
+    def send(self, output: Output, partition: int) -> None:
+        """`partition` is the input's. Scores name it, so that labels for them can find this worker."""
         for alert in output.alerts:
             self.writer.send(self._names.own("alerts"), alert.driftgate.sensor, msgspec.json.encode(alert))
         for event in output.events:
             self.writer.send(self._names.own("drift"), event.sensor, msgspec.json.encode(event))
         for batch in output.scores:
             for value in encode_scores(batch):
-                self.writer.send(self._names.own("scores"), batch.sensor, value)
+                self.writer.send(
+                    self._names.own("scores"), batch.sensor, value, headers={"input_partition": str(partition)}
+                )
 
     def reject(self, topic: str, envelope: Envelope, reason: str) -> None:
         record = {

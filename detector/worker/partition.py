@@ -9,6 +9,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, Message, TopicPartition
 from detector.errors import MessageError
 from detector.kafka.cluster import Cluster, Names
 from detector.kafka.reader import is_record
+from detector.kafka.topics import partitions_of
 from detector.scoring.detector import Detector
 from detector.wire.flows import Envelope
 from detector.wire.labels import decode_labels
@@ -46,10 +47,10 @@ class LabelTap:
     """The labels partition that goes with a flows partition, read no further than the flows have come."""
 
     def __init__(self, cluster: Cluster, names: Names, partition: int, offset: int) -> None:
-        self.next_offset = offset
+        self.next_offset, topic = offset, names.shared("labels")
         self._held: Message | None = None
         self._consumer: Consumer = cluster.consumer(names.shared("reader"), auto_offset_reset="earliest")
-        self._consumer.assign([TopicPartition(names.shared("labels"), partition, offset)])
+        self._consumer.assign([TopicPartition(topic, partition % partitions_of(cluster, topic), offset)])
 
     def feed(self, detector: Detector, until_us: float) -> bool:
         """Whether any labels were written by `until_us`."""

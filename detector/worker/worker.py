@@ -17,7 +17,7 @@ from dataclasses import dataclass
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message, TopicPartition
 
-from detector.adaptation.drift import DriftLog
+from detector.adaptation.events import DriftLog
 from detector.errors import BrokerError, InputError
 from detector.flows.batch import FlowBatch
 from detector.kafka.cluster import PATIENCE_S, Cluster, Names
@@ -26,7 +26,9 @@ from detector.kafka.topics import DEFAULT_PARTITIONS, ensure_topics
 from detector.scoring.detector import Detector, process_together
 from detector.scoring.output import Output
 from detector.scoring.settings import Settings
-from detector.wire.flows import Envelope, decode_flows
+from detector.suppression.rule_file import RuleFile
+from detector.suppression.rules import Rules
+from detector.wire.flows import Decoder, Envelope, decode_flows
 from detector.worker.metrics import Metrics
 from detector.worker.model_watcher import ModelWatcher
 from detector.worker.outbox import Outbox
@@ -70,14 +72,10 @@ class Worker:
         batching: Batching,
         metrics: Metrics,
         partitions: int = DEFAULT_PARTITIONS,
+        decode: Decoder = decode_flows,
     ) -> None:
-        self._cluster, self._names, self._models, self._batching, self._metrics = (
-            cluster,
-            names,
-            models,
-            batching,
-            metrics,
-        )
+        self._cluster, self._names, self._models, self._decode = cluster, names, models, decode
+        self._batching, self._metrics, self._rules = batching, metrics, RuleFile(settings.suppress)
         self._key_given, self._settings = settings.key, settings.with_key(models.scorer.checkpoint.manifest.key)
         self._topic = names.shared("flows")
         ensure_topics(cluster, names, ["flows", "labels", "alerts", "scores", "drift", "rejects", "state"], partitions)
@@ -112,17 +110,18 @@ class Worker:
         oldest_us = min((each.taken[0].time_us for each in busy), default=0)
         for partition in busy:
             if repeated := [each for each in partition.taken if each.offset < partition.committed]:
-                partition.detector.process(decode_flows(repeated)[0])
+                partition.detector.process(self._decode(repeated).records)
                 partition.taken = partition.taken[len(repeated) :]
         fresh = [each for each in busy if each.taken]
-        decoded = [decode_flows(each.taken) for each in fresh]
-        scored = process_together([(each.detector, records) for each, (records, _) in zip(fresh, decoded, strict=True)])
+        decoded = [self._decode(each.taken) for each in fresh]
+        scored = process_together([(each.detector, found.records) for each, found in zip(fresh, decoded, strict=True)])
         outputs = {each.number: output for each, output in zip(fresh, scored, strict=True)}
         saving = [each for each in owned if each.is_caught_up and self._settle(each, outputs, is_last)]
-        rejects = [reject for _, each in decoded for reject in each]
+        rejects = [reject for each in decoded for reject in each.rejects]
         if (outputs or saving) and self._commit(outputs, rejects, saving) and fresh:
-            flows = sum(len(each) for records, _ in decoded for each in records if isinstance(each, FlowBatch))
+            flows = sum(len(each) for found in decoded for each in found.records if isinstance(each, FlowBatch))
             self._metrics.flows.inc(flows)
+            self._metrics.ignored.inc(sum(each.ignored for each in decoded))
             self._metrics.batch_flows.observe(flows)
             self._metrics.latency.observe(max(time.time() - oldest_us / 1e6, 0))
         for partition in busy:
@@ -144,15 +143,16 @@ class Worker:
             )
 
     def _take(self, message: Message) -> int:
-        number, offset, value = message.partition() or 0, message.offset() or 0, message.value() or b""
+        envelope = Envelope.of(message)
+        number, offset, value = envelope.partition, envelope.offset, envelope.value
         partition = self._owned.get(number)
         if partition is None or offset < partition.next_offset:  # fetched before a revocation or a rewind
             return 0
         if self._cluster.is_embedded and offset > max(partition.next_offset, 0):
             raise lost_records(self._topic, number, f"offsets {max(partition.next_offset, 0)} to {offset - 1}")
-        partition.next_offset, partition.latest_us = offset + 1, max(message.timestamp()[1], 0) * 1000
+        partition.next_offset, partition.latest_us = offset + 1, envelope.time_us
         partition.unsaved_bytes += len(value) + 1
-        partition.taken.append(Envelope(value, message.key() or b"", number, offset, partition.latest_us))
+        partition.taken.append(envelope)
         return len(value) + 1
 
     def _settle(self, partition: Partition, outputs: dict[int, Output], is_last: bool) -> bool:
@@ -160,6 +160,8 @@ class Worker:
         scorer, detector = self._models.scorer, partition.detector
         is_changed = detector.scorer is not scorer
         swapped = detector.swap(scorer) if is_changed else Output()
+        rules = self._rules.current()
+        is_changed, detector.rules = is_changed or detector.rules != rules, rules
         if partition.next_offset < 0:
             return False
         if swapped.alerts:
@@ -175,8 +177,8 @@ class Worker:
         moved = [self._owned[number] for number in {*outputs, *(each.number for each in saving)}]
         try:
             self._outbox.begin()
-            for output in outputs.values():
-                self._outbox.send(output)
+            for number, output in outputs.items():
+                self._outbox.send(output, number)
             for envelope, reason in rejects:
                 self._outbox.reject(self._topic, envelope, reason)
             for each, stored in snapshots:
@@ -234,7 +236,7 @@ class Worker:
         """Own these partitions as their last commit left them, and return where to read each from."""
         self._on_revoke(self._consumer, places)
         for place in self._committed(places):
-            partition = Partition(place.partition, Detector(self._models.scorer, self._settings))
+            partition = Partition(place.partition, Detector(self._models.scorer, self._settings, self._rules.current()))
             if place.offset >= 0:
                 partition.next_offset = partition.committed = place.offset
             if place.offset >= 0 and place.metadata:
@@ -253,7 +255,7 @@ class Worker:
                 raise
             log.warning("partition %d starts without its open windows and adaptation: %s", partition.number, error)
             return
-        partition.detector = Detector(self._models.scorer_for(bookmark.model_version), self._settings)
+        partition.detector = Detector(self._models.scorer_for(bookmark.model_version), self._settings, Rules())
         partition.detector.restore(stored)
         partition.bookmark, partition.next_offset = bookmark, bookmark.input_offset
         if self._key_given not in (None, partition.detector.key):

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from detector.errors import DriftgateError
-from driftgate.cli import experiments, files, learning, streaming, watching
+from driftgate.cli import experiments, files, learning, models, scoring, streaming, watching
 from driftgate.cli.options import with_option_groups
 from driftgate.views.terminal import start_log
 
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 _PANELS: dict[str, list[Any]] = {
     "Start here": [streaming.demo],
-    "Files and models": [files.inspect, files.audit, files.generate, learning.train, learning.score, learning.evaluate],
+    "Files and models": [files.inspect, files.audit, files.generate, learning.train, scoring.score, scoring.evaluate],
     "On Kafka": [
         streaming.broker,
         streaming.replay,
@@ -56,7 +56,7 @@ def build_command() -> Any:
     for panel, commands in _PANELS.items():
         for command in commands:
             app.command(rich_help_panel=panel)(with_option_groups(command))
-    app.add_typer(learning.models, rich_help_panel="Files and models")
+    app.add_typer(models.models, rich_help_panel="Files and models")
     studies = typer.Typer(name="experiment", no_args_is_help=True, help=experiments.ABOUT)
     for protocol in (experiments.temporal, experiments.bridge, experiments.lodo, experiments.ablation):
         studies.command()(with_option_groups(protocol, study=experiments.study_options))

@@ -1,32 +1,31 @@
-"""Commands that train, keep and try models, without Kafka."""
+"""The command that makes checkpoints."""
 
-from dataclasses import replace
+import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
-from detector.errors import CheckpointError, InputError
-from driftgate.cli.options import Device, Json, KeyName, Models, Paths, Version
-from driftgate.views.terminal import out, print_json, progress_bar, say
+from detector.errors import InputError
+from driftgate.cli.options import PATHS_HELP, Connection, Device, FlowsTopic, KeyName, Models, Suppress
 
 if TYPE_CHECKING:
-    from detector.scoring.settings import Settings
     from producers.playlist import Selection
-    from training.evaluation import Evaluation
-
-models = Typer(name="models", no_args_is_help=True, help="List the model folder, or choose the version that serves.")
 
 
 def train(
-    paths: Paths,
     models: Models,
     selection: "Selection",
+    kafka: Connection,
+    paths: Annotated[list[str] | None, Argument(metavar="PATH...", help=PATHS_HELP)] = None,
+    baseline: Annotated[
+        bool, Option("--baseline", help="Learn what is normal from unlabelled traffic that is mostly benign.")
+    ] = False,
     model: Annotated[
         str | None, Option(metavar="NAME", help="The network: h-net by default. `models networks` lists all.")
     ] = None,
     key: Annotated[
-        KeyName | None, Option(help="Cut windows by the whole sensor (the default), by source or by destination.")
+        KeyName | None, Option(help="What windows are cut by: sensor, or for a baseline src, by default.")
     ] = None,
     seed: Annotated[int, Option(help="On a CPU, the same seed gives the same weights.")] = 42,
     epochs: Annotated[int | None, Option(help="Instead of the recipe's own.")] = None,
@@ -37,171 +36,38 @@ def train(
     features: Annotated[Literal["all", "slots"] | None, Option(help="All that are measured, or the 46 slots.")] = None,
     scaler: Annotated[Literal["log", "robust", "standard"] | None, Option(help="Instead of the network's.")] = None,
     device: Device = "auto",
+    suppress: Suppress = None,
+    flows_topic: FlowsTopic = "",
+    last: Annotated[
+        str | None, Option(metavar="24h", help="With --flows-topic, only what was written in the last 90m, 24h or 7d.")
+    ] = None,
 ) -> None:
-    """Train on labelled flows, and publish the next checkpoint."""
+    """Train on labelled flows, or make a baseline from unlabelled ones, and publish the next checkpoint."""
     from detector.models.folder import ModelFolder
-    from driftgate.training_run import train_with_progress
+    from driftgate import training_run
     from producers.playlist import Playlist
     from training.trainer import TrainingPlan
 
-    plan = TrainingPlan(model and model.lower(), key, seed, epochs, features, scaler, recipe, device, parent)
-    print(train_with_progress(Playlist(paths, selection), plan, ModelFolder(models)))
-
-
-def score(
-    paths: Paths,
-    models: Models,
-    selection: "Selection",
-    settings: "Settings",
-    model_version: Version = None,
-    device: Device = "auto",
-) -> None:
-    """Print the alerts that a replay through Kafka would give, as JSON lines."""
-    from driftgate.offline import alerts_of, load_detector, records_of
-    from producers.playlist import Playlist
-
-    detector = load_detector(models, settings, device, model_version)
-    for alert in alerts_of(detector, records_of(Playlist(paths, selection), detector)):
-        print_json(alert)
-
-
-def evaluate(
-    paths: Paths,
-    models: Models,
-    selection: "Selection",
-    settings: "Settings",
-    json: Json = False,
-    report: Annotated[
-        Path | None, Option(metavar="FILE.html", help="Draw the timeline, with a PDF and a CSV beside it.")
-    ] = None,
-    compare: Annotated[
-        list[str] | None, Option(metavar="POLICY|DIR", help="Also run this policy or model folder.")
-    ] = None,
-    label_delay: Annotated[int | None, Option(metavar="FLOWS", help="Also run with labels fed back this late.")] = None,
-    label_fraction: Annotated[float | None, Option(help="Also run with this share of the labels fed back.")] = None,
-    model_version: Version = None,
-    device: Device = "auto",
-) -> None:
-    """Measure the pipeline against its frozen twin and the bare classifier, in stream order."""
-    from detector.adaptation.drift import DriftLog
-    from detector.scoring.detector import Detector
-    from driftgate.offline import load_detector
-    from driftgate.views.tables import results_view
-    from producers.playlist import Playlist
-    from training import evaluation
-
-    main = load_detector(models, replace(settings, twin=True), device, model_version)
-    detectors, feed = {"": main}, None
-    for other in compare or ():
-        is_folder = Path(other).is_dir()
-        detectors[other] = (
-            load_detector(Path(other), settings, device)
-            if is_folder
-            else Detector(main.scorer, replace(settings, adapt=other))
-        )
-    if label_delay is not None or label_fraction is not None:
-        feed = evaluation.LabelFeed(label_delay or 0, 1.0 if label_fraction is None else label_fraction)
-        detectors["with labels"] = Detector(main.scorer, replace(settings, twin=True, feedback=True))
-    playlist = Playlist(paths, selection)
-    playlist.require(settings.key, f"--key {main.key}")
-    with progress_bar() as bar:
-        task = bar.add_task("evaluating", total=playlist.rows)
-        done = evaluation.evaluate(playlist, detectors, feed, lambda count: bar.advance(task, count))
-        bar.update(task, completed=playlist.rows)
-    DriftLog().tell(event for name in ("", "with labels") if name in done for event in done[name].events)
-    results, compared = done[""].results(), {name: done[name].results()["adapted"] for name in compare or ()}
-    extras: dict[str, Any] = {"compared": compared} if compared else {}
-    if feed:
-        extras["with_labels"] = done["with labels"].results()
-    if json:
-        print_json(results | extras)
+    if baseline and any((model, epochs, parent, recipe, features, scaler)):
+        raise InputError("--baseline trains no network: leave out --model, --epochs, --from and the like")
+    if (suppress or flows_topic) and not baseline:
+        raise InputError("--suppress and --flows-topic need --baseline")
+    if bool(paths) == bool(flows_topic) or (last and not flows_topic):
+        raise InputError("give either PATHs, or --baseline with --flows-topic and perhaps --last")
+    folder = ModelFolder(models)
+    if not baseline:
+        plan = TrainingPlan(model and model.lower(), key, seed, epochs, features, scaler, recipe, device, parent)
+        print(training_run.train_with_progress(Playlist(paths or (), selection), plan, folder))
+    elif paths:
+        print(training_run.baseline_of_files(Playlist(paths, selection), key, suppress, folder))
     else:
-        if results["adapted"]["windows"]["count"]:
-            out.print(results_view("No labels used", results | compared))
-        else:
-            out.print("These flows have no labels, so there is no F1 to give.")
-        if feed:
-            out.print(results_view("With labels fed back", extras["with_labels"]))
-        out.print(_alert_rate(done[""]))
-    if report:
-        from driftgate.views.report import write_report
-
-        files = ", ".join(file.name for file in playlist.files)
-        title = f"{files}; model version {main.scorer.checkpoint.version}, --adapt {settings.adapt}"
-        written = write_report(report, title, {name: each.sensors for name, each in done.items()})
-        say(f"wrote {', '.join(map(str, written))}")
+        names = kafka.names(flows_topic=flows_topic)
+        print(training_run.baseline_of_topic(kafka.cluster, names, _seconds(last), key, suppress, folder))
 
 
-def _alert_rate(evaluation: "Evaluation") -> str:
-    return f"{evaluation.alerts:,} alerts on {sum(each.flows for each in evaluation.sensors.values()):,} flows."
-
-
-@models.command("list")
-def list_models(models: Models, json: Json = False) -> None:
-    """Show every version, and which one serves."""
-    from detector.models.folder import ModelFolder
-    from driftgate.views.tables import number, table
-
-    folder, rows = ModelFolder(models), list[dict[str, Any]]()
-    if not folder.versions():
-        raise InputError(f"{models}: holds no model; make one with `driftgate train PATH --models {models}`")
-    for version in folder.versions():
-        try:
-            manifest = folder.load(version).manifest
-            shown = {name: getattr(manifest, name) for name in ("network", "key", "created", "validation")}
-            rows.append({"version": version, "status": "ready", **shown})
-        except CheckpointError as error:
-            rows.append({"version": version, "status": "refused", "fault": str(error)})
-    ready = {row["version"]: row for row in rows if row["status"] == "ready"}
-    next((ready[version] for version in folder.candidates() if version in ready), {})["status"] = "serving"
-    if json:
-        for row in rows:
-            print_json(row)
-        return
-    columns = ("version", "status", "network", "key", "created")
-    cells = [
-        (*(str(row.get(name, ""))[:19] for name in columns), number(row.get("validation", {}).get("f1")))
-        for row in rows
-    ]
-    out.print(table(str(models), (*columns, "validation F1"), cells, texts=5))
-    for row in rows:
-        if "fault" in row:
-            say(row["fault"])
-
-
-@models.command()
-def promote(version: Annotated[str, Argument(help="As `models list` shows it.")], models: Models) -> None:
-    """Serve this version until a newer one is published. Running workers follow."""
-    from detector.models.folder import ModelFolder
-
-    if not (digits := version.lower().removeprefix("v")).isdecimal():
-        raise InputError(f"a version is a number, not {version!r}")
-    ModelFolder(models).promote(int(digits))
-    say(f"version {int(digits)} serves")
-
-
-@models.command()
-def rollback(models: Models) -> None:
-    """Serve the sound version before the one that serves now. Running workers follow."""
-    from detector.models.folder import ModelFolder
-
-    say(f"version {ModelFolder(models).rollback()} serves")
-
-
-@models.command()
-def networks() -> None:
-    """Show the networks that `train --model` takes, plug-ins included."""
-    from detector.flows.vocabulary import SLOTS
-    from detector.networks import FlowNetwork, blueprints
-    from detector.scoring.windows import WINDOW
-    from driftgate.views.tables import table
-
-    rows = []
-    for name, blueprint in blueprints().items():
-        wanted = blueprint.features
-        network = blueprint.build(len(SLOTS if isinstance(wanted, str) else wanted), WINDOW)
-        reads = (wanted if isinstance(wanted, str) else f"{len(wanted)} columns", blueprint.scaler, blueprint.recipe)
-        size = f"{sum(each.numel() for each in network.parameters()):,}", len(network.norm_layers())
-        rows.append((name, "flows" if isinstance(network, FlowNetwork) else "windows", *reads, *size))
-    columns = ("network", "judges", "features", "scaler", "recipe", "parameters", "BatchNorm layers")
-    out.print(table("Networks; parameters are counted on the 46 slots or the columns", columns, rows, texts=5))
+def _seconds(span: str | None) -> float | None:
+    if span is None:
+        return None
+    if not (found := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhd])[a-z]*", span.strip().lower())):
+        raise InputError(f"--last takes a span such as 90m, 24h or 7d, not {span!r}")
+    return float(found[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86_400}[found[2]]

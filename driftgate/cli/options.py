@@ -18,9 +18,8 @@ if TYPE_CHECKING:
     from detector.scoring.settings import Settings
     from producers.playlist import Selection
 
-Paths = Annotated[
-    list[str], Argument(metavar="PATH...", help="Files, folders or archives of flows; - is standard input.")
-]
+PATHS_HELP = "Files, folders or archives of flows, or packet captures; - is standard input."
+Paths = Annotated[list[str], Argument(metavar="PATH...", help=PATHS_HELP)]
 Models = Annotated[Path, Option("--models", metavar="DIR", help="The model folder.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -35,6 +34,10 @@ def _in(panel: str) -> Callable[..., Any]:
 
 
 _input, _scoring, _kafka = _in("Reading"), _in("Detection"), _in("Kafka")
+Suppress = Annotated[Path | None, _scoring(metavar="FILE", help="TOML rules for flows that are to be left out.")]
+FlowsTopic = Annotated[
+    str, _kafka("--flows-topic", metavar="NAME", help="A topic that Zeek or Suricata fills, instead of PREFIX.flows.")
+]
 
 
 def reading(
@@ -63,12 +66,13 @@ def detection(
     threshold: Annotated[float | None, _scoring(help="Fix the classifier's threshold at this probability.")] = None,
     false_alarm_budget: Annotated[float, _scoring(help="The share of benign windows that may be flagged.")] = 0.005,
     novelty: Annotated[bool, _scoring(help="Also flag windows that are unlike benign traffic.")] = True,
+    suppress: Suppress = None,
 ) -> "Settings":
     from detector.adaptation.policies import policy_named
     from detector.scoring.settings import Settings
 
     policy_named(adapt.lower())
-    return Settings(adapt.lower(), key, threshold, false_alarm_budget, novelty)
+    return Settings(adapt.lower(), key, threshold, false_alarm_budget, novelty, suppress=suppress)
 
 
 @dataclass(frozen=True)
@@ -76,10 +80,10 @@ class Connection:
     cluster: "Cluster"
     prefix: str
 
-    def names(self, worker: str = "") -> "Names":
+    def names(self, worker: str = "", flows_topic: str = "") -> "Names":
         from detector.kafka.cluster import Names
 
-        return Names(self.prefix, worker)
+        return Names(self.prefix, worker, flows_topic)
 
 
 def connection(

@@ -8,7 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Option
 
 from detector.errors import BrokerError, InputError
-from driftgate.cli.options import Connection, Device, KeyName, Models, Partitions, Paths, WorkerName, stop_on_signal
+from driftgate.cli.options import (
+    Connection,
+    Device,
+    FlowsTopic,
+    KeyName,
+    Models,
+    Partitions,
+    Paths,
+    WorkerName,
+    stop_on_signal,
+)
 from driftgate.views.terminal import progress_bar, say, start_log
 
 if TYPE_CHECKING:
@@ -112,6 +122,7 @@ def detect(
         float | None, Option(min=0, metavar="SECONDS", help="Exit after this long without a flow, once one has come.")
     ] = None,
     name: WorkerName = "",
+    flows_topic: FlowsTopic = "",
     twin: Annotated[bool, Option("--twin", help="Also score the frozen twin, for `monitor` to compare.")] = False,
     feedback: Annotated[bool, Option("--feedback", help="Let the labels topic recalibrate the detector.")] = False,
     batch_flows: Annotated[int, Option(help="Close a micro-batch at about this many flows.")] = 32_768,
@@ -128,15 +139,16 @@ def detect(
     from detector.worker.metrics import Metrics
     from detector.worker.model_watcher import ModelWatcher
     from detector.worker.worker import Batching, Worker
+    from driftgate.offline import tell_suppressed
+    from producers.topic_flows import decoder_for
 
     start_log(log_format == "json")
-    stopping, metrics, batching, names = stop_on_signal(), Metrics(), Batching(batch_flows, batch_ms), kafka.names(name)
+    stopping, metrics, batching = stop_on_signal(), Metrics(), Batching(batch_flows, batch_ms)
+    names, settings = kafka.names(name, flows_topic), replace(settings, twin=twin, feedback=feedback)
     watcher = ModelWatcher(ModelFolder(models), device, settings.adapt)
     if metrics_port is not None:
         log.info("metrics at http://%s:%d/metrics", metrics_host, metrics.serve(metrics_host, metrics_port))
-    worker = Worker(
-        kafka.cluster, names, watcher, replace(settings, twin=twin, feedback=feedback), batching, metrics, partitions
-    )
+    worker = Worker(kafka.cluster, names, watcher, settings, batching, metrics, partitions, decoder_for(names))
     checkpoint = watcher.scorer.checkpoint
     log.info(
         "%s version %d on %s, --adapt %s",
@@ -146,6 +158,7 @@ def detect(
         settings.adapt,
     )
     worker.run(stopping, until_idle)
+    tell_suppressed(metrics.suppressed_by_rule())
     counts = (
         metrics.value(f"{each}_total")
         for each in ("flows_consumed", "flows_scored", "windows", "alerts", "rejected_messages")

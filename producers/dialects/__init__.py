@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
-from producers.dialects import cicflowmeter, datasets, sensors
+from producers.dialects import cicflowmeter, datasets, nfstream, sensors
 from producers.dialects.dialect import Dialect
 
-DIALECTS: tuple[Dialect, ...] = (*sensors.DIALECTS, *datasets.DIALECTS, *cicflowmeter.DIALECTS)
+DIALECTS: tuple[Dialect, ...] = (*sensors.DIALECTS, nfstream.DIALECT, *datasets.DIALECTS, *cicflowmeter.DIALECTS)
 
 
 def recognise(columns: Collection[str]) -> Dialect | None:

@@ -72,10 +72,10 @@ class FlowFile:
             batches = _sorted_by_time(batches)
         source, row = b"", 0
         for batch in _with_full_head(batches):
+            batch.flows.headers["row"] = np.arange(row, row + len(batch))
             head = batch.flows[:_DIGEST_FLOWS]
             source = source or _digest(salt + head.headers.tobytes() + _portable_bytes(head.values))
             batch.flows.headers["source"] = source
-            batch.flows.headers["row"] = np.arange(row, row + len(batch))
             row += len(batch)
             yield batch
         if not row:

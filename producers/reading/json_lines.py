@@ -32,36 +32,46 @@ class JsonLayout:
         return lines.without(empty)
 
     def parse(self, lines: Lines, numbers: Collection[str], texts: Collection[str], report: ReadReport) -> Rows:
-        objects = [_flat_object(lines.line(index)) for index in range(len(lines))]
+        objects = [flat_object(lines.line(index)) for index in range(len(lines))]
         broken = np.array([each is None for each in objects], bool)
         report.skip("not a JSON object", lines.numbers[broken])
-        rows = [each for each in objects if each is not None]
-        columns = {name: _column([row.get(name) for row in rows]) for name in (*numbers, *texts)}
-        return Rows(pa.table(columns), lines.numbers[~broken])
+        return Rows(
+            table_of([each for each in objects if each is not None], [*numbers, *texts]), lines.numbers[~broken]
+        )
+
+
+def table_of(objects: list[dict[str, Any]], names: list[str]) -> pa.Table:
+    return pa.table({name: _column([each.get(name) for each in objects]) for name in names})
 
 
 def find_layout(head: Lines, path: str) -> JsonLayout:
-    objects = [each for index in range(len(head)) if (each := _flat_object(head.line(index)))]
+    objects = [each for index in range(len(head)) if (each := flat_object(head.line(index)))]
     if not objects:
         raise InputError(f"{path}: is not JSON lines: each line must hold one whole JSON object")
     if max(map(len, objects)) > MOST_COLUMNS:
         raise InputError(f"{path}: an object has more than the limit of {MOST_COLUMNS} columns")
     columns = list(dict.fromkeys(name for each in objects for name in each))
-    dialect = recognise(columns)
-    if dialect is None:
+    if not (layout := layout_for(columns)):
         raise unrecognised(path, columns)
+    return layout
+
+
+def layout_for(columns: list[str]) -> JsonLayout | None:
+    if not (dialect := recognise(columns)):
+        return None
     if dialect.omits_zeros:  # the first lines need not show every field
         declared = [*dialect.features.values(), *dialect.headers.values()]
         columns = list(dict.fromkeys(columns + [spellings(names)[0] for names in declared]))
     return JsonLayout(dialect, columns)
 
 
-def _flat_object(line: bytes) -> dict[str, Any] | None:
+def flat_object(line: bytes) -> dict[str, Any] | None:
     try:
         parsed = msgspec.json.decode(line.decode("utf-8-sig", errors="replace"), type=dict)
     except (msgspec.DecodeError, RecursionError):
         return None
-    flat = {}
+    flat, tagged = {}, parsed.get("conn")  # Zeek's Kafka plug-in can wrap a record in its log's name
+    parsed = tagged if len(parsed) == 1 and isinstance(tagged, dict) else parsed
     for key, value in parsed.items():
         if isinstance(value, dict):
             flat.update({_normalise(key + inner): each for inner, each in value.items()})

@@ -15,7 +15,7 @@ from producers.dialects.dialect import first_present, normalise
 from producers.reading.numbers import parse_number, read_numbers
 from producers.reading.report import ReadReport
 from producers.reading.rows import NO_VALUE, Rows, map_texts
-from producers.reading.tables import Table
+from producers.reading.tables import Columns
 from producers.reading.times import NO_TIME, DateOrder, TimeFormat
 from producers.reading.verdicts import LabelReader, label_in_name
 
@@ -30,9 +30,9 @@ class ReadOptions:
 
 
 class ColumnMapping:
-    """Maps the rows of one table. Flows leave without an id, and with `NO_TIME` where their time is not known."""
+    """Maps the rows of one table. A flow leaves with its line as its row, and `NO_TIME` if its time is unknown."""
 
-    def __init__(self, table: Table, options: ReadOptions, labels_vary: Callable[[], bool]) -> None:
+    def __init__(self, table: Columns, options: ReadOptions, labels_vary: Callable[[], bool]) -> None:
         self._table, self._dialect = table, table.dialect
         self._features = self._dialect.feature_columns(table.columns)
         self._headers = self._dialect.header_columns(table.columns)
@@ -52,6 +52,7 @@ class ColumnMapping:
         table = rows.table
         by_feature = np.full((len(FEATURES), len(table)), np.nan, np.float32)  # transposed: columns are contiguous
         flows = replace(FlowBatch.blank("", len(table)), values=by_feature.T)
+        flows.headers["row"] = rows.lines
         self._read_headers(table, flows.headers)
         columns, readable = self._read_features(rows, flows.headers["time_us"], report)
         for name, values in columns.items():

@@ -1,9 +1,10 @@
 """A file as a table: its format and dialect told from its content, its rows read block by block."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import chain
-from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ import pyarrow.parquet
 from detector.errors import InputError
 from producers.dialects import recognise
 from producers.dialects.dialect import Dialect
-from producers.reading import delimited, json_lines
+from producers.reading import captures, delimited, json_lines
 from producers.reading.lines import Lines, chunks_of, line_blocks
 from producers.reading.report import ReadReport
 from producers.reading.rows import MOST_COLUMNS, Rows, TextLayout
@@ -20,31 +21,36 @@ from producers.reading.sources import Source
 
 _BATCH_ROWS = 8192
 _BINARY_FORMATS = {
-    (b"\xd4\xc3\xb2\xa1", b"\xa1\xb2\xc3\xd4", b"\x4d\x3c\xb2\xa1", b"\x0a\x0d\x0d\x0a"): (
-        "is a packet capture; turn it into flows with Zeek, Suricata or CICFlowMeter"
-    ),
+    captures.MAGIC: "is a packet capture, which cannot be followed; follow the log of Zeek or Suricata",
     (b"\xff\xfe", b"\xfe\xff"): "is UTF-16 text; save it as UTF-8",
     (b"",): "is binary, not CSV, JSON lines or Parquet",
 }
 
 
-class Table(Protocol):
+@dataclass
+class Columns:
     path: str
     dialect: Dialect
     columns: list[str]
-    decimal: str
+    decimal: str = "."
 
+
+class Table(Columns, ABC):
+    @abstractmethod
     def rows(self, numbers: Collection[str], texts: Collection[str], report: ReadReport) -> Iterator[Rows]:
         """One pass over the columns asked for."""
 
+    @abstractmethod
     def count_rows(self) -> int:
         """The rows that are not empty, found without parsing them."""
 
 
 def open_table(source: Source) -> Table:
     with source.open() as stream:
-        is_parquet = stream.read(4) == b"PAR1"
-    return ParquetTable(source) if is_parquet else TextTable(source)
+        magic = stream.read(4)
+    if magic in captures.MAGIC:
+        return MemoryTable(captures.flows_in(source), source.path)
+    return ParquetTable(source) if magic == b"PAR1" else TextTable(source)
 
 
 def find_text_layout(head: Lines, path: str) -> TextLayout:
@@ -67,7 +73,7 @@ def text_blocks(chunks: Iterable[bytes], path: str) -> Iterator[Lines]:
     return line_blocks(chunks, path)
 
 
-class TextTable:
+class TextTable(Table):
     def __init__(self, source: Source) -> None:
         self._source, self.path = source, source.path
         with source.open() as stream:
@@ -75,7 +81,7 @@ class TextTable:
             head = next(blocks)
             self._layout = find_text_layout(head if len(head) else next(blocks, head), self.path)
         self.dialect, self.columns = self._layout.dialect, self._layout.columns
-        self.decimal: str = getattr(self._layout, "decimal", ".")
+        self.decimal = getattr(self._layout, "decimal", ".")
 
     def rows(self, numbers: Collection[str], texts: Collection[str], report: ReadReport) -> Iterator[Rows]:
         return (self._layout.parse(lines, numbers, texts, report) for lines in self._data_lines(report))
@@ -89,10 +95,8 @@ class TextTable:
                 yield self._layout.data_lines(lines, report)
 
 
-class _TypedTable:
+class _TypedTable(Table):
     """A table whose columns have types of their own."""
-
-    decimal = "."
 
     def __init__(self, path: str, names: list[str]) -> None:
         if len(names) > MOST_COLUMNS:
@@ -135,7 +139,7 @@ class ParquetTable(_TypedTable):
 
 
 class MemoryTable(_TypedTable):
-    """An Arrow table handed over by a program."""
+    """An Arrow table from a program or from a flow meter."""
 
     def __init__(self, table: pa.Table, name: str) -> None:
         super().__init__(name, table.column_names)

@@ -27,10 +27,10 @@ _ABOUT = {
     "ablation": ("TCH-Net's branches and components", _WINDOWS + " p is from a t-test paired by seed, corrected."),
     "lodo": (
         "Leave one data set out",
-        _WINDOWS + " Adapted: BatchNorm statistics come from the unlabelled windows of the set left out. Calibrated: "
+        f"{_WINDOWS} Adapted: BatchNorm statistics come from the unlabelled windows of the set left out. Calibrated: "
         "the threshold comes from the labels of a fifth of them, which are then not judged. A run clearly beats "
-        "flagging everything when its whole interval does. For driftgate, zero-shot is the bare classifier and adapted is "
-        "the default pipeline, which expects mostly benign traffic and here gets half attacks.",
+        "flagging everything when its whole interval does. For driftgate, zero-shot is the bare classifier and "
+        "adapted is the default pipeline, which expects mostly benign traffic and here gets half attacks.",
     ),
 }
 

@@ -1,0 +1,79 @@
+"""Drift events, and what they mean for trusting a sensor's alerts."""
+
+import logging
+from collections.abc import Iterable
+from typing import Literal
+
+import msgspec
+
+log = logging.getLogger(__name__)
+
+State = Literal["learning", "familiar", "unfamiliar"]
+_MOST_TOLD = 10_000
+
+
+class Feature(msgspec.Struct, frozen=True):
+    name: str
+    value: float
+    """In real units, as is the baseline."""
+    baseline: float
+    deviations: float
+    """The distance between them, in standard deviations of a benign window."""
+
+
+class DriftEvent(msgspec.Struct, frozen=True, kw_only=True):
+    format_version: int = 1
+    event_type: str = "drift"
+    timestamp: str
+    sensor: str
+    windows: int
+    """Judged so far."""
+    model_version: int
+    state: State
+    """`unfamiliar`: unlike anything the model was trained on, so few alerts are no proof of few attacks."""
+    distance: float
+    """Of the typical recent window from the training traffic; above 1 is unfamiliar."""
+    moved: list[Feature]
+    missing_slots: list[str]
+    """Features that the model was trained on and this sensor does not measure."""
+    labelled_auc: float | None
+    """The classifier's ranking of the windows labelled by feedback."""
+    ranking_inverted: bool
+    ended: bool = False
+    """The sensor's stream has ended, and this repeats its last event."""
+
+
+class DriftLog:
+    """Says in the log when a sensor's standing changes in a way that bears on trusting its alerts."""
+
+    def __init__(self) -> None:
+        self._told: dict[str, set[str]] = {}
+
+    def tell(self, events: Iterable[DriftEvent]) -> None:
+        for event in events:
+            if len(self._told) > _MOST_TOLD:
+                self._told.clear()
+            told, cautions = self._told.setdefault(event.sensor, set()), cautions_of(event)
+            for subject in cautions.keys() - told:
+                log.warning("sensor %s: %s", event.sensor, cautions[subject])
+            told.update(cautions)
+
+
+def cautions_of(event: DriftEvent) -> dict[str, str]:
+    cautions = {}
+    if missing := event.missing_slots:
+        cautions[f"missing {len(missing)}"] = (
+            f"lacks {len(missing)} features that the model was trained on: {', '.join(missing)}"
+        )
+    if event.state == "unfamiliar":
+        moved = (
+            ", ".join(f"{each.name} {each.deviations:+.1f} sd" for each in event.moved[:3]) or "no single feature leads"
+        )
+        cautions["unfamiliar"] = (
+            f"from {event.timestamp[:19]}, traffic is unlike anything the model was trained on ({moved})"
+        )
+    if event.ranking_inverted:
+        cautions["inverted"] = (
+            f"the classifier ranks labelled attacks below benign traffic (AUC {event.labelled_auc:.2f}); retrain"
+        )
+    return cautions

@@ -1,0 +1,172 @@
+"""Suppression rules, as TOML. docs/own-network.md describes the file."""
+
+import ipaddress
+import re
+import tomllib
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Annotated, Any
+from zoneinfo import ZoneInfo
+
+import msgspec
+import numpy as np
+
+from detector.errors import InputError
+from detector.flows.batch import LATEST_TIME_US, SECOND_US, text_of
+
+MOST_RULES = 1000
+_MOST_BYTES = 1 << 20
+_MINUTE_US = 60 * SECOND_US
+_HOURS = re.compile(r"(\d\d?)(?:[:.](\d\d))?\s*[-\u2013]\s*(\d\d?)(?:[:.](\d\d))?")
+Networks = tuple[ipaddress.IPv4Network | ipaddress.IPv6Network, ...]
+
+
+class _Written(msgspec.Struct, forbid_unknown_fields=True):
+    reason: Annotated[str, msgspec.Meta(pattern=r"\S", max_length=200)]
+    src: str | list[str] = []
+    dst: str | list[str] = []
+    host: str | list[str] = []
+    port: int | str | list[int | str] = []
+    hours: str = ""
+    timezone: str = "UTC"
+    expires: Any = None
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A flow matches when it meets every condition that is given."""
+
+    reason: str
+    src: Networks
+    dst: Networks
+    host: Networks
+    ports: tuple[tuple[int, int], ...]
+    minutes: tuple[int, int] | None
+    zone: tzinfo
+    expires_us: int
+
+    def matches(self, headers: np.ndarray) -> np.ndarray:
+        """The places of the flows that match. Times are the flows' own, so a replay gives the same result."""
+        ports, found = headers["dst_port"], headers["time_us"] < self.expires_us
+        if self.ports:
+            found &= np.any([(ports >= low) & (ports <= high) for low, high in self.ports], axis=0)
+        rows = np.flatnonzero(found)
+        for networks, fields in ((self.src, ["src_ip"]), (self.dst, ["dst_ip"]), (self.host, ["src_ip", "dst_ip"])):
+            if networks:
+                rows = rows[np.any([_within(headers[field][rows], networks) for field in fields], axis=0)]
+        if self.minutes:
+            distinct, places = np.unique(headers["time_us"][rows] // _MINUTE_US, return_inverse=True)
+            local = [datetime.fromtimestamp(60 * each, self.zone) for each in distinct.tolist()]
+            start, length = self.minutes
+            rows = rows[np.array([(60 * at.hour + at.minute - start) % 1440 < length for at in local], bool)[places]]
+        return rows
+
+
+@dataclass(frozen=True)
+class Rules:
+    text: str = ""
+
+    @classmethod
+    def read(cls, path: str | Path) -> "Rules":
+        try:
+            with Path(path).open(encoding="utf-8-sig") as file:
+                rules = cls(file.read(_MOST_BYTES + 1))
+            if len(rules.text) > _MOST_BYTES or len(rules.each) > MOST_RULES:
+                raise ValueError(f"is over the limit of {MOST_RULES} rules or {_MOST_BYTES:,} characters")
+        except (OSError, ValueError, RecursionError) as error:
+            raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+        return rules
+
+    @cached_property
+    def each(self) -> list[Rule]:
+        tables = _lowered(tomllib.loads(self.text))
+        written = tables.pop("rule", [])
+        if tables or not isinstance(written, list):
+            raise ValueError("each rule must begin with a line [[rule]]")
+        rules = []
+        for number, table in enumerate(written, 1):
+            try:
+                rules.append(_checked(msgspec.convert(_lowered(table) if isinstance(table, dict) else table, _Written)))
+            except (msgspec.ValidationError, ValueError, OverflowError) as error:
+                raise ValueError(f"rule {number}: {error}") from error
+        return rules
+
+    def kept(self, headers: np.ndarray, counts: Counter[str]) -> np.ndarray:
+        """Which flows no rule matches. `counts` gains the others, each under its first rule's reason."""
+        kept = np.ones(len(headers), bool)
+        for rule in self.each:
+            rows = rule.matches(headers)
+            if len(rows := rows[kept[rows]]):
+                counts[rule.reason] += len(rows)
+                kept[rows] = False
+        return kept
+
+
+def _lowered(table: dict[str, Any]) -> dict[str, Any]:
+    return {name.lower(): value for name, value in table.items()}
+
+
+def _checked(written: _Written) -> Rule:
+    try:
+        zone = UTC if written.timezone.upper() == "UTC" else ZoneInfo(written.timezone)
+    except (KeyError, OSError, ValueError):
+        raise ValueError(f"unknown timezone {written.timezone!r}; write it as Europe/Berlin") from None
+    src, dst, host = (
+        tuple(ipaddress.ip_network(word, strict=False) for word in _words(each))
+        for each in (written.src, written.dst, written.host)
+    )
+    ports, minutes = tuple(map(_ports, _words(written.port))), _minutes(written.hours) if written.hours else None
+    if not (src or dst or host or ports or minutes):
+        raise ValueError("it would suppress every flow; give src, dst, host, port or hours")
+    return Rule(written.reason, src, dst, host, ports, minutes, zone, _expiry(written.expires, zone))
+
+
+def _words(value: Any) -> list[str]:
+    """An empty text is kept, to be refused: leaving it out would widen the rule."""
+    return [word.strip() for each in (value if isinstance(value, list) else [value]) for word in str(each).split(",")]
+
+
+def _ports(word: str) -> tuple[int, int]:
+    ends = [int(each) if each.strip().isdecimal() else -1 for each in word.split("-", 1)]
+    if not 0 <= ends[0] <= ends[-1] <= 65535:
+        raise ValueError(f'{word!r} is no port; write 873 or "8000-8100"')
+    return ends[0], ends[-1]
+
+
+def _minutes(hours: str) -> tuple[int, int]:
+    """The first minute of the day, and how many follow. They may run past midnight."""
+    if found := _HOURS.fullmatch(hours.strip()):
+        first_hour, first_minute, last_hour, last_minute = (int(each or 0) for each in found.groups())
+        start, stop = 60 * first_hour + first_minute, 60 * last_hour + last_minute
+        if max(first_minute, last_minute) < 60 and max(start, stop) <= 1440 and start != stop:
+            return start, (stop - start) % 1440 or 1440
+    raise ValueError(f'hours are written on a 24-hour clock, as "22:30-04:00", not {hours!r}')
+
+
+def _expiry(expires: object, zone: tzinfo) -> int:
+    """A date holds to its end."""
+    if expires is None:
+        return LATEST_TIME_US + 1
+    if isinstance(expires, str) and re.match(r"\d{4}-", expires):
+        expires = (date if len(expires) <= len("2027-01-31") else datetime).fromisoformat(expires)
+    if not isinstance(expires, date):
+        raise ValueError(f"expires is written as 2027-01-31, not {expires!r}")
+    moment = expires if isinstance(expires, datetime) else datetime.combine(expires, time()) + timedelta(1)
+    return int(moment.replace(tzinfo=moment.tzinfo or zone).timestamp() * SECOND_US)
+
+
+def _within(addresses: np.ndarray, networks: Networks) -> np.ndarray:
+    distinct, places = np.unique(addresses, return_inverse=True)
+    parsed = map(_address, distinct.tolist())
+    return np.array([bool(each and any(each in network for network in networks)) for each in parsed], bool)[places]
+
+
+@lru_cache(65_536)
+def _address(text: bytes) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(text_of(text))
+    except ValueError:
+        return None

@@ -1,0 +1,115 @@
+"""Commands that try a model on files, without Kafka."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from detector.errors import InputError
+from driftgate.cli.options import Device, Json, Models, Paths, Version
+from driftgate.views.terminal import out, print_json, progress_bar, say
+
+if TYPE_CHECKING:
+    from detector.scoring.settings import Settings
+    from producers.playlist import Selection
+    from training.evaluation import Evaluation
+
+
+def score(
+    paths: Paths,
+    models: Models,
+    selection: "Selection",
+    settings: "Settings",
+    model_version: Version = None,
+    device: Device = "auto",
+) -> None:
+    """Print the alerts that a replay through Kafka would give, as JSON lines."""
+    from driftgate.offline import alerts_of, load_detector, records_of
+    from producers.playlist import Playlist
+
+    detector = load_detector(models, settings, device, model_version)
+    for alert in alerts_of(detector, records_of(Playlist(paths, selection), detector)):
+        print_json(alert)
+
+
+def evaluate(
+    paths: Paths,
+    models: Models,
+    selection: "Selection",
+    settings: "Settings",
+    json: Json = False,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Draw the timeline, with a PDF and a CSV beside it.")
+    ] = None,
+    compare: Annotated[
+        list[str] | None, Option(metavar="POLICY|DIR", help="Also run this policy or model folder.")
+    ] = None,
+    label_delay: Annotated[int | None, Option(metavar="FLOWS", help="Also run with labels fed back this late.")] = None,
+    label_fraction: Annotated[float | None, Option(help="Also run with this share of the labels fed back.")] = None,
+    model_version: Version = None,
+    device: Device = "auto",
+) -> None:
+    """Measure the pipeline against its frozen twin and the bare classifier, in stream order."""
+    from detector.adaptation.events import DriftLog
+    from detector.scoring.detector import Detector
+    from driftgate.offline import load_detector, tell_suppressed
+    from driftgate.views.tables import results_view
+    from producers.playlist import Playlist
+    from training import evaluation
+
+    main = load_detector(models, replace(settings, twin=True), device, model_version)
+    detectors, feed = {"": main}, None
+    for other in compare or ():
+        is_folder = Path(other).is_dir()
+        detectors[other] = (
+            load_detector(Path(other), settings, device)
+            if is_folder
+            else Detector(main.scorer, replace(settings, adapt=other))
+        )
+    if label_delay is not None or label_fraction is not None:
+        feed = evaluation.LabelFeed(label_delay or 0, 1.0 if label_fraction is None else label_fraction)
+        detectors["with labels"] = Detector(main.scorer, replace(settings, twin=True, feedback=True))
+    playlist = Playlist(paths, selection)
+    playlist.require(settings.key, f"--key {main.key}")
+    with progress_bar() as bar:
+        task = bar.add_task("evaluating", total=playlist.rows)
+        done = evaluation.evaluate(playlist, detectors, feed, lambda count: bar.advance(task, count))
+        bar.update(task, completed=playlist.rows)
+    DriftLog().tell(event for name in ("", "with labels") if name in done for event in done[name].events)
+    tell_suppressed(done[""].suppressed)
+    if not done[""].sensors:
+        raise InputError("every flow was suppressed, so there is nothing to evaluate")
+    results, compared = done[""].results(), {name: done[name].results()["adapted"] for name in compare or ()}
+    extras: dict[str, Any] = {"compared": compared} if compared else {}
+    if feed:
+        extras["with_labels"] = done["with labels"].results()
+    has_labels = results["adapted"]["windows"]["count"] > 0
+    if json:
+        print_json(results | extras | ({} if has_labels else {"alert_rate": done[""].alert_rate()}))
+    else:
+        if has_labels:
+            out.print(results_view("No labels used", results | compared))
+        else:
+            out.print("These flows have no labels, so there is no F1 to give.")
+        if feed:
+            out.print(results_view("With labels fed back", extras["with_labels"]))
+        out.print(_alert_rate(done[""], all(file.has_clock for file in playlist.files)))
+    if report:
+        from driftgate.views.report import write_report
+
+        files = ", ".join(file.name for file in playlist.files)
+        title = f"{files}; model version {main.scorer.checkpoint.version}, --adapt {settings.adapt}"
+        written = write_report(report, title, {name: each.sensors for name, each in done.items()})
+        say(f"wrote {', '.join(map(str, written))}")
+
+
+def _alert_rate(evaluation: "Evaluation", has_clock: bool) -> str:
+    rate, flows = evaluation.alert_rate(), sum(each.flows for each in evaluation.sensors.values())
+    counted = f"{rate['alerts']:,} alerts on {flows:,} flows"
+    if not has_clock:
+        return f"{counted}. The files have no clock, so there is no rate by day to give."
+    return (
+        f"{counted} in {rate['hours']:.3g} hours of traffic: about {rate['per_day']:,.0f} alerts a day around the "
+        f"clock, in {rate['runs_per_day']:,.0f} separate runs."
+    )

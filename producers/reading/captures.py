@@ -1,0 +1,49 @@
+"""Packet captures, metered into flows by NFStream."""
+
+import shutil
+import tempfile
+from importlib.util import find_spec
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+
+from detector.errors import InputError
+from producers.dialects.nfstream import DIALECT
+from producers.reading.sources import Source
+
+MAGIC = (b"\xd4\xc3\xb2\xa1", b"\xa1\xb2\xc3\xd4", b"\x4d\x3c\xb2\xa1", b"\xa1\xb2\x3c\x4d", b"\x0a\x0d\x0d\x0a")
+_PAYLOAD_BYTES = 3  # NFStream's accounting mode that counts as CICFlowMeter and Zeek do
+_TIMEOUT_S = 120  # CICFlowMeter's
+_COLUMNS = [*DIALECT.features.values(), *DIALECT.headers.values()]
+
+
+def flows_in(source: Source) -> pa.Table:
+    if not find_spec("nfstream"):
+        raise InputError(
+            f"{source.path}: a packet capture needs the pcap extra: run pip install '.[pcap]' in the checkout"
+        )
+    from nfstream import NFStreamer
+
+    with tempfile.TemporaryDirectory(prefix="driftgate-") as folder:
+        plain = Path(folder, "capture.pcap")  # NFStream takes only a path, and the source may be compressed or piped
+        with source.open() as stream, plain.open("wb") as copy:
+            shutil.copyfileobj(stream, copy)
+        try:
+            meter = NFStreamer(
+                str(plain),
+                idle_timeout=_TIMEOUT_S,
+                active_timeout=_TIMEOUT_S,
+                accounting_mode=_PAYLOAD_BYTES,
+                statistical_analysis=True,
+                n_dissections=0,
+                n_meters=1,  # with more, the order of the flows varies
+            )
+            rows, parts = ({name: getattr(flow, name) for name in _COLUMNS} for flow in meter), []
+            while part := list(islice(rows, 8192)):
+                parts.append(pa.Table.from_pylist(part))
+        except (ValueError, OSError) as error:
+            raise InputError(f"{source.path}: the capture is truncated or corrupt: {error}") from error
+    if not parts:
+        raise InputError(f"{source.path}: the capture holds no IP packets")
+    return pa.concat_tables(parts, promote_options="permissive")
