@@ -1,4 +1,4 @@
-"""The whole pipeline on a local broker. The worker and the second trainer are real processes; the rest are threads."""
+"""The whole pipeline on a local broker. The worker, the incidents app and the second trainer are processes."""
 
 import os
 import signal
@@ -7,6 +7,7 @@ import sys
 import tempfile
 import threading
 import time
+import webbrowser
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -25,6 +26,7 @@ from driftgate.monitor import Monitor
 from driftgate.training_run import train_with_progress
 from driftgate.views.tables import ALERT_HEADER, alert_line, number, results_view
 from driftgate.views.terminal import out, say
+from driftgate.web.server import serve_page
 from producers.generated import write_week
 from producers.pacing import Pace, paced
 from producers.playlist import Playlist, Selection
@@ -46,6 +48,7 @@ class DemoPlan:
     replay_days: str
     key: Key
     exit: bool
+    open_browser: bool = True
 
 
 def run_demo(plan: DemoPlan) -> None:
@@ -69,9 +72,12 @@ def run_demo(plan: DemoPlan) -> None:
         monitor, alerts = Monitor(cluster, names.prefix), Reader(cluster, names, [names.own("alerts")], from_start=True)
         stack.callback(monitor.close)
         stack.callback(alerts.close)
-        worker = stack.enter_context(
-            _process(scratch, "detect", "--models", models.path, "--twin", "-b", cluster.bootstrap_servers)
-        )
+        page, broker = stack.enter_context(serve_page(monitor, names)), ("-b", cluster.bootstrap_servers)
+        say(f"The live page is at {page}", "bold")
+        if plan.open_browser and not plan.exit and sys.stdout.isatty():
+            _open(page)
+        worker = stack.enter_context(_process(scratch, "detect", "--models", models.path, "--twin", *broker))
+        incidents = stack.enter_context(_process(scratch, "incidents", "--json", *broker))
         retraining = ("--models", second.path, "--days", plan.train_days, "--key", plan.key, "--seed", _SECOND_SEED)
         trainer = stack.enter_context(_process(scratch, "train", *retraining, "--", data))
         say(
@@ -91,18 +97,27 @@ def run_demo(plan: DemoPlan) -> None:
             f"{flows:,} by version {version}" for version, flows in sorted(monitor.flows_by_version.items())
         )
         out.print(
-            f"Summary: {replay.result():,} flows replayed and all scored ({versions}); {count} alerts.", soft_wrap=True
+            f"Summary: {replay.result():,} flows replayed and all scored ({versions}); "
+            f"{count} alerts in {len(monitor.grouping.groups)} incidents.",
+            soft_wrap=True,
         )
+        incidents.check()
         out.print(
             "adapted is the default pipeline; frozen lacks BatchNorm adaptation; "
             "classifier also lacks novelty and moving thresholds.",
             soft_wrap=True,
         )
         if not plan.exit:
-            say(f"All is still up: try `driftgate alerts --from-start -b {cluster.bootstrap_servers}`. Ctrl-C ends it.")
+            say(f"The page at {page} and the broker at {cluster.bootstrap_servers} stay up until Ctrl-C.")
             while True:
                 worker.check()
                 monitor.poll(0.5)
+
+
+def _open(page: str) -> None:
+    """Not in a text browser, which would take the terminal."""
+    if sys.platform != "linux" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}:
+        webbrowser.open(page)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from detector.adaptation.judge import MEMORY_WINDOWS, Judge
 from detector.adaptation.memory import Memory
 from detector.adaptation.novelty import Baseline, means_of
 from detector.flows.batch import iso_time
+from detector.flows.vocabulary import unit_of
 from detector.models.scaler import Scaler
 
 _SHOWN_FEATURES = 5
@@ -19,7 +20,9 @@ def leading_features(scaler: Scaler, baseline: Baseline, windows: np.ndarray) ->
     deviations = baseline.deviations(np.median(means_of(scaler.scale(windows)), axis=0))
     values, usual = np.median(scaler.typical(windows), axis=0), scaler.unscale(baseline.mean)
     return [
-        Feature(scaler.features[at], _short(values[at]), _short(usual[at]), round(float(deviations[at]), 1))
+        Feature(
+            name := scaler.features[at], _short(values[at]), _short(usual[at]), unit_of(name), _tenths(deviations[at])
+        )
         for at in np.argsort(-np.abs(deviations), kind="stable")[:_SHOWN_FEATURES]
         if baseline.used[at]
     ]
@@ -47,3 +50,7 @@ def describe_drift(judge: Judge, sample: Memory, sensor: str, time_us: int, wind
 
 def _short(value: float) -> float:
     return round(float(f"{value:.4g}"), 3) + 0.0
+
+
+def _tenths(value: float) -> float:
+    return round(float(value), 1)

@@ -15,8 +15,8 @@ _MOST_TOLD = 10_000
 class Feature(msgspec.Struct, frozen=True):
     name: str
     value: float
-    """In real units, as is the baseline."""
     baseline: float
+    unit: str
     deviations: float
     """The distance between them, in standard deviations of a benign window."""
 
@@ -70,7 +70,7 @@ def cautions_of(event: DriftEvent) -> dict[str, str]:
             ", ".join(f"{each.name} {each.deviations:+.1f} sd" for each in event.moved[:3]) or "no single feature leads"
         )
         cautions["unfamiliar"] = (
-            f"from {event.timestamp[:19]}, traffic is unlike anything the model was trained on ({moved})"
+            f"at {event.timestamp[:19]}, traffic was unlike anything the model was trained on ({moved})"
         )
     if event.ranking_inverted:
         cautions["inverted"] = (

@@ -42,3 +42,14 @@ TIME_FEATURES = tuple(
 
 def columns_of(names: Iterable[str]) -> list[int]:
     return [COLUMN[name] for name in names]
+
+
+def unit_of(name: str) -> str:
+    """Empty for a count of flags or a ratio."""
+    if name in TIME_FEATURES:
+        return "us"
+    if name.endswith("_rate"):
+        return "packets/s" if "pkt" in name else "bytes/s"
+    if any(word in name for word in ("byte", "_len", "_size", "_win")):
+        return "bytes squared" if name.endswith("_var") else "bytes"
+    return "packets" if "pkt" in name else ""

@@ -18,7 +18,7 @@ from detector.adaptation.novelty import window_means
 from detector.adaptation.policies import policy_named
 from detector.alerts.composing import Judged
 from detector.alerts.runs import MOST_OPEN_RUNS, Runs
-from detector.flows.batch import SECOND_US, FlowBatch, Record, iso_time
+from detector.flows.batch import SECOND_US, FlowBatch, Record
 from detector.flows.labels import LabelBatch
 from detector.flows.vocabulary import FEATURES, columns_of
 from detector.scoring.output import Output, ScoreBatch, scored_flows
@@ -96,8 +96,7 @@ class SensorStream:
             if record.kind == "start":
                 self._start(afresh=True)
             elif self._at.told:
-                last = iso_time(self._windower.clock.last_flow_us)
-                output.events.append(msgspec.structs.replace(self._at.told, timestamp=last, ended=True))
+                output.events.append(msgspec.structs.replace(self._at.told, ended=True))
         yield from self._push(flows, output)
 
     def swap(self, scorer: Scorer, output: Output) -> None:

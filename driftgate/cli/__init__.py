@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from detector.errors import DriftgateError
-from driftgate.cli import experiments, files, learning, models, scoring, streaming, watching
+from driftgate.cli import experiments, files, learning, models, scoring, streaming, triage, watching
 from driftgate.cli.options import with_option_groups
 from driftgate.views.terminal import start_log
 
@@ -23,6 +23,8 @@ _PANELS: dict[str, list[Any]] = {
         streaming.replay,
         streaming.detect,
         watching.alerts,
+        triage.incidents,
+        triage.feedback,
         watching.monitor,
         streaming.reset,
     ],

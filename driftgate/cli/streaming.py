@@ -36,11 +36,12 @@ def demo(
     train_days: Annotated[str, Option(help="The days to train on.")] = "mon,tue,wed",
     replay_days: Annotated[str, Option(help="The later days to replay.")] = "thu,fri",
     key: Annotated[KeyName, Option(help="Cut windows by the whole sensor, by source or by destination.")] = "sensor",
+    browser: Annotated[bool, Option(help="Open the live page in a browser.")] = True,
 ) -> None:
-    """Everything at once on a local broker: train, replay later days, detect, hot-load a second model, and measure."""
+    """Everything at once on a local broker: train, replay later days, detect, hot-load, and show it on a page."""
     from driftgate.demo import DemoPlan, run_demo
 
-    run_demo(DemoPlan(data, train_days, replay_days, key, exit))
+    run_demo(DemoPlan(data, train_days, replay_days, key, exit, browser))
 
 
 def broker(

@@ -3,6 +3,7 @@
 import logging
 import sys
 import time
+from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +11,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from detector.errors import InputError
-from driftgate.cli.options import Connection, Json, WorkerName, stop_on_signal
+from driftgate.cli.options import Connection, FlowsTopic, Json, WorkerName, stop_on_signal
 from driftgate.views.terminal import out, print_json, say
 
 log = logging.getLogger(__name__)
@@ -84,17 +85,26 @@ def monitor(
         float | None, Option(min=0, metavar="SECONDS", help="Exit after this long without a score, once one has come.")
     ] = None,
     save: Annotated[Path | None, Option(metavar="FILE.parquet", help="Keep the timeline of figures here.")] = None,
+    port: Annotated[
+        int | None, Option(min=0, max=65535, help="The page's port. By default 8470, or any if that is taken.")
+    ] = None,
+    host: Annotated[str, Option("--listen", metavar="ADDRESS", help="Any but loopback needs --token.")] = "127.0.0.1",
+    token: Annotated[str | None, Option(help="A secret that visitors of the page must show.")] = None,
+    flows_topic: FlowsTopic = "",
 ) -> None:
-    """Measure workers live against the labels topic. Run them with --twin to see what adaptation adds."""
+    """Serve the live page, and measure workers against the labels topic. Run them with --twin to compare."""
     from driftgate.monitor import Monitor
     from driftgate.views.live import live_view, side_by_side
     from driftgate.views.tables import results_view
+    from driftgate.web.server import check_address, serve_page
 
+    check_address(host, token)
     if save and not save.parent.is_dir():
         raise InputError(f"{save.parent}: no such folder")
     stopping, watcher = stop_on_signal(), Monitor(kafka.cluster, kafka.prefix, name or [""])
     printed_at = heard_at = time.monotonic()
-    try:
+    with closing(watcher), serve_page(watcher, kafka.names(watcher.workers[0], flows_topic), host, port, token) as page:
+        say(f"The live page is at {page}" + ("?token=TOKEN" if token else ""), "bold")
         while not stopping.is_set():
             if watcher.poll(0.2):
                 heard_at = time.monotonic()
@@ -103,8 +113,6 @@ def monitor(
             if not json and heard_at > printed_at and time.monotonic() > printed_at + _PRINT_EVERY_S:
                 out.print(live_view(watcher))
                 printed_at = time.monotonic()
-    finally:
-        watcher.close()
     if json:
         others = {worker: watcher.results(worker).get("adapted") for worker in watcher.workers[1:]}
         print_json(watcher.results() | ({"compared": others} if others else {}))

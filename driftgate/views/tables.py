@@ -16,6 +16,11 @@ ALERT_HEADER = Text(
     _ALERT_LINE.format("time (UTC)", "level", "who", "reason", "flows", "model", "leading feature"), "bold"
 )
 
+_INCIDENT_LINE = "{:<8}  {:<6}  {:<6}  {:<19}  {:<8}  {:<34}  {:>7}  {}"
+INCIDENT_HEADER = Text(
+    _INCIDENT_LINE.format("id", "level", "status", "from (UTC)", "to", "who", "flows", "leading feature"), "bold"
+)
+
 
 def number(value: float | None, form: str = ".3f") -> str:
     return "-" if value is None else format(value, form)
@@ -83,15 +88,32 @@ def alert_line(alert: Mapping[str, Any]) -> Text:
         if alert["src_ip"] or alert["dest_ip"]
         else details["sensor"] + port
     )
-    lead = "".join(
-        f"{each['name']} {each['value']:.4g}, usually {each['baseline']:.4g}" for each in details["features"][:1]
-    )
+    lead = "".join(map(_lead, details["features"][:1]))
     moment, version = alert["timestamp"][:19].replace("T", " "), f"v{details['model_version']}"
     line = Text(
         printable(_ALERT_LINE.format(moment, level, who, details["reason"], details["flows"]["count"], version, lead))
     )
     line.stylize(style, 21, 27)
     return line
+
+
+def incident_line(incident: Mapping[str, Any]) -> Text:
+    hosts = " > ".join(incident[role] or "several" for role in ("attacker", "victim"))
+    who, (level, style) = (
+        hosts if incident["sources"] else ", ".join(incident["sensors"]),
+        _SEVERITY[incident["severity"]],
+    )
+    first, last = (incident[end][:19].replace("T", " ") for end in ("first_seen", "last_seen"))
+    cells = incident["incident_id"][:8], level, incident["status"], first, last[11:], who, incident["flows"]
+    line = Text(printable(_INCIDENT_LINE.format(*cells, "".join(map(_lead, incident["features"][:1])))))
+    line.stylize(style, 10, 16)
+    return line
+
+
+def _lead(feature: Mapping[str, Any]) -> str:
+    return (
+        f"{feature['name']} {feature['value']:,.6g} {feature['unit']}".strip() + f", usually {feature['baseline']:,.6g}"
+    )
 
 
 def file_view(found: Mapping[str, Any]) -> Group:

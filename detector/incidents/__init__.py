@@ -1,0 +1,1 @@
+"""Alerts grouped into what an analyst would call one event."""

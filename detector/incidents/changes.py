@@ -1,0 +1,42 @@
+"""What the incidents topic must be told, so that it says what the alerts say."""
+
+import logging
+
+import msgspec
+
+from detector.adaptation.events import DriftEvent
+from detector.alerts.record import Alert
+from detector.incidents.grouping import Grouping
+from detector.incidents.record import Incident
+
+log = logging.getLogger(__name__)
+
+
+class Changes:
+    def __init__(self) -> None:
+        self.grouping = Grouping()
+        self._published: dict[str, Incident] = {}
+
+    def take(self, kind: str, value: bytes, written_ms: int) -> None:
+        """A record of the alerts, drift or incidents topic. One that cannot be read is passed over."""
+        try:
+            if kind == "alerts":
+                self.grouping.add_alert(msgspec.json.decode(value, type=Alert), written_ms)
+            elif kind == "drift":
+                self.grouping.add_event(msgspec.json.decode(value, type=DriftEvent))
+            else:
+                incident = msgspec.json.decode(value, type=Incident)
+                self._published[incident.incident_id] = incident
+        except (msgspec.DecodeError, ValueError, OverflowError, RecursionError) as error:
+            log.warning("passed over a record of the %s topic: %s", kind, error)
+
+    def due(self, now_ms: float) -> list[Incident]:
+        """The records to publish. They count as published from here on."""
+        self.grouping.forget_old(now_ms)
+        current = {group.id: self.grouping.incident(group, now_ms) for group in self.grouping.groups}
+        for name in self._published.keys() - current.keys():
+            if group := self.grouping.group_of(name):
+                current[name] = msgspec.structs.replace(self._published[name], status="merged", merged_into=group.id)
+        changed = [each for name, each in current.items() if self._published.get(name) != each]
+        self._published = current
+        return sorted(changed, key=lambda each: (each.first_seen, each.incident_id))

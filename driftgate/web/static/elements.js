@@ -1,0 +1,40 @@
+// Builds elements. Strings always become text nodes, so nothing from a flow is ever read as markup.
+
+export const byId = (id) => document.getElementById(id);
+
+export function make(tagAndClasses, ...children) {
+  const [tag, ...classes] = tagAndClasses.split(".");
+  const element = document.createElement(tag);
+  element.classList.add(...classes);
+  element.append(...children.flat().filter(Boolean));
+  return element;
+}
+
+export function table(columns, rows) {
+  const line = (tag, cells) => make("tr", cells.map((cell) => make(tag, cell)));
+  return make("div.scrolls", make("table", line("th", columns), rows.map((cells) => line("td", cells))));
+}
+
+export const whole = (value) => Math.round(value).toLocaleString("en");
+export const fixed = (value, digits = 3) => (value == null ? "-" : value.toFixed(digits));
+export const percent = (value) => (value == null ? "-" : `${(100 * value).toFixed(2)}%`);
+export const moment = (time) => time.slice(0, 19).replace("T", " ");
+export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+export function measure(value, unit) {
+  if (unit === "us" && Math.abs(value) >= 1e3) {
+    return Math.abs(value) >= 1e6 ? measure(value / 1e6, "s") : measure(value / 1e3, "ms");
+  }
+  const digits = value.toLocaleString("en", { maximumSignificantDigits: 3, notation: value >= 1e7 ? "compact" : "standard" });
+  return `${digits}\u00a0${unit === "us" ? "\u00b5s" : unit}`.trim();
+}
+
+export function featureTable(features, now) {
+  const rows = features.map((feature) => {
+    const bar = make("span.bar");
+    bar.style.width = `${Math.min(Math.abs(feature.deviations), 12) * 0.3}rem`;
+    const distance = `${feature.deviations > 0 ? "+" : ""}${feature.deviations.toFixed(1)}\u00a0sd`;
+    return [feature.name, measure(feature.value, feature.unit), measure(feature.baseline, feature.unit), [bar, distance]];
+  });
+  return table(["feature", now, "usually", "distance"], rows);
+}
