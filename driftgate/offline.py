@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def load_detector(models: Path, settings: Settings, device: str, version: int | None = None) -> Detector:
-    scorer = Scorer(ModelFolder(models).load(version), device)
+    scorer = Scorer(ModelFolder(models).load(version), device, settings.precision)
     warn_if_idle(scorer, settings.adapt)
     return Detector(scorer, settings)
 

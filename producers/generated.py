@@ -36,7 +36,7 @@ class Kind:
     destination: str = "198.51.100.{}"
 
 
-_BENIGN = {
+BENIGN = {
     Kind(53, (1, 1), (45, 120), 0.02, 0.4, 17, destination="10.0.1.2"): 0.35,
     Kind(443, (14, 16), (110, 900), 4.0, 0.9): 0.35,
     Kind(80, (6, 5), (90, 600), 0.8): 0.15,
@@ -44,16 +44,16 @@ _BENIGN = {
     Kind(123, (1, 1), (48, 48), 0.03, 0.1, 17): 0.04,
     Kind(22, (60, 70), (60, 140), 60.0, destination="10.0.1.7"): 0.03,
 }
-_GUESSING = Kind(22, (21, 31), (95, 88), 11.0, 0.08, window=29200, source="203.0.113.7", destination="10.0.1.7")
-_HTTP_FLOOD = Kind(80, (7, 6), (52, 1930), 85.0, 0.15, window=251, source="203.0.113.9", destination="10.0.1.8")
-_SCAN = Kind(0, (1, 1), (0, 0), 0.00005, 0.2, window=1024, source="203.0.113.66", destination="10.0.1.8")
-_UDP_FLOOD = Kind(123, (400, 0), (468, 0), 2.0, 0.2, 17, source="192.0.2.{}", destination="10.0.1.8")
-_THEFT = Kind(8443, (900, 300), (1400, 2), 30.0, 0.2, source="10.0.0.23", destination="203.0.113.99")
+GUESSING = Kind(22, (21, 31), (95, 88), 11.0, 0.08, window=29200, source="203.0.113.7", destination="10.0.1.7")
+HTTP_FLOOD = Kind(80, (7, 6), (52, 1930), 85.0, 0.15, window=251, source="203.0.113.9", destination="10.0.1.8")
+SCAN = Kind(0, (1, 1), (0, 0), 0.00005, 0.2, window=1024, source="203.0.113.66", destination="10.0.1.8")
+UDP_FLOOD = Kind(123, (400, 0), (468, 0), 2.0, 0.2, 17, source="192.0.2.{}", destination="10.0.1.8")
+THEFT = Kind(8443, (900, 300), (1400, 2), 30.0, 0.2, source="10.0.0.23", destination="203.0.113.99")
 _ATTACKS = {  # day: family, kind, and where in the day it begins and ends
-    1: [("Password guessing", _GUESSING, 0.3, 0.5)],
-    2: [("HTTP flood", _HTTP_FLOOD, 0.4, 0.7)],
-    3: [("HTTP flood", _HTTP_FLOOD, 0.2, 0.3), ("Port scan", _SCAN, 0.6, 0.75)],
-    4: [("Data theft", _THEFT, 0.25, 0.32), ("UDP flood", _UDP_FLOOD, 0.6, 0.8)],
+    1: [("Password guessing", GUESSING, 0.3, 0.5)],
+    2: [("HTTP flood", HTTP_FLOOD, 0.4, 0.7)],
+    3: [("HTTP flood", HTTP_FLOOD, 0.2, 0.3), ("Port scan", SCAN, 0.6, 0.75)],
+    4: [("Data theft", THEFT, 0.25, 0.32), ("UDP flood", UDP_FLOOD, 0.6, 0.8)],
 }
 
 
@@ -68,15 +68,15 @@ def write_week(folder: Path, seed: int = 0, flows_per_day: int = 6000) -> list[P
 def generate_day(day: int, seed: int, count: int) -> pa.Table:
     """Day 0 is Monday. Columns have the canonical names."""
     draw, place = np.random.default_rng([seed, day]), np.arange(count) / count
-    kinds = [drifted(kind, 0.4 * max(day - 2, 0)) for kind in _BENIGN]
-    labels, chosen = ["benign"] * len(kinds), draw.choice(len(kinds), count, p=list(_BENIGN.values()))
+    kinds = [drifted(kind, 0.4 * max(day - 2, 0)) for kind in BENIGN]
+    labels, chosen = ["benign"] * len(kinds), draw.choice(len(kinds), count, p=list(BENIGN.values()))
     for family, kind, begins, ends in _ATTACKS.get(day, []):
         chosen[(place >= begins) & (place < ends) & (draw.random(count) < 0.9)] = len(kinds)
         kinds.append(kind)
         labels.append(family)
     start_us = _MONDAY_US + (24 * day + _HOURS[0]) * HOUR_US
     times = start_us + np.sort(draw.integers((_HOURS[1] - _HOURS[0]) * HOUR_US, size=count))
-    columns = {"timestamp": pa.array(times, pa.timestamp("us", "UTC")), **_flows(kinds, chosen, draw)}
+    columns = {"timestamp": pa.array(times, pa.timestamp("us", "UTC")), **flows_of(kinds, chosen, draw)}
     return pa.table(columns | {"label": np.array(labels)[chosen]})
 
 
@@ -87,7 +87,7 @@ def drifted(kind: Kind, amount: float) -> Kind:
     )
 
 
-def _flows(kinds: list[Kind], chosen: np.ndarray, draw: np.random.Generator) -> dict[str, np.ndarray]:
+def flows_of(kinds: list[Kind], chosen: np.ndarray, draw: np.random.Generator) -> dict[str, np.ndarray]:
     def typical(name: str) -> np.ndarray:
         return np.array([getattr(kind, name) for kind in kinds])[chosen].T
 

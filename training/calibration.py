@@ -57,7 +57,7 @@ def calibrate(
     )
     norm_inputs = np.zeros((2, network.norm_channels()), np.float32)
     checkpoint = Checkpoint(manifest, network, Reference(baseline.mean, baseline.covariance, norm_inputs))
-    scorer = Scorer(checkpoint, str(training.scaled.device))
+    scorer = Scorer(checkpoint, str(training.scaled.device), "plain")
 
     def record(channels: slice, seen: np.ndarray) -> np.ndarray:
         norm_inputs[:, channels] = seen

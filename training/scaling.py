@@ -10,7 +10,6 @@ from detector.flows.vocabulary import FEATURES, MEASUREMENTS, columns_of
 from detector.models.scaler import Scaler, ScalerKind, signed_log
 
 _SAMPLE_FLOWS = 200_000
-_SCALED_AT_ONCE = 65_536
 
 
 def fit_scaler(values: np.ndarray, rows: np.ndarray, kind: ScalerKind, features: Sequence[str]) -> Scaler:
@@ -35,8 +34,4 @@ def fit_baseline_scaler(values: np.ndarray, rows: np.ndarray) -> Scaler:
 
 
 def scale_all(values: np.ndarray, scaler: Scaler) -> torch.Tensor:
-    """In pieces, so that no second copy of the raw values is made."""
-    scaled = np.empty((len(values), len(scaler.features)), np.float32)
-    for start in range(0, len(scaled), _SCALED_AT_ONCE):
-        scaled[start : start + _SCALED_AT_ONCE] = scaler.scale(values[start : start + _SCALED_AT_ONCE])
-    return torch.from_numpy(scaled)
+    return torch.from_numpy(scaler.scale(values))

@@ -17,13 +17,13 @@ _INVERTED_AUC = 0.4
 
 def leading_features(scaler: Scaler, baseline: Baseline, windows: np.ndarray) -> list[Feature]:
     """The features in which raw `windows` (n, WINDOW, len(FEATURES)) lie furthest from `baseline`."""
-    deviations = baseline.deviations(np.median(means_of(scaler.scale(windows)), axis=0))
-    values, usual = np.median(scaler.typical(windows), axis=0), scaler.unscale(baseline.mean)
+    deviations = baseline.deviations(_middle(means_of(scaler.scale(windows))))
+    values, usual = _middle(scaler.typical(windows)), scaler.unscale(baseline.mean)
     return [
         Feature(
             name := scaler.features[at], _short(values[at]), _short(usual[at]), unit_of(name), _tenths(deviations[at])
         )
-        for at in np.argsort(-np.abs(deviations), kind="stable")[:_SHOWN_FEATURES]
+        for at in np.argsort(-np.abs(deviations), kind="stable")[:_SHOWN_FEATURES].tolist()
         if baseline.used[at]
     ]
 
@@ -46,6 +46,10 @@ def describe_drift(judge: Judge, sample: Memory, sensor: str, time_us: int, wind
         labelled_auc=belief.corrections.auc,
         ranking_inverted=belief.corrections.auc is not None and belief.corrections.auc < _INVERTED_AUC,
     )
+
+
+def _middle(rows: np.ndarray) -> np.ndarray:
+    return rows[0] if len(rows) == 1 else np.median(rows, axis=0)
 
 
 def _short(value: float) -> float:

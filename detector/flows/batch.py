@@ -33,6 +33,7 @@ HEADER = np.dtype(
     ]
 )
 """What identifies a flow. None of it is a feature."""
+_WHOLE_HEADER = np.dtype(f"V{HEADER.itemsize}")  # NumPy copies records field by field, and plain bytes at once
 
 ADDRESS_FIELDS = ("src_ip", "dst_ip")
 NUMBER_FIELDS = ("src_port", "dst_port", "protocol")
@@ -61,14 +62,14 @@ class FlowBatch:
     def join(cls, batches: Sequence["FlowBatch"]) -> "FlowBatch":
         if len(batches) == 1:
             return batches[0]
-        headers = np.concatenate([batch.headers for batch in batches])
+        headers = np.concatenate([batch.headers.view(_WHOLE_HEADER) for batch in batches]).view(HEADER)
         return cls(batches[0].sensor, headers, np.concatenate([batch.values for batch in batches]))
 
     def __len__(self) -> int:
         return len(self.headers)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "FlowBatch":
-        return FlowBatch(self.sensor, self.headers[rows], self.values[rows])
+        return FlowBatch(self.sensor, self.headers.view(_WHOLE_HEADER)[rows].view(HEADER), self.values[rows])
 
     def measured(self) -> np.ndarray:
         """For each feature, whether any of these flows has it."""
@@ -100,7 +101,8 @@ def check_sensor(name: str) -> str:
 
 def fixed_width(texts: pa.Array, width: int, field: str) -> np.ndarray:
     """Arrow strings as a NumPy `S{width}` array, with no Python work per value. Nulls become empty."""
-    texts = texts.cast(pa.string()).fill_null("")
+    texts = texts.cast(pa.string())
+    texts = texts.fill_null("") if texts.null_count else texts
     if len(texts) and pc.max(pc.binary_length(texts)).as_py() > width:
         raise InputError(f"{field} is longer than {width} bytes")
     padded = pc.ascii_rpad(texts, width=width, padding="\0")

@@ -1,5 +1,6 @@
 """Raw feature values to network inputs."""
 
+from functools import cached_property
 from typing import Literal
 
 import msgspec
@@ -9,6 +10,7 @@ from detector.flows.vocabulary import columns_of
 
 ScalerKind = Literal["log", "robust", "standard"]
 CLIP = 10.0
+_CACHED_FLOWS = 512
 
 
 def signed_log(values: np.ndarray) -> np.ndarray:
@@ -19,7 +21,7 @@ def _signed_exp(values: np.ndarray) -> np.ndarray:
     return np.copysign(np.expm1(np.abs(values)), values)
 
 
-class Scaler(msgspec.Struct, frozen=True):
+class Scaler(msgspec.Struct, frozen=True, dict=True):
     """`robust` (median, 5th to 95th percentile) and `standard` are the studies' own, and read absent features as 0.
 
     `log` standardises the signed logarithm, which keeps heavy tails apart where `robust` clips them, and puts an absent
@@ -33,7 +35,7 @@ class Scaler(msgspec.Struct, frozen=True):
 
     def unscale(self, scaled: np.ndarray) -> np.ndarray:
         """(len(self.features),) back in real units."""
-        values = scaled * np.array(self.spread) + np.array(self.centre)
+        values = scaled * self._arrays[2] + self._arrays[1]
         return _signed_exp(values) if self.kind == "log" else values
 
     def typical(self, windows: np.ndarray) -> np.ndarray:
@@ -42,14 +44,27 @@ class Scaler(msgspec.Struct, frozen=True):
         return _signed_exp(signed_log(chosen).mean(axis=1)) if self.kind == "log" else chosen.mean(axis=1)
 
     def select(self, values: np.ndarray) -> np.ndarray:
-        return np.take(values, columns_of(self.features), axis=-1)
+        return values[..., self._arrays[0]]
 
     def scale(self, values: np.ndarray) -> np.ndarray:
         """(..., len(FEATURES)) raw values to (..., len(self.features)) float32 within the clip."""
-        chosen = self.select(values)
-        chosen = signed_log(chosen) if self.kind == "log" else np.nan_to_num(chosen, copy=False)
-        with np.errstate(over="ignore"):
-            scaled = (chosen - np.array(self.centre, np.float32)) / np.array(self.spread, np.float32)
-        scaled.clip(-CLIP, CLIP, out=scaled)
-        scaled[np.isnan(scaled)] = 0
-        return scaled
+        (_, centre, spread), flows = self._arrays, values.reshape(-1, values.shape[-1])
+        scaled = np.empty((len(flows), len(centre)), np.float32)
+        for start in range(0, len(flows), _CACHED_FLOWS):  # in pieces that stay in the processor's cache
+            chosen, piece = self.select(flows[start : start + _CACHED_FLOWS]), scaled[start : start + _CACHED_FLOWS]
+            if self.kind == "log":
+                np.copysign(np.log1p(np.abs(chosen, out=piece), out=piece), chosen, out=piece)
+            else:
+                piece[:] = np.where(np.isnan(chosen), 0, chosen)
+            piece -= centre
+            with np.errstate(over="ignore"):
+                piece /= spread
+            piece.clip(-CLIP, CLIP, out=piece)
+            piece[np.isnan(piece)] = 0
+        return scaled.reshape(*values.shape[:-1], len(centre))
+
+    @cached_property
+    def _arrays(self) -> tuple[slice | np.ndarray, np.ndarray, np.ndarray]:
+        columns = columns_of(self.features)
+        chosen = slice(len(columns)) if columns == list(range(len(columns))) else np.array(columns)
+        return chosen, np.array(self.centre, np.float32), np.array(self.spread, np.float32)

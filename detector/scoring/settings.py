@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from detector.errors import InputError
 from detector.scoring.windows import Key
@@ -27,6 +28,8 @@ class Settings:
     """Let labels recalibrate the detector."""
     suppress: str | Path | None = None
     """A file of suppression rules."""
+    precision: Literal["auto", "float32", "plain"] = "auto"
+    """`auto` takes half precision where that pays; `plain` runs the network as it was written."""
 
     def __post_init__(self) -> None:
         if self.key not in (None, "sensor", "src", "dst"):

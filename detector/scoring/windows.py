@@ -63,7 +63,7 @@ class Windows:
         return self.spans["start"] + self.spans["length"] - 1
 
     def keys(self, key: Key) -> np.ndarray:
-        return key_values(self.flows.headers[self.spans["start"]], key)
+        return key_values(self.flows.headers, key)[self.spans["start"]]
 
 
 def members(spans: np.ndarray) -> np.ndarray:

@@ -41,6 +41,7 @@ from detector.wire.arrow import (
 FLOWS_PER_MESSAGE = 1024
 _TEXT_WIDTHS = {"source": SOURCE_BYTES} | dict.fromkeys(ADDRESS_FIELDS, ADDRESS_BYTES)
 _HEADER_NAMES: tuple[str, ...] = HEADER.names or ()
+_NUMBER_TYPES = {name: pa.from_numpy_dtype(HEADER[name]) for name in _HEADER_NAMES}
 _MEASURED = frozenset(MEASUREMENTS)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -202,7 +203,8 @@ def _from_arrow(envelope: Envelope) -> FlowBatch:
                 if pa.types.is_timestamp(table[name].type)
                 else table[name]
             )
-            headers[name] = column.cast(pa.from_numpy_dtype(HEADER[name])).fill_null(-1).to_numpy()
+            column = column if column.type == _NUMBER_TYPES[name] else column.cast(_NUMBER_TYPES[name])
+            headers[name] = (column.fill_null(-1) if column.null_count else column).to_numpy()
     if "row" not in names:
         headers["source"] = b"partition-%d-arrow" % envelope.partition
         headers["row"] = envelope.offset * MOST_ROWS + np.arange(len(table))
@@ -226,7 +228,7 @@ def _sensor_of(envelope: Envelope) -> str:
 
 def _finite(values: np.ndarray) -> np.ndarray:
     """Infinity becomes 0, as in files."""
-    if (np.abs(values) > LARGEST_VALUE).any():
+    if max(np.fmax.reduce(values, axis=None), -np.fmin.reduce(values, axis=None)) > LARGEST_VALUE:
         values = np.where(np.isinf(values), 0, values.clip(-LARGEST_VALUE, LARGEST_VALUE))
     values = values.astype(np.float32, copy=False)
     derive(values)

@@ -41,6 +41,7 @@ class Metrics:
         self.lag = gauge("lag_messages", "Messages on owned partitions not yet committed")
         self.partitions = gauge("partitions", "Partitions owned")
         self.model_version = gauge("model_version", "The version that serves")
+        self.restore_seconds = gauge("restore_seconds", "What the last restore of partitions took")
         self.refused_models = gauge("refused_models", "Checkpoints refused since the start")
         self.drift = gauge("drift_distance", "From the training traffic; above 1 is unfamiliar", "sensor")
         self.batch_flows = histogram("batch_flows", "Flows in a micro-batch", [4.0**power for power in range(10)])

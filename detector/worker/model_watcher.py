@@ -7,6 +7,7 @@ from detector.adaptation.policies import warn_if_idle
 from detector.errors import CheckpointError
 from detector.models.folder import ModelFolder
 from detector.scoring.scorer import Scorer
+from detector.scoring.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -14,11 +15,10 @@ _LOOK_EVERY_S = 0.25
 
 
 class ModelWatcher:
-    def __init__(self, folder: ModelFolder, device: str, policy: str) -> None:
-        self._folder, self._device, self._policy = folder, device, policy
-        self.scorer = Scorer(folder.load(), device)
+    def __init__(self, folder: ModelFolder, device: str, settings: Settings) -> None:
+        self._folder, self._device, self._settings = folder, device, settings
+        self.scorer = self._load(None)
         """The one that should serve now."""
-        warn_if_idle(self.scorer, policy)
         self.refusals = 0
         self._refused: dict[int, object] = {}
         self._complaint = ""
@@ -36,10 +36,15 @@ class ModelWatcher:
         """The model that a restored partition was last scored with, if the folder still has it."""
         scorer = self.scorer
         try:
-            return scorer if version == scorer.checkpoint.version else Scorer(self._folder.load(version), self._device)
+            return scorer if version == scorer.checkpoint.version else self._load(version)
         except CheckpointError as error:
             log.warning("restoring with version %d, since %s", scorer.checkpoint.version, error)
             return scorer
+
+    def _load(self, version: int | None) -> Scorer:
+        scorer = Scorer(self._folder.load(version), self._device, self._settings.precision)
+        warn_if_idle(scorer, self._settings.adapt)
+        return scorer
 
     def _watch(self) -> None:
         while not self._stopping.wait(_LOOK_EVERY_S):
@@ -62,9 +67,8 @@ class ModelWatcher:
             if self._refused.get(version) == files:
                 continue
             try:
-                self.scorer = Scorer(self._folder.load(version), self._device)
+                self.scorer = self._load(version)
                 log.info("loaded model version %d", version)
-                warn_if_idle(self.scorer, self._policy)
                 return
             except (CheckpointError, RuntimeError) as error:  # the second: no room on the device
                 self._refused[version] = files

@@ -20,20 +20,20 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message,
 from detector.adaptation.events import DriftLog
 from detector.errors import BrokerError, InputError
 from detector.flows.batch import FlowBatch
-from detector.kafka.cluster import PATIENCE_S, Cluster, Names
+from detector.kafka.cluster import Cluster, Names
 from detector.kafka.reader import is_record, lost_records
 from detector.kafka.topics import DEFAULT_PARTITIONS, ensure_topics
-from detector.scoring.detector import Detector, process_together
+from detector.scoring.detector import process_together
 from detector.scoring.output import Output
 from detector.scoring.settings import Settings
 from detector.suppression.rule_file import RuleFile
-from detector.suppression.rules import Rules
 from detector.wire.flows import Decoder, Envelope, decode_flows
 from detector.worker.metrics import Metrics
 from detector.worker.model_watcher import ModelWatcher
 from detector.worker.outbox import Outbox
-from detector.worker.partition import LabelTap, Partition
-from detector.worker.state_store import Bookmark, StateStore
+from detector.worker.partition import Partition
+from detector.worker.restoring import Restorer
+from detector.worker.state_store import StateStore
 
 log = logging.getLogger(__name__)
 
@@ -73,15 +73,16 @@ class Worker:
         metrics: Metrics,
         partitions: int = DEFAULT_PARTITIONS,
         decode: Decoder = decode_flows,
+        accept_loss: bool = False,
     ) -> None:
-        self._cluster, self._names, self._models, self._decode = cluster, names, models, decode
+        self._cluster, self._models, self._decode = cluster, models, decode
         self._batching, self._metrics, self._rules = batching, metrics, RuleFile(settings.suppress)
-        self._key_given, self._settings = settings.key, settings.with_key(models.scorer.checkpoint.manifest.key)
         self._topic = names.shared("flows")
         ensure_topics(cluster, names, ["flows", "labels", "alerts", "scores", "drift", "rejects", "state"], partitions)
         self._store, self._outbox = StateStore(cluster, names), Outbox(cluster, names)
         group = _EMBEDDED_GROUP if cluster.is_embedded else _GROUP
         self._consumer = cluster.consumer(names.group, group, isolation_level="read_committed")
+        self._restorer = Restorer(cluster, names, self._consumer, self._store, models, settings, accept_loss)
         self._owned: dict[int, Partition] = {}
         self._failures, self._drift = 0, DriftLog()
         self._last_message_at: float | None = None
@@ -235,46 +236,10 @@ class Worker:
     def _restore(self, places: list[TopicPartition]) -> list[TopicPartition]:
         """Own these partitions as their last commit left them, and return where to read each from."""
         self._on_revoke(self._consumer, places)
-        for place in self._committed(places):
-            partition = Partition(place.partition, Detector(self._models.scorer, self._settings, self._rules.current()))
-            if place.offset >= 0:
-                partition.next_offset = partition.committed = place.offset
-            if place.offset >= 0 and place.metadata:
-                self._load(partition, Bookmark.parse(place.metadata))
-            if self._settings.feedback:
-                offset = partition.bookmark.labels_offset if partition.bookmark else OFFSET_BEGINNING
-                partition.labels = LabelTap(self._cluster, self._names, place.partition, offset)
-            self._owned[place.partition] = partition
+        committed, began = self._restorer.committed(places), time.monotonic()
+        self._owned |= {each.partition: self._restorer.restore(each, self._rules.current()) for each in committed}
+        self._metrics.restore_seconds.set(time.monotonic() - began)
         return [TopicPartition(self._topic, each.partition, self._owned[each.partition].next_offset) for each in places]
-
-    def _load(self, partition: Partition, bookmark: Bookmark) -> None:
-        try:
-            stored = self._store.read(bookmark)
-        except BrokerError as error:
-            if not self._cluster.is_embedded:
-                raise
-            log.warning("partition %d starts without its open windows and adaptation: %s", partition.number, error)
-            return
-        partition.detector = Detector(self._models.scorer_for(bookmark.model_version), self._settings, Rules())
-        partition.detector.restore(stored)
-        partition.bookmark, partition.next_offset = bookmark, bookmark.input_offset
-        if self._key_given not in (None, partition.detector.key):
-            raise InputError(
-                f"stored windows are cut by {partition.detector.key}; give a new --name for --key {self._key_given}"
-            )
-
-    def _committed(self, places: list[TopicPartition]) -> list[TopicPartition]:
-        """The broker answers only once the last owner's transaction has ended, one way or the other."""
-        for _ in range(_MOST_FAILURES_IN_A_ROW * 2):
-            try:
-                found = self._consumer.committed(places, PATIENCE_S)
-                if not (cause := next((each.error for each in found if each.error), None)):
-                    return found
-            except KafkaException as error:
-                cause = error.args[0]
-            log.warning("waiting for the group's offsets: %s", cause.str())
-            time.sleep(0.5)
-        raise BrokerError(f"cannot read the offsets of the group {self._names.group}")
 
     def _gauge(self) -> None:
         metrics, owned = self._metrics, self._owned.values()

@@ -67,12 +67,16 @@ def detection(
     false_alarm_budget: Annotated[float, _scoring(help="The share of benign windows that may be flagged.")] = 0.005,
     novelty: Annotated[bool, _scoring(help="Also flag windows that are unlike benign traffic.")] = True,
     suppress: Suppress = None,
+    precision: Annotated[
+        Literal["auto", "float32", "plain"],
+        _scoring(help="auto takes half precision where that pays; plain tunes nothing."),
+    ] = "auto",
 ) -> "Settings":
     from detector.adaptation.policies import policy_named
     from detector.scoring.settings import Settings
 
     policy_named(adapt.lower())
-    return Settings(adapt.lower(), key, threshold, false_alarm_budget, novelty, suppress=suppress)
+    return Settings(adapt.lower(), key, threshold, false_alarm_budget, novelty, suppress=suppress, precision=precision)
 
 
 @dataclass(frozen=True)

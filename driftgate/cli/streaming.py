@@ -126,6 +126,9 @@ def detect(
     flows_topic: FlowsTopic = "",
     twin: Annotated[bool, Option("--twin", help="Also score the frozen twin, for `monitor` to compare.")] = False,
     feedback: Annotated[bool, Option("--feedback", help="Let the labels topic recalibrate the detector.")] = False,
+    accept_loss: Annotated[
+        bool, Option("--accept-loss", help="Carry on where the broker has dropped unread flows or a snapshot.")
+    ] = False,
     batch_flows: Annotated[int, Option(help="Close a micro-batch at about this many flows.")] = 32_768,
     batch_ms: Annotated[float, Option(help="Close a micro-batch this long after its first message.")] = 20,
     partitions: Partitions = 8,
@@ -146,18 +149,13 @@ def detect(
     start_log(log_format == "json")
     stopping, metrics, batching = stop_on_signal(), Metrics(), Batching(batch_flows, batch_ms)
     names, settings = kafka.names(name, flows_topic), replace(settings, twin=twin, feedback=feedback)
-    watcher = ModelWatcher(ModelFolder(models), device, settings.adapt)
+    watcher = ModelWatcher(ModelFolder(models), device, settings)
     if metrics_port is not None:
         log.info("metrics at http://%s:%d/metrics", metrics_host, metrics.serve(metrics_host, metrics_port))
-    worker = Worker(kafka.cluster, names, watcher, settings, batching, metrics, partitions, decoder_for(names))
-    checkpoint = watcher.scorer.checkpoint
-    log.info(
-        "%s version %d on %s, --adapt %s",
-        checkpoint.manifest.network,
-        checkpoint.version,
-        watcher.scorer.device,
-        settings.adapt,
+    worker = Worker(
+        kafka.cluster, names, watcher, settings, batching, metrics, partitions, decoder_for(names), accept_loss
     )
+    log.info("%s, --adapt %s", watcher.scorer.describe(), settings.adapt)
     worker.run(stopping, until_idle)
     tell_suppressed(metrics.suppressed_by_rule())
     counts = (

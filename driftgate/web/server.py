@@ -24,6 +24,7 @@ from driftgate.web.guard import Handler, guard, is_loopback
 from driftgate.web.lag import LagWatch
 
 DEFAULT_PORT = 8470
+FIGURES = ("f1", "recall", "false_alarm_rate", "all_attack_f1")
 _STATIC = Path(__file__).with_name("static")
 
 
@@ -114,7 +115,7 @@ class _Routes:
         registry = CollectorRegistry()
         gauges = {
             name: Gauge(f"driftgate_{name}", "Of labelled windows", ["worker", "sensor", "track"], registry=registry)
-            for name in ("f1", "recall", "false_alarm_rate", "all_attack_f1")
+            for name in FIGURES
         }
         with self._monitor.lock:
             for worker, sensors in self._monitor.join.workers.items():

@@ -51,7 +51,7 @@ def over_seeds(runs: Sequence[Run], by: Sequence[str], names: Sequence[str]) -> 
         .astype(dict.fromkeys(names, float))
         .groupby(list(by), sort=False)
     )
-    table = groups.mean().join(groups.std(), rsuffix="_sd").reset_index()
+    table = groups.mean().join(groups.std().add_suffix("_sd")).reset_index()
     return table.astype(object).where(table.notna(), None).to_dict("records")
 
 

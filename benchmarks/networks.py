@@ -1,0 +1,107 @@
+"""tch-net without Kafka: the tuned path beside plain PyTorch and ONNX Runtime, and whether it decides the same."""
+
+import copy
+import time
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+
+import driftgate
+from benchmarks.rig import Bench, in_turn, print_table
+from benchmarks.traffic import later_days, playlist_of
+from detector.models.folder import ModelFolder
+from detector.scoring.scorer import Job, Scorer, choose_device
+from detector.scoring.settings import Settings
+from detector.scoring.windows import STRIDE, WINDOW
+from driftgate.offline import load_detector, records_of
+
+_WINDOWS = {"cpu": 2048, "cuda": 262_144}
+
+
+def _job(bench: Bench, scorer: Scorer, windows: int) -> Job:
+    scaled = scorer.checkpoint.manifest.scaler.scale(later_days(bench.data).flows.values)
+    flows = scaled[np.arange(STRIDE * windows + WINDOW) % len(scaled)]
+    return Job(flows, STRIDE * np.arange(windows)[:, None] + np.arange(WINDOW), [scorer.trained_statistics])
+
+
+def _timed(run: Callable[[], object], windows: int) -> Callable[[], float]:
+    def rate() -> float:
+        began = time.perf_counter()
+        run()
+        return windows / (time.perf_counter() - began)
+
+    run()
+    return rate
+
+
+def bare_rate(bench: Bench, precision: str = "auto", windows: int | None = None) -> Callable[[], float]:
+    """Windows a second, from scaled flows in host memory to scores there."""
+    scorer = load_detector(bench.models("tch-net"), Settings(precision=precision), "auto").scorer  # type: ignore[arg-type]
+    windows = windows or 4 * _WINDOWS[scorer.device.type]
+    return _timed(partial(scorer.score, [_job(bench, scorer, windows)]), windows)
+
+
+def networks(bench: Bench, repeats: int) -> None:
+    device = choose_device()
+    scorer, count = Scorer(ModelFolder(bench.models("tch-net")).load(), precision="plain"), _WINDOWS[device.type]
+    job, network = _job(bench, scorer, count), copy.deepcopy(scorer.checkpoint.network).to(device)
+
+    def batched(run: Callable[[np.ndarray], object], batch: int) -> Callable[[], float]:
+        return _timed(lambda: [run(job.scaled[rows]) for rows in np.split(job.members, count // batch)], count)
+
+    @torch.inference_mode()
+    def plain(windows: np.ndarray) -> object:
+        return network(torch.from_numpy(windows).to(device)).cpu()
+
+    contenders = {f"plain PyTorch, batch {batch}": batched(plain, batch) for batch in (32, 64, 128, 512)}
+    if device.type == "cpu":
+        contenders |= {f"ONNX Runtime, batch {batch}": batched(_onnx(bench, job, batch), batch) for batch in (16, 64)}
+    contenders |= {f"driftgate, --precision {each}": bare_rate(bench, each, count) for each in ("float32", "auto")}
+    rates = in_turn(contenders, repeats)
+    base = max(rate for name, rate in rates.items() if name.startswith("plain"))
+    rows = [(name, f"{rate:,.0f}", f"{rate / base:.2f}") for name, rate in rates.items()]
+    one = 1000 / in_turn({"": bare_rate(bench, windows=1)}, 25)[""]
+    title = f"tch-net on {device}, one thread. One window alone takes {one:.1f} ms; products of large matrices run at"
+    print_table(f"{title} {_peak(device)}", ("", "windows/s", "times plain PyTorch's best"), rows)
+
+
+def _peak(device: torch.device) -> str:
+    half = torch.float16 if device.type == "cuda" else torch.bfloat16
+    square = torch.randn(size := 8192 if device.type == "cuda" else 1024, size, device=device).to(half)
+    products = in_turn({"": _timed(lambda: (square @ square)[0, 0].item(), 1)}, 15)[""]
+    return f"{2 * size**3 * products / 1e9:,.0f} GFLOP/s in half precision"
+
+
+def _onnx(bench: Bench, job: Job, batch: int) -> Callable[[np.ndarray], object]:
+    import onnxruntime
+
+    path, example = bench.folder / f"tch-net-{batch}.onnx", job.scaled[job.members[:batch]]
+    network, options = ModelFolder(bench.models("tch-net")).load().network, onnxruntime.SessionOptions()
+    if not path.exists():
+        torch.onnx.export(network, (torch.from_numpy(example),), path, input_names=["windows"], verbose=False)
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(path, options)
+    np.testing.assert_allclose(
+        session.run(None, {"windows": example})[0], network(torch.from_numpy(example)).detach(), atol=1e-3
+    )
+    return lambda windows: session.run(None, {"windows": windows})
+
+
+def accuracy(bench: Bench, repeats: int) -> None:
+    """It is deterministic, so it runs once."""
+
+    def decisions(network: str, precision: str) -> tuple[np.ndarray, float]:
+        detector = driftgate.load(bench.models(network), precision=precision)._detector
+        scores = detector.process(records_of(playlist_of(bench.data, "thu,fri"), detector)).scores
+        figures = driftgate.evaluate(bench.data, bench.models(network), days="thu,fri", precision=precision)
+        return np.concatenate([batch.scores["adapted"] for batch in scores]) > 1, figures["adapted"]["windows"]["f1"]
+
+    rows = []
+    for network in ("tch-net", "h-net"):
+        (plain, plain_f1), (tuned, tuned_f1) = decisions(network, "plain"), decisions(network, "auto")
+        rows.append(
+            (network, f"{len(plain):,}", f"{(plain == tuned).mean():.2%}", f"{plain_f1:.4f}", f"{tuned_f1:.4f}")
+        )
+    print_table("Thursday and Friday, adapting", ("", "windows", "equal decisions", "F1, plain", "F1, tuned"), rows)

@@ -1,0 +1,38 @@
+"""Runs driftgate and its peers in turn on the same flows and weights, and prints medians and ratios."""
+
+from contextlib import ExitStack
+
+import torch
+
+from benchmarks import networks, streams
+from benchmarks.rig import bench_for, parser_for
+from detector.kafka.cluster import Cluster
+from driftgate.brokers.apache import apache_broker
+
+_OFFLINE = {"network": networks.networks, "accuracy": networks.accuracy}
+_ON_KAFKA = {
+    "peers": streams.peers,
+    "tch-net": streams.large_network,
+    "scaling": streams.scaling,
+    "latency": streams.latency,
+}
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("--only", action="append", choices=[*_OFFLINE, *_ON_KAFKA], help="one part; repeat for more")
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    with ExitStack() as stack:
+        bench, cluster = stack.enter_context(bench_for(arguments)), None
+        for part in arguments.only or [*_OFFLINE, *_ON_KAFKA]:
+            if part in _OFFLINE:
+                _OFFLINE[part](bench, arguments.repeats)
+            else:
+                cluster = cluster or Cluster(stack.enter_context(apache_broker()).address)
+                _ON_KAFKA[part](cluster, bench, arguments.repeats)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,148 @@
+"""From Kafka to committed alerts: beside the peers, at scale, and how soon."""
+
+import tempfile
+import threading
+import time
+import uuid
+from contextlib import closing
+from functools import partial
+
+import msgspec
+import numpy as np
+
+from benchmarks.networks import bare_rate
+from benchmarks.rig import Bench, Watched, fill, fresh_names, in_turn, print_table
+from benchmarks.traffic import later_days, repeated
+from detector.flows.batch import FlowBatch
+from detector.kafka.cluster import Cluster, Names
+from detector.kafka.reader import Reader
+from detector.kafka.writer import Writer
+from detector.scoring.windows import STRIDE
+from detector.wire.flows import encode_arrow
+
+_WARM_FLOWS = 200_000
+"""For each sensor. Until then its blocks are short, and it learns more often than it will later."""
+
+
+def _filled(
+    cluster: Cluster, sample: FlowBatch, sensors: int, flows: int, form: str = "arrow", hosts: int = 0
+) -> Names:
+    names = fresh_names(cluster)
+    fill(cluster, names, [repeated(sample, f"s{each}", flows // sensors, hosts) for each in range(sensors)], form)
+    return names
+
+
+def _worker(cluster: Cluster, names: Names, bench: Bench, *flags: str, network: str = "h-net") -> closing[Watched]:
+    return closing(Watched.worker(cluster, names, bench.models(network), "--name", uuid.uuid4().hex[:8], *flags))
+
+
+def _rate(
+    cluster: Cluster, names: Names, bench: Bench, warm: int, flows: int, *flags: str, network: str = "h-net"
+) -> float:
+    with _worker(cluster, names, bench, *flags, network=network) as worker:
+        return worker.rate(warm, flows)
+
+
+def _peer_rate(cluster: Cluster, names: Names, bench: Bench, peer: str) -> float:
+    with tempfile.TemporaryDirectory(prefix="driftgate-") as state:
+        arguments = f"benchmarks.peers.{peer}", cluster.bootstrap_servers, names.shared("flows"), bench.models(), state
+        with closing(Watched(arguments)) as process:
+            return process.rate(10_000, 60_000)
+
+
+def _decoding_rate(cluster: Cluster, names: Names) -> float:
+    """Consume and parse, and nothing else."""
+    count, began = 0, 0.0
+    with Reader(cluster, names, [names.shared("flows")], from_start=True) as reader:
+        for messages in reader.backlog():
+            count, began = (
+                count + len([msgspec.json.decode(each.value() or b"") for each in messages]),
+                began or time.monotonic(),
+            )
+            if count > 300_000:
+                break
+        return count / (time.monotonic() - began)
+
+
+def peers(cluster: Cluster, bench: Bench, repeats: int) -> None:
+    sample, rows = later_days(bench.data).flows, []
+    for sensors in (1, 8):
+        warm = sensors * _WARM_FLOWS
+        arrow, json = (
+            _filled(cluster, sample, sensors, warm + 1_600_000),
+            _filled(cluster, sample, sensors, 800_000, "json"),
+        )
+        rates = in_turn(
+            {
+                "driftgate, Arrow": partial(_rate, cluster, arrow, bench, warm, warm + 1_600_000),
+                "driftgate, JSON": partial(_rate, cluster, json, bench, 400_000, 800_000),
+                "Quix Streams": partial(_peer_rate, cluster, json, bench, "quix_app"),
+                "Faust": partial(_peer_rate, cluster, json, bench, "faust_app"),
+                "only decoding the JSON": partial(_decoding_rate, cluster, json),
+            },
+            repeats,
+        )
+        faster = max(rates["Quix Streams"], rates["Faust"])
+        rows += [(name, sensors, f"{rate:,.0f}", f"{rate / faster:.1f}") for name, rate in rates.items()]
+    print_table("h-net, one worker with one thread", ("", "sensors", "flows/s", "times the faster peer"), rows)
+
+
+def large_network(cluster: Cluster, bench: Bench, repeats: int) -> None:
+    flows = _WARM_FLOWS + 4 * 65_536
+    names = _filled(cluster, later_days(bench.data).flows, 1, flows)
+    whole = partial(_rate, cluster, names, bench, _WARM_FLOWS, flows, network="tch-net")
+    rates = in_turn({"Kafka to alerts": lambda: whole() / STRIDE, "the bare network": bare_rate(bench)}, repeats)
+    rows = [(name, f"{rate:,.0f}", f"{rate / rates['the bare network']:.0%}") for name, rate in rates.items()]
+    print_table("tch-net, one worker with one thread", ("", "windows/s", "share"), rows)
+
+
+def scaling(cluster: Cluster, bench: Bench, repeats: int) -> None:
+    sample, peaks = later_days(bench.data).flows, dict[str, int]()
+
+    def measure(name: str, names: Names, flows: int) -> float:
+        with _worker(cluster, names, bench, "--key", "src") as worker:
+            rate = worker.rate(_WARM_FLOWS, _WARM_FLOWS + flows)
+            peaks[name] = max(peaks.get(name, 0), worker.peak_bytes)
+            return 1e6 / rate
+
+    contenders = {}
+    for flows, hosts in ((400_000, 200), (4_000_000, 200), (400_000, 2000), (400_000, 1_000_000)):
+        name, names = f"{flows:,} flows, {hosts:,} hosts", _filled(cluster, sample, 1, _WARM_FLOWS + flows, hosts=hosts)
+        contenders[name] = partial(measure, name, names, flows)
+    costs = in_turn(contenders, repeats)
+    first = next(iter(costs.values()))
+    rows = [(name, f"{cost:.1f}", f"{cost / first:.2f}", f"{peaks[name] / 1e9:.2f}") for name, cost in costs.items()]
+    print_table("h-net, windows by source", ("", "microseconds a flow", "ratio", "peak memory, GB"), rows)
+
+
+def latency(cluster: Cluster, bench: Bench, repeats: int) -> None:
+    sample, flows, batch = later_days(bench.data).flows, 1_500_000, 1024
+    full = _rate(cluster, _filled(cluster, sample, 1, flows), bench, _WARM_FLOWS, flows)
+    messages = [encode_arrow(each) for each in repeated(sample, "s0", flows, batch=batch)]
+    rows = []
+    for _ in range(repeats):
+        names, sent_at, waits = fresh_names(cluster), list[float](), []
+        with closing(Watched.worker(cluster, names, bench.models())) as worker:
+            while not worker.metric("partitions"):
+                time.sleep(0.1)
+            sender = threading.Thread(target=_send, args=(cluster, names, messages, 2 * batch / full, sent_at))
+            with Reader(cluster, names, [names.own("alerts")], from_start=True) as reader:
+                sender.start()
+                while sender.is_alive():
+                    for message in reader.read(0.1):
+                        run = msgspec.json.decode(message.value() or b"")["driftgate"]
+                        if not run["final"] and (row := run["flows"]["last"]["row"]) > _WARM_FLOWS:
+                            waits.append(1000 * (time.monotonic() - sent_at[row // batch]))
+        rows.append([len(waits), *np.quantile(waits, [0.5, 0.99])])
+    title = f"From a window's last flow to its committed alert, at {full / 2:,.0f} flows/s: half of this run's most"
+    print_table(title, ("alerts", "median, ms", "p99, ms"), [[f"{each:,.0f}" for each in np.median(rows, axis=0)]])
+
+
+def _send(cluster: Cluster, names: Names, messages: list[bytes], every_s: float, sent_at: list[float]) -> None:
+    writer, began = Writer(cluster.producer()), time.monotonic()
+    for number, value in enumerate(messages):
+        sent_at.append(began + number * every_s)  # when it is due, so that a late sender hides no wait
+        time.sleep(max(sent_at[-1] - time.monotonic(), 0))
+        writer.send(names.shared("flows"), "s0", value)
+        writer.poll()
+    writer.flush()

@@ -1,0 +1,3 @@
+apiVersion: 1
+providers:
+  - {name: driftgate, type: file, options: {path: /var/lib/driftgate}}

@@ -1,0 +1,90 @@
+"""Brings partitions back as their last commit left them."""
+
+import logging
+import time
+from dataclasses import dataclass
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
+
+from detector.errors import BrokerError, InputError
+from detector.kafka.cluster import PATIENCE_S, Cluster, Names
+from detector.kafka.reader import lost_records
+from detector.scoring.detector import Detector
+from detector.scoring.settings import Settings
+from detector.suppression.rules import Rules
+from detector.worker.model_watcher import ModelWatcher
+from detector.worker.partition import LabelTap, Partition
+from detector.worker.state_store import Bookmark, StateStore
+
+log = logging.getLogger(__name__)
+
+_ATTEMPTS = 20
+
+
+@dataclass
+class Restorer:
+    cluster: Cluster
+    names: Names
+    consumer: Consumer
+    store: StateStore
+    models: ModelWatcher
+    settings: Settings
+    accept_loss: bool
+    """Carry on where the broker has dropped input or a snapshot."""
+
+    def __post_init__(self) -> None:
+        self._keyed = self.settings.with_key(self.models.scorer.checkpoint.manifest.key)  # no hot load changes it
+
+    def committed(self, places: list[TopicPartition]) -> list[TopicPartition]:
+        """The broker answers only once the last owner's transaction has ended, one way or the other."""
+        for _ in range(_ATTEMPTS):
+            try:
+                found = self.consumer.committed(places, PATIENCE_S)
+                if not (cause := next((each.error for each in found if each.error), None)):
+                    return found
+            except KafkaException as error:
+                cause = error.args[0]
+            log.warning("waiting for the group's offsets: %s", cause.str())
+            time.sleep(0.5)
+        raise BrokerError(f"cannot read the offsets of the group {self.names.group}")
+
+    def restore(self, place: TopicPartition, rules: Rules) -> Partition:
+        partition = Partition(place.partition, Detector(self.models.scorer, self._keyed, rules))
+        if place.offset >= 0:
+            oldest = self._oldest_offset(place)
+            if place.offset < oldest:
+                self._lose(lost_records(place.topic, place.partition, f"offsets {place.offset} to {oldest - 1}"))
+            partition.next_offset = partition.committed = max(place.offset, oldest)
+            if place.metadata:
+                self._load(partition, Bookmark.parse(place.metadata), oldest)
+        if self.settings.feedback:
+            offset = partition.bookmark.labels_offset if partition.bookmark else OFFSET_BEGINNING
+            partition.labels = LabelTap(self.cluster, self.names, place.partition, offset)
+        return partition
+
+    def _oldest_offset(self, place: TopicPartition) -> int:
+        """0 while the broker is away: the fetch that follows reports a loss too."""
+        try:
+            return self.consumer.get_watermark_offsets(place, PATIENCE_S)[0]
+        except KafkaException:
+            return 0
+
+    def _load(self, partition: Partition, bookmark: Bookmark, oldest: int) -> None:
+        try:
+            if bookmark.input_offset < oldest:
+                raise lost_records(self.names.shared("flows"), partition.number, "the input since its snapshot")
+            stored = self.store.read(bookmark)
+        except BrokerError as error:
+            self._lose(error, is_expected=self.cluster.is_embedded)
+            log.warning("partition %d starts without its open windows and adaptation", partition.number)
+            return
+        partition.detector = Detector(self.models.scorer_for(bookmark.model_version), self._keyed, Rules())
+        partition.detector.restore(stored)
+        partition.bookmark, partition.next_offset = bookmark, bookmark.input_offset
+        if (asked := self.settings.key) not in (None, partition.detector.key):
+            raise InputError(f"stored windows are cut by {partition.detector.key}; give a new --name for --key {asked}")
+
+    def _lose(self, error: BrokerError, is_expected: bool = False) -> None:
+        if not (self.accept_loss or is_expected):
+            raise error
+        log.warning("%s", error)

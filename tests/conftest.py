@@ -1,0 +1,111 @@
+import os
+import shutil
+import sys
+import uuid
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import driftgate
+from benchmarks.chaos import BROKER_SETTINGS
+from detector.errors import BrokerError
+from detector.models.folder import ModelFolder
+from detector.scoring.scorer import Scorer
+from driftgate.brokers.apache import ApacheKafka
+from driftgate.brokers.embedded import embedded_broker
+from driftgate.cli import main
+from producers.generated import write_week
+from tests.support.processes import Done, Site
+from tests.support.security import secure_listener
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+def unavailable(reason):
+    """CI sets DRIFTGATE_TEST_STRICT, so that a missing part cannot pass as a skip."""
+    (pytest.fail if os.environ.get("DRIFTGATE_TEST_STRICT") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def week(tmp_path_factory):
+    write_week(folder := tmp_path_factory.mktemp("week"), flows_per_day=3000)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, week):
+    """A model folder that no test changes, with two versions."""
+    folder = tmp_path_factory.mktemp("models")
+    for seed in (1, 2):
+        driftgate.train(week, folder, days="mon-wed", epochs=3, seed=seed)
+    ModelFolder(folder).promote(1)
+    return folder
+
+
+@pytest.fixture
+def models(tmp_path, trained):
+    """A model folder of the test's own, with the first version alone."""
+    shutil.copytree(trained / "v000001", tmp_path / "models/v000001")
+    return tmp_path / "models"
+
+
+@pytest.fixture(scope="session")
+def scorer(trained):
+    return Scorer(ModelFolder(trained).load(), "cpu")
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """Samples of the public data sets."""
+    if not (folder := os.environ.get("DRIFTGATE_TEST_DATA")) or not Path(folder).is_dir():
+        pytest.skip("DRIFTGATE_TEST_DATA names no folder of real flows")
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def cli(monkeypatch, capfd):
+    """Runs a command in this process, which spares loading PyTorch again."""
+
+    def run(*arguments):
+        capfd.readouterr()
+        monkeypatch.setattr(sys, "argv", ["driftgate", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return Done(ended.value.code or 0, *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def secured(tmp_path_factory):
+    return secure_listener(tmp_path_factory.mktemp("tls"))
+
+
+@pytest.fixture(scope="session")
+def apache_kafka(tmp_path_factory, secured):
+    try:
+        kafka = ApacheKafka(tmp_path_factory.mktemp("kafka"), settings=BROKER_SETTINGS | secured.broker_settings)
+    except BrokerError as error:
+        unavailable(str(error))
+    kafka.start()
+    yield kafka
+    kafka.stop()
+
+
+@pytest.fixture
+def apache(apache_kafka, tmp_path):
+    with Site(apache_kafka.address, f"t{uuid.uuid4().hex[:8]}", tmp_path) as site:
+        yield site
+
+
+@pytest.fixture
+def embedded(tmp_path):
+    with embedded_broker() as address, Site(address, "driftgate", tmp_path) as site:
+        yield site
+
+
+@pytest.fixture(params=["embedded", "apache"])
+def site(request):
+    return request.getfixturevalue(request.param)

@@ -1,0 +1,62 @@
+"""Generated flows, and ways to look at what a detector made of them."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from detector.flows.batch import FlowBatch, Mark
+from detector.flows.labels import LabelledFlows
+from detector.wire.flows import encode_arrow
+from producers import generated
+from producers.playlist import Playlist, Selection
+from producers.reading.flow_file import FlowFile
+from producers.reading.mapping import ReadOptions
+from producers.reading.synthetic_clock import parse_days
+from producers.reading.tables import MemoryTable
+
+START_US = 1_704_099_600_000_000
+END = Mark("lab", "end")
+
+
+def read(path, days=None, **options):
+    selection = Selection(days and parse_days(days), sensor="lab", read=ReadOptions(**options))
+    return LabelledFlows.join([each for each in Playlist([path], selection) if isinstance(each, LabelledFlows)])
+
+
+def traffic(count, kind=None, share=1.0, drift=0.0, seed=0):
+    """Office traffic, with that share of one other kind of flow. The share may change from flow to flow."""
+    draw = np.random.default_rng(seed)
+    kinds = [generated.drifted(each, drift) for each in generated.BENIGN]
+    chosen = draw.choice(len(kinds), count, p=list(generated.BENIGN.values()))
+    if kind:
+        chosen[draw.random(count) < share] = len(kinds)
+    table = pa.table(generated.flows_of([*kinds, kind or kinds[0]], chosen, draw))
+    return FlowBatch.join([each.flows for each in FlowFile(MemoryTable(table, "generated"), ReadOptions()).batches()])
+
+
+def stream(*parts, step_us=1_000_000):
+    """One after another, as the sensor `lab`."""
+    flows = replace(FlowBatch.join([FlowBatch.blank(""), *parts]), sensor="lab")
+    flows.headers["source"], flows.headers["row"] = b"test", np.arange(len(flows))
+    flows.headers["time_us"] = START_US + step_us * np.arange(len(flows))
+    return flows
+
+
+def pieces(flows, cuts):
+    edges = sorted({0, len(flows), *(cut for cut in cuts if cut < len(flows))})
+    return [flows[start:stop] for start, stop in pairwise(edges)]
+
+
+def messages(flows, size=500):
+    return [encode_arrow(part) for part in pieces(flows, range(0, len(flows), size))]
+
+
+def flagged(output, track="adapted"):
+    return np.concatenate([batch.scores[track].max(axis=1) for batch in output.scores]) > 1
+
+
+def plain(alerts):
+    return msgspec.json.decode(msgspec.json.encode(alerts))
