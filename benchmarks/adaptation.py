@@ -4,7 +4,7 @@ import argparse
 import logging
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +66,8 @@ _FIGURES = ("f1", "false_alarm_rate", "recall", "auc", "all_attack_f1")
 
 def _rows(data: Path, folder: Path, network: str, steps: dict[str, tuple[dict[str, Any], str]]) -> Iterator[list[str]]:
     for name, case in CASES.items():
+        # A whole week takes tch-net too long on a CPU.
+        case = case if network == "h-net" else replace(case, training_days="mon-wed")
         models, done, cells = case.models(data, folder, network), dict[str, list[Any]](), {}
         for step, (settings, track) in steps.items():
             if str(settings) not in done:

@@ -121,8 +121,9 @@ class Watched:
         return (last - first) / (ended - began)
 
     def close(self) -> None:
-        self.process.kill()
-        self.process.wait()
+        if self.process.poll() is None:
+            self.process.kill()
+            self.process.wait()
         self._stack.close()
 
 

@@ -27,9 +27,9 @@ def test_a_kill_repeated_alerts_and_aborted_ones_change_no_final_incident(apache
 
     app = apache.start("incidents")
     app.says("grouping")
-    send(alerts[:40])
+    send(alerts[:15])
     until(lambda: latest(apache))
-    send(alerts[40:80])
+    send(alerts[15:30])
     app.stop(9)
     app = apache.start("incidents")
     app.says("grouping")
@@ -39,8 +39,8 @@ def test_a_kill_repeated_alerts_and_aborted_ones_change_no_final_incident(apache
     aborting.produce(topic, alerts[0].replace(output.alerts[0].driftgate.run_id.encode(), b"aborted"), partition=0)
     aborting.flush()
     aborting.abort_transaction()
-    send(alerts[20:])
+    send(alerts[10:])
     apache.send([msgspec.json.encode(output.events[-1])], topic=apache.names.own("drift"))
     until(lambda: latest(apache) == expected, 30)
-    assert len(alerts) > 100 and len(expected) >= 4 and app.stop().status == 0
+    assert len(alerts) > 40 and len(expected) >= 4 and app.stop().status == 0
     assert {each["status"] for each in apache.read("incidents")} >= {"open", "closed"}

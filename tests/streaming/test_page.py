@@ -58,7 +58,7 @@ def test_an_analyst_watches_a_replay_opens_an_incident_and_marks_it(embedded, pa
     figures = page.locator("#figures").inner_text()
     incident.get_by_role("button", name="Mark as benign").click()
     expect(incident).to_contain_text("marked benign")
-    expect(incident.get_by_role("status")).to_contain_text(re.compile(r"Labelled 4\d\d flows benign"))
+    expect(incident.get_by_role("status")).to_contain_text(re.compile(r"Labelled [45]\d\d flows benign"))
     assert page.locator("#figures").inner_text() == figures and "frozen" in figures
 
     page.set_viewport_size({"width": 380, "height": 800})

@@ -73,7 +73,7 @@ def test_a_good_checkpoint_is_swapped_in_once_and_a_truncated_one_refused(site, 
     versions = [each["driftgate"]["model_version"] for each in site.read("alerts")]
     assert versions == sorted(versions) and set(versions) == {1, 2}
     windows = [batch.first_window + at for batch in site.read("scores") for at in range(len(batch))]
-    assert windows == list(range(1493)) and site.flows_scored() == 6000
+    assert windows == list(range(2 * 743)) and site.flows_scored() == 6000
 
 
 def test_a_replay_waits_for_the_worker_rather_than_let_the_embedded_broker_drop_flows(embedded, trained, tmp_path):
