@@ -106,7 +106,7 @@ def scaling(cluster: Cluster, bench: Bench, repeats: int) -> None:
             return 1e6 / rate
 
     contenders = {}
-    for flows, hosts in ((400_000, 200), (4_000_000, 200), (400_000, 2000), (400_000, 1_000_000)):
+    for flows, hosts in ((400_000, 20), (4_000_000, 20), (400_000, 200), (400_000, 2000), (400_000, 1_000_000)):
         name, names = f"{flows:,} flows, {hosts:,} hosts", _filled(cluster, sample, 1, _WARM_FLOWS + flows, hosts=hosts)
         contenders[name] = partial(measure, name, names, flows)
     costs = in_turn(contenders, repeats)

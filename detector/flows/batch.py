@@ -33,7 +33,6 @@ HEADER = np.dtype(
     ]
 )
 """What identifies a flow. None of it is a feature."""
-_WHOLE_HEADER = np.dtype(f"V{HEADER.itemsize}")  # NumPy copies records field by field, and plain bytes at once
 
 ADDRESS_FIELDS = ("src_ip", "dst_ip")
 NUMBER_FIELDS = ("src_port", "dst_port", "protocol")
@@ -62,14 +61,14 @@ class FlowBatch:
     def join(cls, batches: Sequence["FlowBatch"]) -> "FlowBatch":
         if len(batches) == 1:
             return batches[0]
-        headers = np.concatenate([batch.headers.view(_WHOLE_HEADER) for batch in batches]).view(HEADER)
+        headers = np.concatenate([as_bytes(batch.headers) for batch in batches]).view(HEADER)
         return cls(batches[0].sensor, headers, np.concatenate([batch.values for batch in batches]))
 
     def __len__(self) -> int:
         return len(self.headers)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "FlowBatch":
-        return FlowBatch(self.sensor, self.headers.view(_WHOLE_HEADER)[rows].view(HEADER), self.values[rows])
+        return FlowBatch(self.sensor, as_bytes(self.headers)[rows].view(HEADER), self.values[rows])
 
     def measured(self) -> np.ndarray:
         """For each feature, whether any of these flows has it."""
@@ -91,6 +90,11 @@ class Mark:
 
 
 Record = FlowBatch | Mark
+
+
+def as_bytes(records: np.ndarray) -> np.ndarray:
+    """A view to copy through: NumPy copies records field by field, and plain bytes at once."""
+    return records.view(f"V{records.itemsize}")
 
 
 def check_sensor(name: str) -> str:

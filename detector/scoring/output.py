@@ -7,7 +7,7 @@ import numpy as np
 
 from detector.adaptation.events import DriftEvent
 from detector.alerts.record import Alert
-from detector.flows.batch import SOURCE_BYTES
+from detector.flows.batch import SOURCE_BYTES, as_bytes
 from detector.scoring.windows import Windows, compact
 
 SCORED_FLOW = np.dtype([("source", f"S{SOURCE_BYTES}"), ("row", "<i8"), ("time_us", "<i8"), ("position", "<i8")])
@@ -39,7 +39,7 @@ class ScoreBatch:
         rows, spans = compact(self.spans[start:stop], len(self.flows))
         scores = {name: each[start:stop] for name, each in self.scores.items()}
         place = self.sensor, self.first_window + start, self.afresh and start == 0, self.model_version
-        return ScoreBatch(*place, self.flows[rows], spans, self.keys[start:stop], scores)
+        return ScoreBatch(*place, as_bytes(self.flows)[rows].view(SCORED_FLOW), spans, self.keys[start:stop], scores)
 
 
 def scored_flows(windows: Windows) -> np.ndarray:

@@ -145,7 +145,8 @@ class SensorStream:
         windows, done = Windows.join([at.pending, closed]), 0
         if not len(windows):
             return
-        coverage = (~np.isnan(windows.flows.values)).sum(axis=1)[windows.members()].max(axis=1)
+        absent = np.isnan(windows.flows.values).sum(axis=1, dtype=np.uint8)
+        coverage = len(FEATURES) - absent[windows.members()].min(axis=1).astype(int)
         while done < len(windows):
             own_block_begins = policy.own_block and at.windows >= at.own_block_end
             if own_block_begins and len(windows) - done < policy.own_block and not is_last:
@@ -164,7 +165,7 @@ class SensorStream:
                 count = min(count, at.own_block_end - at.windows)
             yield from self._judge(windows if count == len(windows) else windows[done : done + count], output)
             done += count
-        at.pending = windows[done:]
+        at.pending = windows[done:] if done < len(windows) else Windows.none(self.sensor)
 
     def _coverage_changes(self, coverage: np.ndarray) -> np.ndarray:
         """Where the sensor starts to measure other features: it is then another network, to be learned anew."""

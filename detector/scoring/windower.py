@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from detector.flows.batch import ADDRESS_BYTES, SECOND_US, FlowBatch
+from detector.flows.batch import ADDRESS_BYTES, HEADER, SECOND_US, FlowBatch
+from detector.flows.vocabulary import FEATURES
 from detector.scoring.event_clock import EventClock
 from detector.scoring.windows import SPAN, STRIDE, WINDOW, Key, Windows, compact, key_values
 
@@ -52,6 +53,8 @@ class Windower:
         return int(_unwindowed(self._spells["count"]).sum())
 
     def push(self, flows: FlowBatch) -> Windows:
+        if self._most_held_after(flows) <= self._most_held_flows:
+            return self._cut(flows)  # one cut gathers each key's last flows once
         parts = [Windows.none(flows.sensor)]
         while len(flows):
             # Eviction happens at fixed flow counts, so that it cannot depend on batching.
@@ -156,6 +159,13 @@ class Windower:
         held = np.minimum(self._spells["count"][slots], WINDOW)
         return held, self._spells["tail"][slots][np.arange(WINDOW, 0, -1) <= held[:, None]]
 
+    def _most_held_after(self, flows: FlowBatch) -> int:
+        held = int(np.minimum(self._spells["count"], WINDOW).sum()) + len(flows)
+        if held <= self._most_held_flows:
+            return held
+        keys = np.unique(key_values(flows.headers, self._key)).tolist()
+        return WINDOW * len(self._slots.keys() | keys)
+
     def _longest_idle(self) -> np.ndarray:
         """The slots to give up so that the rest hold no more flows than the limit."""
         slots = np.flatnonzero(self._spells["count"])
@@ -176,8 +186,11 @@ class Windower:
         """A new pool with only the flows that some spell still holds, and room for more."""
         slots = np.flatnonzero(self._spells["count"])
         held, rows = self._tails(slots)
-        spare = room + len(rows) // 2 + 1
-        self._pool = FlowBatch.join([self._pool[rows], FlowBatch.blank(self._pool.sensor, spare)])
+        spare, kept = room + len(rows) // 2 + 1, self._pool[rows]
+        self._pool = FlowBatch(
+            kept.sensor, np.zeros(len(rows) + spare, HEADER), np.empty((len(rows) + spare, len(FEATURES)), np.float32)
+        )
+        self._pool.headers[: len(rows)], self._pool.values[: len(rows)] = kept.headers, kept.values
         self._positions = np.concatenate([self._positions[rows], np.zeros(spare, np.int64)])
         self._spells["tail"][slots] = np.maximum(np.cumsum(held)[:, None] + np.arange(-WINDOW, 0), 0)
         self._pooled = len(rows)

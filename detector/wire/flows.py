@@ -1,6 +1,7 @@
 """The flows topic: Arrow batches, one JSON object for each flow, and marks."""
 
 import math
+import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -64,11 +65,11 @@ _JsonFlow: Any = msgspec.defstruct(
     gc=False,
 )
 _decode_json = msgspec.json.Decoder(_JsonFlow).decode
+_pack_values = struct.Struct(f"{len(MEASUREMENTS)}d").pack
 _NO_FEATURES = msgspec.structs.astuple(_JsonFlow())[: len(MEASUREMENTS)]
 
 
-@dataclass(frozen=True, slots=True)
-class Envelope:
+class Envelope(msgspec.Struct, frozen=True, gc=False):
     """A message, with what stands in for the sensor, id and time where it gives none."""
 
     value: bytes
@@ -156,15 +157,15 @@ def decode_flows(envelopes: Iterable[Envelope]) -> Decoded:
 class _JsonFlows:
     sensor: str
     headers: list[tuple]
-    values: list[tuple]
+    values: list[bytes]
 
     def batch(self) -> FlowBatch:
         values = np.full((len(self.values), len(FEATURES)), np.nan)
-        values[:, : len(MEASUREMENTS)] = self.values
+        values[:, : len(MEASUREMENTS)] = np.frombuffer(b"".join(self.values)).reshape(len(values), -1)
         return FlowBatch(self.sensor, np.array(self.headers, HEADER), _finite(values))
 
 
-def _json_row(flow: Any, envelope: Envelope) -> tuple[tuple, tuple]:
+def _json_row(flow: Any, envelope: Envelope) -> tuple[tuple, bytes]:
     values = msgspec.structs.astuple(flow)[: len(MEASUREMENTS)]
     if values == _NO_FEATURES:  # the one NaN that marks absence is equal to itself here, by identity
         raise MessageError("holds no canonical feature; docs/formats.md lists the names")
@@ -183,7 +184,10 @@ def _json_row(flow: Any, envelope: Envelope) -> tuple[tuple, tuple]:
         -1 if flow.dst_port is None else flow.dst_port,
         -1 if flow.protocol is None else flow.protocol,
     )
-    return header, values
+    try:
+        return header, _pack_values(*values)  # NumPy takes five times as long over a tuple of floats
+    except struct.error:
+        return header, _pack_values(*(math.nan if each is None else each for each in values))
 
 
 def _from_arrow(envelope: Envelope) -> FlowBatch:
