@@ -58,7 +58,7 @@ def _baseline(
 ) -> int:
     rules, suppressed = Rules.read(suppress) if suppress else Rules(), Counter[str]()
     kept = (each[rules.kept(each.flows.headers, suppressed)] for each in played if isinstance(each, LabelledFlows))
-    checkpoint = train_baseline(filter(len, kept), most, key, names)
+    checkpoint = train_baseline((each for each in kept if len(each)), most, key, names)
     tell_suppressed(suppressed)
     version, made = folder.publish(checkpoint), checkpoint.manifest.training
     say(

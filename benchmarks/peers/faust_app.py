@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import uuid
+from typing import Any
 
 import faust
 
@@ -19,7 +20,7 @@ async def main(servers: str, topic: str, models: str, state: str, port: str) -> 
     ring, alerts = app.Table("ring", partitions=DEFAULT_PARTITIONS), app.topic(f"{topic}.peer-alerts")
 
     @app.agent(app.topic(topic, key_type=str))
-    async def detect(stream: faust.Stream) -> None:
+    async def detect(stream: Any) -> None:
         counts: dict[str, int] = {}
         sensors, windows = [], []
         async for sensor, flow in stream.items():

@@ -174,7 +174,8 @@ class Judge:
             self._accept((corrections.accepted + benign[disputed])[-ACCEPTED_WINDOWS:])
         if len(corrections.accepted) and len(attacks):  # no window may vouch for a labelled attack
             read = *self._read(attacks), attacks.lengths
-            self._accept(corrections.accepted[~self._accepted_by(*read)[self._unusualness(*read) > 1].any(axis=0)])
+            excused = self._accepted_by(*read)[self._unusualness(*read) > 1].sum(axis=0)
+            self._accept(corrections.accepted[excused == 0])
         belief.memory = belief.memory[~belief.memory.among(attacks)]
 
     def recalibrate(self, benign: Memory, attacks: Memory) -> None:

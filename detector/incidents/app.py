@@ -92,7 +92,7 @@ def run_incidents(
         heard_at = time.monotonic() if changes.grouping.groups else math.inf
 
         @app.agent(app.topic(names.own("alerts"), names.own("drift"), value_type=bytes))
-        async def group_alerts(stream: faust.Stream) -> None:
+        async def group_alerts(stream: faust.StreamT) -> None:
             nonlocal heard_at
             async for event in stream.events():
                 message, heard_at = event.message, time.monotonic()

@@ -1,6 +1,6 @@
 """TCH-Net's temporal branch, rearranged for inference: channels last, and pooling before the last linear maps."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -41,9 +41,12 @@ class _Block(nn.Module):
                 for depthwise, pointwise, norm, _ in block.convolutions
             )
         )
-        self.excitation, self.skip = block.excitation.to(dtype), None
+        self.excitation: nn.Module = block.excitation.to(dtype)
+        self.skip: Affine | None = None
+        self.skip_norm: nn.Module
         if isinstance(block.skip, nn.Sequential):
-            self.skip, self.skip_norm = Affine(block.skip[0].weight.squeeze(2).to(dtype), None), block.skip[1]
+            pointwise, self.skip_norm = block.skip
+            self.skip = Affine(cast(Tensor, pointwise.weight).squeeze(2).to(dtype), None)
 
     def forward(self, steps: Tensor) -> Tensor:
         convolved = self.convolutions(steps)
@@ -74,7 +77,7 @@ class _Recurrent(nn.Module):
         steps, width = steps.transpose(0, 1).contiguous(), self._width
         for (forwards, backwards), weight, bias in self._layers:
             given = torch.stack([forwards(steps), backwards(steps).flip(0)], 1)  # (L, 2, B, 3H)
-            state, states = given.new_zeros(2, steps.shape[1], width), []
+            state, states = given.new_zeros(2, steps.shape[1], width), list[Tensor]()
             for each in given:
                 own = torch.baddbmm(bias, state, weight) if states else bias
                 reset, keep = (each[..., : 2 * width] + own[..., : 2 * width]).sigmoid_().chunk(2, 2)

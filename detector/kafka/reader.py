@@ -75,7 +75,7 @@ class Reader:
 
     def backlog(self) -> Iterator[list[Message]]:
         """All that was committed when it is called, and perhaps a little more."""
-        began_ms, heard_at, passed = time.time() * 1000, time.monotonic(), set()
+        began_ms, heard_at, passed = time.time() * 1000, time.monotonic(), set[object]()
         while len(passed) < len(self._next):
             messages = self.read(0.1)
             passed |= self._at_end | {

@@ -2,11 +2,10 @@
 
 import hmac
 import ipaddress
-from collections.abc import Awaitable, Callable
 
 from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
 
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 _COOKIE = "driftgate_token"
 _HEADERS = {
     # Plotly sets styles inline. Scripts come from this server alone.
@@ -26,7 +25,7 @@ def is_loopback(host: str | None) -> bool:
         return False
 
 
-def guard(token: str | None) -> Callable[[web.Request, Handler], Awaitable[web.StreamResponse]]:
+def guard(token: str | None) -> Middleware:
     def is_token(given: str) -> bool:
         return hmac.compare_digest(given.encode(errors="replace"), (token or "").encode())
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 from aiohttp import web
+from aiohttp.typedefs import Handler
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from detector.errors import DriftgateError, InputError
@@ -20,7 +21,7 @@ from detector.kafka.cluster import Names
 from driftgate.monitor import Monitor
 from driftgate.verdicts import Verdict, publish_verdict, spans_of
 from driftgate.web import state
-from driftgate.web.guard import Handler, guard, is_loopback
+from driftgate.web.guard import guard, is_loopback
 from driftgate.web.lag import LagWatch
 
 DEFAULT_PORT = 8470

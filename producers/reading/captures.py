@@ -1,16 +1,20 @@
 """Packet captures, metered into flows by NFStream."""
 
+import logging
 import shutil
 import tempfile
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 import pyarrow as pa
 
 from detector.errors import InputError
 from producers.dialects.nfstream import DIALECT
 from producers.reading.sources import Source
+
+log = logging.getLogger(__name__)
 
 MAGIC = (b"\xd4\xc3\xb2\xa1", b"\xa1\xb2\xc3\xd4", b"\x4d\x3c\xb2\xa1", b"\xa1\xb2\x3c\x4d", b"\x0a\x0d\x0d\x0a")
 _PAYLOAD_BYTES = 3  # NFStream's accounting mode that counts as CICFlowMeter and Zeek do
@@ -29,6 +33,8 @@ def flows_in(source: Source) -> pa.Table:
         plain = Path(folder, "capture.pcap")  # NFStream takes only a path, and the source may be compressed or piped
         with source.open() as stream, plain.open("wb") as copy:
             shutil.copyfileobj(stream, copy)
+        if is_cut_short := _is_cut_short(plain):
+            log.warning("%s: the capture is truncated; only its whole packets are read", source.path)
         try:
             meter = NFStreamer(
                 str(plain),
@@ -45,5 +51,21 @@ def flows_in(source: Source) -> pa.Table:
         except (ValueError, OSError) as error:
             raise InputError(f"{source.path}: the capture is truncated or corrupt: {error}") from error
     if not parts:
-        raise InputError(f"{source.path}: the capture holds no IP packets")
+        raise InputError(
+            f"{source.path}: the capture {'is truncated or corrupt' if is_cut_short else 'holds no IP packets'}"
+        )
     return pa.concat_tables(parts, promote_options="permissive")
+
+
+def _is_cut_short(path: Path) -> bool:
+    """NFStream stops at a broken packet without a word, so the records' lengths are added up here."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        head = file.read(12)
+        is_next_generation = head.startswith(MAGIC[-1])
+        order: Literal["big", "little"] = "big" if head[:1] == b"\xa1" or head[8:9] == b"\x1a" else "little"
+        at, length_at, uncounted = (0, 4, 0) if is_next_generation else (24, 8, 16)
+        while at < size:
+            file.seek(at + length_at)
+            at += max(int.from_bytes(file.read(4), order) + uncounted, 12)
+    return at != size

@@ -23,6 +23,8 @@ _SAMPLED_LINES = 200
 _SEPARATORS = ",;\t|"
 _FILLER = b' \t\r\n,;|"'
 _IS_FILLER = np.isin(np.arange(256), list(_FILLER))
+_TOTAL = re.compile(rb"(grand )?(totals?|sum):?\s*[,;|\t]", re.IGNORECASE)
+_MAY_BEGIN_TOTAL = np.isin(np.arange(256), list(b"GgSsTt"))
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -43,6 +45,7 @@ class DelimitedLayout:
         above = lines.numbers <= self.header_line
         # Only lines that begin suspiciously cost any Python.
         suspect = (_IS_FILLER[first] & _IS_FILLER[second]) | (first == ord("#")) | (first == _BOM[0])
+        suspect |= _MAY_BEGIN_TOTAL[first]
         if self.header:
             suspect |= (first == self.header[0]) & (second == self.header[1])
         dropped = np.flatnonzero(above).tolist()
@@ -52,6 +55,8 @@ class DelimitedLayout:
                 report.skip("empty row", [lines.numbers[index]])
             elif line == self.header and not line.startswith(b"#"):
                 report.skip("repeated header", [lines.numbers[index]])
+            elif _TOTAL.match(line):
+                report.skip("a spreadsheet's total", [lines.numbers[index]])
             elif not line.startswith(b"#"):
                 continue
             dropped.append(index)

@@ -14,6 +14,7 @@ _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([{other}]\d+)?") for mark, other in _OTHER_MARK.items()
 }
 _SPACED = re.compile(r"(?<=\d)[ '\u00a0\u202f\u2019](?=\d{3})")
+_LEDGER_MINUS = re.compile(r"^\(([\d.,]+)\)$|^([\d.,]+)-$")
 _NUMERIC = re.compile(r"[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?")
 
 
@@ -58,6 +59,7 @@ def parse_number(text: str, decimal: str) -> float | None:
     if text in NO_VALUE:
         return np.nan
     text = _SPACED.sub("", text).replace("\u2212", "-").replace("\u221e", "inf")
+    text = _LEDGER_MINUS.sub(r"-\1\2", text)
     thousands = _OTHER_MARK[decimal]
     if thousands in text:
         if not _GROUPED[thousands].fullmatch(text):

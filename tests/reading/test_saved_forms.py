@@ -45,6 +45,8 @@ FORMS = {
     "spaces": as_text(lambda text: text.replace(",", ", ")),
     "a title": as_text(lambda text: "Flows of the lab, exported\n\n" + text),
     "empty rows": as_text(lambda text: text.replace("\n", "\n\n,,,\n", 50) + "\n\n"),
+    "a total row": as_text(lambda text: text + "Total" + ",7" * text.partition("\n")[0].count(",")),
+    "negatives in brackets": as_text(lambda text: text.replace(",-1,", ",(1),")),
     "day first": with_dates("%d.%m.%Y %H:%M:%S.%f"),
     "month names": with_dates("%d %b %Y %H:%M:%S.%f"),
 }

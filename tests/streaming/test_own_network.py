@@ -105,6 +105,12 @@ def test_a_scan_in_a_capture_names_the_scanner_unless_a_rule_covers_it(tmp_path,
     scanned = write_capture(tmp_path / "scanned.pcapng", dpkt.pcapng.Writer, seed=1, scan_ports=200)
     [found] = cli("inspect", scanned, "--json").records()
     assert (found["flows"], found["start"][:19], found["median"]["flag_syn"]) == (800, "2023-11-14T22:13:20", 2)
+    (tmp_path / "cut").write_bytes(scanned.read_bytes()[:30_001])
+    assert ["truncated" in cli("inspect", each).err for each in (quiet, scanned, tmp_path / "cut")] == [
+        False,
+        False,
+        True,
+    ]
     assert cli("train", quiet, "--baseline", "--models", tmp_path / "m").status == 0
     alerts = cli("score", scanned, "--models", tmp_path / "m").records()
     assert (SCAN.source, "10.0.1.8") in {(each["src_ip"], each["dest_ip"]) for each in alerts}

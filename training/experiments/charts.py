@@ -61,7 +61,10 @@ def _bars(series: Mapping[str, tuple[Sequence[Record], str, str]], theirs: Recor
     axes = _axes(1.3 + 0.12 * len(rows) * (len(series) + 1.2))
     for number, (label, (own, name, published)) in enumerate(series.items()):
         places = np.arange(len(own)) - 0.4 + (number + 0.5) * thickness
-        spread = {"xerr": [row[f"{name}_sd"] or 0 for row in own], "error_kw": {"lw": 0.8, "ecolor": "#555"}}
+        spread: dict[str, Any] = {
+            "xerr": [row[f"{name}_sd"] or 0 for row in own],
+            "error_kw": {"lw": 0.8, "ecolor": "#555"},
+        }
         axes.barh(places, [row[name] for row in own], thickness, color=_COLOURS[number], label=label, **spread)
         marks = [theirs.get(row["model"], {}).get(published, np.nan) for row in own]
         axes.plot(marks, places, "D", ms=5, mfc="white", mec="black", label=None if number else "published")

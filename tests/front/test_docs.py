@@ -1,0 +1,72 @@
+"""The manual's examples run, and its links and flags exist."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from detector.suppression.rules import Rules
+from detector.wire.flows import Envelope, decode_flows
+from driftgate.cli import build_command
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def test_the_python_example_runs(week, tmp_path):
+    (tmp_path / "week").symlink_to(week)
+    done = subprocess.run(
+        [sys.executable, "-c", examples("python.md", "python")[0]], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert "203.0.113.66" in done.stdout, done.stderr
+
+
+def test_the_plug_in_example_trains_and_adapts_and_without_it_the_checkpoint_is_refused(week, tmp_path, cli):
+    (tmp_path / "my_detector.py").write_text(examples("python.md", "python")[1])
+    groups = tomllib.loads(examples("python.md", "toml")[0])["project"]["entry-points"]
+    (package := tmp_path / "my_detector-1.dist-info").mkdir()
+    (package / "METADATA").write_text("Name: my-detector\nVersion: 1\n")
+    (package / "entry_points.txt").write_text(
+        "".join(f"[{group}]\n{name} = {value}\n" for group, own in groups.items() for name, value in own.items())
+    )
+    script = f"""
+import driftgate, json
+driftgate.train({str(week)!r}, "models", days="mon-wed", model="max-net", epochs=2)
+print(json.dumps(driftgate.evaluate({str(week)!r}, "models", days="thu", adapt="halfway", novelty=False)))
+"""
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    figures = json.loads(
+        subprocess.run(
+            [sys.executable, "-c", script], cwd=tmp_path, env=environment, stdout=subprocess.PIPE, check=True
+        ).stdout
+    )
+    assert figures["adapted"] != figures["frozen"] and figures["adapted"]["families"]["HTTP flood"]["recall"] > 0.5
+    assert "install its plug-in" in cli("score", week, "--models", tmp_path / "models").refusal()
+
+
+def test_the_example_flow_and_rules_are_accepted():
+    [flows] = decode_flows([Envelope(examples("formats.md", "json")[0].encode())]).records
+    assert flows.measured().sum() == 17 and len(Rules(examples("own-network.md", "toml")[0]).each) == 2
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_commands_take_the_flags_shown(page):
+    text, commands = page.read_text(), build_command().commands
+    for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        assert (linked := page.parent / target if target else page).exists()
+        assert not heading or f"# {heading.replace('-', ' ')}\n" in linked.read_text().lower()
+    for name, rest in re.findall(rf"(?:driftgate|\./run|`) ?({'|'.join(commands)}) ([^`#\n]*)", text):
+        command = getattr(commands[name], "commands", {}).get(rest.partition(" ")[0], commands[name])
+        assert set(re.findall(r"--[a-z-]+", rest)) <= {
+            "--help",
+            *(flag for each in command.params for flag in each.opts + each.secondary_opts),
+        }
