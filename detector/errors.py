@@ -23,3 +23,7 @@ class CheckpointError(DriftgateError):
 
 class BrokerError(DriftgateError):
     """Kafka cannot be reached, refused a request or lost data."""
+
+
+class LostRecordsError(BrokerError):
+    """The broker no longer has records that were still needed."""

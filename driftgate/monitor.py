@@ -46,6 +46,7 @@ class Monitor:
         self.reader = Reader(cluster, self._names, list(self._topics), from_start=True)
         self._writer = Writer(cluster.producer())
         self.join = LabelJoin()
+        self.join.workers.update({worker: {} for worker in workers})
         self.drift: dict[str, dict[str, DriftEvent]] = {worker: {} for worker in workers}
         """The latest event, by worker and sensor."""
         self.flows_by_version = Counter[int]()
@@ -86,6 +87,7 @@ class Monitor:
         (kind, worker), value = self._topics[message.topic() or ""], message.value() or b""
         if kind == "labels" and (incident := header_of(message, "incident")):
             # An analyst labels only what was flagged, so counting these would flatter every figure.
+            self.verdicts.pop(incident, None)  # the latest mark comes last
             self.verdicts[incident] = header_of(message, "verdict") or ""
         elif kind == "labels":
             self.join.add_labels(decode_labels(value, message.key() or b""))

@@ -19,7 +19,10 @@ log = logging.getLogger(__name__)
 
 
 def load_detector(models: Path, settings: Settings, device: str, version: int | None = None) -> Detector:
-    scorer = Scorer(ModelFolder(models).load(version), device, settings.precision)
+    def load(number: int) -> Scorer:
+        return Scorer(ModelFolder(models).load(number), device, settings.precision)
+
+    scorer = ModelFolder(models).first_sound(load) if version is None else load(version)
     warn_if_idle(scorer, settings.adapt)
     return Detector(scorer, settings)
 

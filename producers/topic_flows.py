@@ -48,14 +48,17 @@ def decode_sensor_json(topic: str, envelopes: Sequence[Envelope]) -> Decoded:
         if event is None:
             rejects.append((envelope, f"not a JSON object of up to {LONGEST_LINE_BYTES:,} bytes"))
         elif (shape := _shape_of(tuple(event)) if len(event) <= MOST_COLUMNS else None) and _is_flow(shape, event):
-            parsed.append((shape, event, envelope))
+            if _BY_NAME[shape[0]].feature_columns(event):
+                parsed.append((shape, event, envelope))
+            else:
+                rejects.append((envelope, "a flow without any measurement"))
         elif "eventtype" in event or b'"ts"' in envelope.value:  # another log of Zeek's or Suricata's
             ignored += 1
         else:
             rejects.append((envelope, "holds no flow that driftgate knows; docs/inputs.md lists the extractors"))
     records: list[Record] = []
     for _, alike in groupby(parsed, key=lambda each: each[0]):
-        records += _mapped(topic, list(alike), rejects)
+        records += _mapped_or_rejected(topic, list(alike), rejects)
     return Decoded(records, rejects, ignored)
 
 
@@ -90,6 +93,17 @@ def _shape_of(fields: tuple[str, ...]) -> _Shape | None:
 def _is_flow(shape: _Shape, event: dict[str, Any]) -> bool:
     only = _BY_NAME[shape[0]].only_rows
     return not only or str(event.get(normalise(only[0]))).lower() == only[1]
+
+
+def _mapped_or_rejected(topic: str, parsed: Sequence[_Parsed], rejects: list[tuple[Envelope, str]]) -> list[FlowBatch]:
+    """Whatever a library makes of one odd value, it must not stop the worker at that offset for ever."""
+    try:
+        return _mapped(topic, parsed, rejects)
+    except Exception as error:
+        if len(parsed) > 1:
+            return [flows for each in parsed for flows in _mapped_or_rejected(topic, [each], rejects)]
+        rejects.append((parsed[0][2], f"cannot be read: {error}"[:300]))
+        return []
 
 
 def _mapped(topic: str, parsed: Sequence[_Parsed], rejects: list[tuple[Envelope, str]]) -> list[FlowBatch]:

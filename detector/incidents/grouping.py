@@ -131,7 +131,7 @@ def _subjects(details: Details) -> set[_Subject]:
     half = min(details.flows.count, WINDOW) / 2
     leaders = (("attacker", details.sources[:1]), ("victim", details.destinations[:1]))
     hosts = {(role, str(each.value)) for role, counts in leaders for each in counts if each.flows >= half}
-    return hosts or {("sensor", details.sensor)}
+    return hosts if details.sources or details.destinations else {("sensor", details.sensor)}
 
 
 def _summary(group: Group, is_closed: bool) -> Incident:

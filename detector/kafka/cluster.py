@@ -100,6 +100,8 @@ class Cluster:
             return kind(quiet | defaults | dict(self.properties) | fixed | {"error_cb": on_error})
         except KafkaException as error:
             raise InputError(f"Kafka settings: {error.args[0].str()}") from None
+        except (TypeError, ValueError) as error:  # a property that takes a Python callback
+            raise InputError(f"Kafka settings: {error}") from None
 
     def _remember(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:

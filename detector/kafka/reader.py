@@ -8,7 +8,7 @@ from typing import Self
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
 
-from detector.errors import BrokerError
+from detector.errors import BrokerError, LostRecordsError
 from detector.kafka.cluster import PATIENCE_S, Cluster, Names
 from detector.kafka.topics import partitions_of
 
@@ -30,8 +30,8 @@ def is_record(message: Message) -> bool:
     return False
 
 
-def lost_records(topic: str | None, partition: int | None, which: str) -> BrokerError:
-    return BrokerError(
+def lost_records(topic: str | None, partition: int | None, which: str) -> LostRecordsError:
+    return LostRecordsError(
         f"{topic} partition {partition}: the broker dropped {which} before they were read; "
         "docs/operations.md says what to do about lost offsets"
     )

@@ -6,8 +6,9 @@ import os
 import re
 import shutil
 import uuid
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+Loaded = TypeVar("Loaded")
 _PIN = "serving.json"
 
 
@@ -58,16 +60,20 @@ class ModelFolder:
             if version not in self.versions():
                 raise CheckpointError(f"{self.path}: has no version {version}")
             return load_checkpoint(self.path_of(version), version)
+        return self.first_sound(self.load)
+
+    def first_sound(self, load: Callable[[int], Loaded]) -> Loaded:
+        """What `load` makes of the best candidate that it does not refuse."""
         refusals: list[CheckpointError] = []
         for candidate in self.candidates():
             try:
-                checkpoint = self.load(candidate)
+                loaded = load(candidate)
             except CheckpointError as error:
                 refusals.append(error)
                 continue
             for refusal in refusals:
                 log.warning("refused %s", refusal)
-            return checkpoint
+            return loaded
         if refusals:
             raise refusals[0]
         raise CheckpointError(f"{self.path}: holds no model; make one with `driftgate train PATH --models {self.path}`")

@@ -26,10 +26,10 @@ Networks = tuple[ipaddress.IPv4Network | ipaddress.IPv6Network, ...]
 
 class _Written(msgspec.Struct, forbid_unknown_fields=True):
     reason: Annotated[str, msgspec.Meta(pattern=r"\S", max_length=200)]
-    src: str | list[str] = []
-    dst: str | list[str] = []
-    host: str | list[str] = []
-    port: int | str | list[int | str] = []
+    src: str | list[str] | None = None
+    dst: str | list[str] | None = None
+    host: str | list[str] | None = None
+    port: int | str | list[int | str] | None = None
     hours: str = ""
     timezone: str = "UTC"
     expires: Any = None
@@ -48,15 +48,15 @@ class Rule:
     zone: tzinfo
     expires_us: int
 
-    def matches(self, headers: np.ndarray) -> np.ndarray:
+    def matches(self, headers: np.ndarray, src: "_Addresses", dst: "_Addresses") -> np.ndarray:
         """The places of the flows that match. Times are the flows' own, so a replay gives the same result."""
         ports, found = headers["dst_port"], headers["time_us"] < self.expires_us
         if self.ports:
             found &= np.any([(ports >= low) & (ports <= high) for low, high in self.ports], axis=0)
-        rows = np.flatnonzero(found)
-        for networks, fields in ((self.src, ["src_ip"]), (self.dst, ["dst_ip"]), (self.host, ["src_ip", "dst_ip"])):
+        for networks, columns in ((self.src, [src]), (self.dst, [dst]), (self.host, [src, dst])):
             if networks:
-                rows = rows[np.any([_within(headers[field][rows], networks) for field in fields], axis=0)]
+                found &= np.any([column.within(networks) for column in columns], axis=0)
+        rows = np.flatnonzero(found)
         if self.minutes:
             distinct, places = np.unique(headers["time_us"][rows] // _MINUTE_US, return_inverse=True)
             local = [datetime.fromtimestamp(60 * each, self.zone) for each in distinct.tolist()]
@@ -96,9 +96,9 @@ class Rules:
 
     def kept(self, headers: np.ndarray, counts: Counter[str]) -> np.ndarray:
         """Which flows no rule matches. `counts` gains the others, each under its first rule's reason."""
-        kept = np.ones(len(headers), bool)
+        kept, src, dst = np.ones(len(headers), bool), _Addresses(headers["src_ip"]), _Addresses(headers["dst_ip"])
         for rule in self.each:
-            rows = rule.matches(headers)
+            rows = rule.matches(headers, src, dst)
             if len(rows := rows[kept[rows]]):
                 counts[rule.reason] += len(rows)
                 kept[rows] = False
@@ -125,8 +125,10 @@ def _checked(written: _Written) -> Rule:
 
 
 def _words(value: Any) -> list[str]:
-    """An empty text is kept, to be refused: leaving it out would widen the rule."""
-    return [word.strip() for each in (value if isinstance(value, list) else [value]) for word in str(each).split(",")]
+    if value == []:
+        raise ValueError("an empty list would widen the rule; leave the rule out")
+    given = [] if value is None else value if isinstance(value, list) else [value]
+    return [word.strip() for each in given for word in str(each).split(",")]
 
 
 def _ports(word: str) -> tuple[int, int]:
@@ -158,10 +160,16 @@ def _expiry(expires: object, zone: tzinfo) -> int:
     return int(moment.replace(tzinfo=moment.tzinfo or zone).timestamp() * SECOND_US)
 
 
-def _within(addresses: np.ndarray, networks: Networks) -> np.ndarray:
-    distinct, places = np.unique(addresses, return_inverse=True)
-    parsed = map(_address, distinct.tolist())
-    return np.array([bool(each and any(each in network for network in networks)) for each in parsed], bool)[places]
+class _Addresses:
+    """A column of addresses, parsed once for all rules."""
+
+    def __init__(self, texts: np.ndarray) -> None:
+        distinct, self._places = np.unique(texts, return_inverse=True)
+        self._parsed = [_address(each) for each in distinct.tolist()]
+
+    def within(self, networks: Networks) -> np.ndarray:
+        found = [bool(each and any(each in network for network in networks)) for each in self._parsed]
+        return np.array(found, bool)[self._places]
 
 
 @lru_cache(65_536)

@@ -11,11 +11,11 @@ from detector.scoring.windows import SPAN, WINDOW
 
 FORMAT = 1
 _KIND = b"DGSC"
-_MOST_FLOWS = 12_288  # under Kafka's 1 MB even if nothing compresses
+_MOST_BYTES = 900_000  # under Kafka's 1 MB even if nothing compresses
 
 
 def encode_scores(batch: ScoreBatch) -> Iterator[bytes]:
-    if len(batch.flows) <= _MOST_FLOWS and sum(each.size for each in batch.scores.values()) <= _MOST_FLOWS:
+    if sum(each.nbytes for each in (batch.flows, batch.spans, batch.keys, *batch.scores.values())) <= _MOST_BYTES:
         yield pack(batch, _KIND, FORMAT)
         return
     yield from encode_scores(batch.part(0, len(batch) // 2))

@@ -2,11 +2,12 @@
 
 import logging
 import threading
+from weakref import WeakValueDictionary
 
 from detector.adaptation.policies import warn_if_idle
 from detector.errors import CheckpointError
 from detector.models.folder import ModelFolder
-from detector.scoring.scorer import Scorer
+from detector.scoring.scorer import Scorer, choose_device
 from detector.scoring.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -15,15 +16,19 @@ _LOOK_EVERY_S = 0.25
 
 
 class ModelWatcher:
+    scorer: Scorer
+    """The one that should serve now."""
+
     def __init__(self, folder: ModelFolder, device: str, settings: Settings) -> None:
-        self._folder, self._device, self._settings = folder, device, settings
-        self.scorer = self._load(None)
-        """The one that should serve now."""
+        self._folder, self._device, self._settings = folder, str(choose_device(device)), settings
         self.refusals = 0
         self._refused: dict[int, object] = {}
+        self._in_use = WeakValueDictionary[int, Scorer]()
+        self._loading = threading.Lock()  # PyTorch captures one CUDA graph at a time
         self._complaint = ""
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="model-watcher", daemon=True)
+        self.scorer = folder.first_sound(self._load)
 
     def start(self) -> None:
         self._thread.start()
@@ -34,16 +39,22 @@ class ModelWatcher:
 
     def scorer_for(self, version: int) -> Scorer:
         """The model that a restored partition was last scored with, if the folder still has it."""
-        scorer = self.scorer
         try:
-            return scorer if version == scorer.checkpoint.version else self._load(version)
+            return self._in_use.get(version) or self._load(version)
         except CheckpointError as error:
-            log.warning("restoring with version %d, since %s", scorer.checkpoint.version, error)
-            return scorer
+            log.warning("restoring with version %d, since %s", self.scorer.checkpoint.version, error)
+            return self.scorer
 
-    def _load(self, version: int | None) -> Scorer:
-        scorer = Scorer(self._folder.load(version), self._device, self._settings.precision)
+    def _load(self, version: int) -> Scorer:
+        try:
+            with self._loading:
+                scorer = Scorer(self._folder.load(version), self._device, self._settings.precision)
+        except CheckpointError:
+            raise
+        except Exception as error:  # no room on the device, or a fault in a plug-in: the old model must keep serving
+            raise CheckpointError(f"version {version}: cannot be run: {error!r}") from error
         warn_if_idle(scorer, self._settings.adapt)
+        self._in_use[version] = scorer
         return scorer
 
     def _watch(self) -> None:
@@ -70,7 +81,7 @@ class ModelWatcher:
                 self.scorer = self._load(version)
                 log.info("loaded model version %d", version)
                 return
-            except (CheckpointError, RuntimeError) as error:  # the second: no room on the device
+            except CheckpointError as error:
                 self._refused[version] = files
                 self.refusals += 1
                 log.warning(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
 
-from detector.errors import BrokerError, InputError
+from detector.errors import BrokerError, InputError, LostRecordsError
 from detector.kafka.cluster import PATIENCE_S, Cluster, Names
 from detector.kafka.reader import lost_records
 from detector.scoring.detector import Detector
@@ -53,7 +53,7 @@ class Restorer:
         if place.offset >= 0:
             oldest = self._oldest_offset(place)
             if place.offset < oldest:
-                self._lose(lost_records(place.topic, place.partition, f"offsets {place.offset} to {oldest - 1}"))
+                self.lose(lost_records(place.topic, place.partition, f"offsets {place.offset} to {oldest - 1}"))
             partition.next_offset = partition.committed = max(place.offset, oldest)
             if place.metadata:
                 self._load(partition, Bookmark.parse(place.metadata), oldest)
@@ -74,8 +74,8 @@ class Restorer:
             if bookmark.input_offset < oldest:
                 raise lost_records(self.names.shared("flows"), partition.number, "the input since its snapshot")
             stored = self.store.read(bookmark)
-        except BrokerError as error:
-            self._lose(error, is_expected=self.cluster.is_embedded)
+        except LostRecordsError as error:
+            self.lose(error, is_expected=self.cluster.is_embedded)
             log.warning("partition %d starts without its open windows and adaptation", partition.number)
             return
         partition.detector = Detector(self.models.scorer_for(bookmark.model_version), self._keyed, Rules())
@@ -84,7 +84,7 @@ class Restorer:
         if (asked := self.settings.key) not in (None, partition.detector.key):
             raise InputError(f"stored windows are cut by {partition.detector.key}; give a new --name for --key {asked}")
 
-    def _lose(self, error: BrokerError, is_expected: bool = False) -> None:
+    def lose(self, error: LostRecordsError, is_expected: bool = False) -> None:
         if not (self.accept_loss or is_expected):
             raise error
         log.warning("%s", error)

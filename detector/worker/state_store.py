@@ -9,10 +9,11 @@ import time
 import uuid
 
 import msgspec
-from confluent_kafka import Message, TopicPartition
+from confluent_kafka import KafkaError, Message, TopicPartition
 
 from detector.errors import BrokerError, MessageError
 from detector.kafka.cluster import PATIENCE_S, Cluster, Names
+from detector.kafka.reader import is_record, lost_records
 from detector.kafka.topics import partitions_of
 from detector.kafka.writer import Writer
 
@@ -76,19 +77,21 @@ class StateStore:
 
     def read(self, bookmark: Bookmark) -> bytes:
         # The bookmark proves that these chunks committed. Reading committed would wait for others' transactions.
-        consumer = self._cluster.consumer(self._names.shared("reader"), isolation_level="read_uncommitted")
+        consumer = self._cluster.consumer(
+            self._names.shared("reader"), isolation_level="read_uncommitted", enable_partition_eof=True
+        )
         try:
             consumer.assign([TopicPartition(self._topic, bookmark.partition, bookmark.offset)])
             chunks: list[bytes] = []
-            deadline = time.monotonic() + 3 * PATIENCE_S
+            deadline = time.monotonic() + 6 * PATIENCE_S
             while len(chunks) < bookmark.chunks:
-                message = consumer.poll(0.5)
-                if time.monotonic() > deadline or (message is not None and message.error()):
-                    raise BrokerError(
-                        f"{self._topic} partition {bookmark.partition} no longer gives the snapshot at offset "
-                        f"{bookmark.offset}; docs/operations.md says what to do about lost offsets"
-                    )
-                if message is not None and ("snapshot", bookmark.snapshot.encode()) in (message.headers() or ()):
+                if time.monotonic() > deadline:
+                    raise BrokerError(f"the broker does not answer for {self._topic} partition {bookmark.partition}")
+                if (message := consumer.poll(0.5)) is None:
+                    continue
+                if (error := message.error()) and error.code() == KafkaError._PARTITION_EOF:
+                    raise lost_records(self._topic, bookmark.partition, "a snapshot's chunks")
+                if is_record(message) and ("snapshot", bookmark.snapshot.encode()) in (message.headers() or ()):
                     chunks.append(message.value() or b"")
             return b"".join(chunks)
         finally:

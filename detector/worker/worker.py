@@ -122,7 +122,7 @@ class Worker:
         if (outputs or saving) and self._commit(outputs, rejects, saving) and fresh:
             flows = sum(len(each) for found in decoded for each in found.records if isinstance(each, FlowBatch))
             self._metrics.flows.inc(flows)
-            self._metrics.ignored.inc(sum(each.ignored for each in decoded))
+            self._metrics.count_ignored(sum(each.ignored for each in decoded))
             self._metrics.batch_flows.observe(flows)
             self._metrics.latency.observe(max(time.time() - oldest_us / 1e6, 0))
         for partition in busy:
@@ -150,7 +150,8 @@ class Worker:
         if partition is None or offset < partition.next_offset:  # fetched before a revocation or a rewind
             return 0
         if self._cluster.is_embedded and offset > max(partition.next_offset, 0):
-            raise lost_records(self._topic, number, f"offsets {max(partition.next_offset, 0)} to {offset - 1}")
+            lost = f"offsets {max(partition.next_offset, 0)} to {offset - 1}"
+            self._restorer.lose(lost_records(self._topic, number, lost))
         partition.next_offset, partition.latest_us = offset + 1, envelope.time_us
         partition.unsaved_bytes += len(value) + 1
         partition.taken.append(envelope)
@@ -168,7 +169,10 @@ class Worker:
         if swapped.alerts:
             outputs.setdefault(partition.number, Output()).extend(swapped)
         if partition.labels:
-            is_changed |= partition.labels.feed(detector, partition.latest_us if partition.taken else math.inf)
+            is_idle = (
+                not partition.taken and self._lag(partition) <= 1
+            )  # a transaction's marker may follow the last flow
+            is_changed |= partition.labels.feed(detector, math.inf if is_idle else partition.latest_us)
         most_bytes = _EMBEDDED_SNAPSHOT_EVERY_BYTES if self._cluster.is_embedded else _SNAPSHOT_EVERY_BYTES
         is_old = is_last or time.monotonic() > partition.saved_at + _SNAPSHOT_EVERY_S
         return is_changed or not partition.bookmark or partition.unsaved_bytes > (0 if is_old else most_bytes)
@@ -241,13 +245,13 @@ class Worker:
         self._metrics.restore_seconds.set(time.monotonic() - began)
         return [TopicPartition(self._topic, each.partition, self._owned[each.partition].next_offset) for each in places]
 
+    def _lag(self, partition: Partition) -> int:
+        end = self._consumer.get_watermark_offsets(TopicPartition(self._topic, partition.number), cached=True)[1]
+        return max(end - partition.committed, 0)
+
     def _gauge(self) -> None:
         metrics, owned = self._metrics, self._owned.values()
-        ends = [
-            self._consumer.get_watermark_offsets(TopicPartition(self._topic, each.number), cached=True)[1]
-            for each in owned
-        ]
-        metrics.lag.set(sum(max(end - each.committed, 0) for end, each in zip(ends, owned, strict=True)))
+        metrics.lag.set(sum(self._lag(each) for each in owned))
         metrics.waiting.set(sum(each.detector.flows_waiting for each in owned))
         metrics.partitions.set(len(owned))
         metrics.model_version.set(self._models.scorer.checkpoint.version)

@@ -92,8 +92,9 @@ class Connection:
 
 def connection(
     bootstrap_servers: Annotated[
-        str, _kafka("--bootstrap-servers", "-b", metavar="HOST:PORT", help="The brokers.")
-    ] = "localhost:9092",
+        str | None,
+        _kafka("--bootstrap-servers", "-b", metavar="HOST:PORT", help="The brokers; localhost:9092 by default."),
+    ] = None,
     prefix: Annotated[str, _kafka(help="Begins the name of every topic and group.")] = "driftgate",
     properties: Annotated[
         list[str] | None, _kafka("--property", "-X", metavar="KEY=VALUE", help="A librdkafka property.")
@@ -113,10 +114,8 @@ def connection(
             if not equals:  # the line is not shown: it may be a password
                 raise InputError(f"{place}: a Kafka property is written key=value")
             settings[name.strip()] = value.strip()
-    from_file = settings.pop("bootstrap.servers", bootstrap_servers)
-    return Connection(
-        Cluster(from_file if bootstrap_servers == "localhost:9092" else bootstrap_servers, settings), prefix
-    )
+    from_file = settings.pop("bootstrap.servers", "localhost:9092")
+    return Connection(Cluster(bootstrap_servers or from_file, settings), prefix)
 
 
 _GROUPS: dict[str, Callable[..., Any]] = {"selection": reading, "settings": detection, "kafka": connection}

@@ -41,7 +41,7 @@ def feedback(
     """Mark an incident. Its flows are labelled, and workers that run with --feedback learn from that."""
     from detector.incidents.changes import Changes
     from detector.kafka.reader import Reader
-    from driftgate.verdicts import publish_verdict, spans_of
+    from driftgate.verdicts import RunFinder, publish_verdict
 
     names, changes, start = kafka.names(name), Changes(), incident.strip().lower()
     with Reader(kafka.cluster, names, [names.own("alerts")], from_start=True) as reader:
@@ -51,5 +51,5 @@ def feedback(
     if len(found) != 1:
         raise InputError(f"{len(found) or 'no'} incidents on {names.own('alerts')} have an id that begins {start!r}")
     [group] = found
-    flows = publish_verdict(kafka.cluster, names, group.id, spans_of(group), group.written_ms[0], verdict)
+    flows = publish_verdict(kafka.cluster, names, RunFinder(group), verdict)
     say(f"labelled {flows:,} flows of incident {group.id} {verdict}")

@@ -19,7 +19,7 @@ from detector.errors import DriftgateError, InputError
 from detector.incidents.grouping import Group
 from detector.kafka.cluster import Names
 from driftgate.monitor import Monitor
-from driftgate.verdicts import Verdict, publish_verdict, spans_of
+from driftgate.verdicts import RunFinder, Verdict, publish_verdict
 from driftgate.web import state
 from driftgate.web.guard import guard, is_loopback
 from driftgate.web.lag import LagWatch
@@ -104,10 +104,9 @@ class _Routes:
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise web.HTTPBadRequest(text='Send {"verdict": "benign"} or {"verdict": "attack"}.\n') from error
         with monitor.lock:
-            group = self._group(request)
-            incident = group.id, spans_of(group), group.written_ms[0]
+            finder = RunFinder(self._group(request))
         try:
-            flows = await asyncio.to_thread(publish_verdict, monitor.cluster, monitor.first, *incident, verdict)
+            flows = await asyncio.to_thread(publish_verdict, monitor.cluster, monitor.first, finder, verdict)
         except DriftgateError as error:
             raise web.HTTPServiceUnavailable(text=f"{error}\n") from error
         return web.json_response({"verdict": verdict, "flows": flows})

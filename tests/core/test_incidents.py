@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import msgspec
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 from detector.incidents.changes import Changes
 from detector.scoring.detector import Detector
 from detector.scoring.settings import Settings
+from driftgate.verdicts import RunFinder
 from producers.generated import HTTP_FLOOD, SCAN, UDP_FLOOD
 from tests.support.flows import END, stream, traffic
 
@@ -67,3 +70,14 @@ def test_without_addresses_incidents_go_by_sensor_and_junk_is_passed_over(scorer
     changes.take("alerts", b'{"not": "an alert"}', 0)
     [incident] = told(Detector(scorer, Settings()).process([flows, END]).alerts, changes)
     assert (incident.sensors, incident.attacker, incident.victim) == (["lab"], None, None) and incident.runs >= 2
+
+
+def test_unrelated_attacks_close_in_time_are_two_incidents_and_a_verdict_finds_its_own_flows(scorer):
+    elsewhere = replace(HTTP_FLOOD, destination="10.0.2.9")
+    flows, changes = stream(traffic(1000), traffic(300, SCAN), traffic(200, seed=1), traffic(300, elsewhere)), Changes()
+    flows.headers["time_us"] -= np.random.default_rng(0).integers(600_000_000, size=len(flows))  # logged as they end
+    output = Detector(scorer, Settings()).process([flows, END])
+    [scan] = [each for each in told(output.alerts, changes) if each.attacker == SCAN.source]
+    finder = RunFinder(changes.grouping.group_of(scan.incident_id))
+    rows = set(np.concatenate([finder.flows_in(batch)["row"] for batch in output.scores]))
+    assert set(range(1000, 1300)) <= rows <= set(range(960, 1340))

@@ -52,6 +52,7 @@ def test_a_rule_matches_the_flows_that_meet_all_its_conditions(conditions, match
         ('[[rule]]\nreason = "x"\nhours = "2am-4am"', "24-hour"),
         ('[[rule]]\nreason = "x"\nport = 1\ntimezone = "Mars"', "timezone"),
         ('[[rule]]\nreason = "x"\nport = 1\nexpires = "01/02/2027"', "2027-01-31"),
+        ('[[rule]]\nreason = "x"\nsrc = []\nport = 1', "empty list"),
         ('[rule]\nreason = "x"', "must begin"),
         ("[[rule]]\nreason = x", "line 2"),
     ],

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 import driftgate
+from driftgate.cli.options import connection
 from tests.support.processes import Process, fetch, until
 
 
@@ -95,3 +96,9 @@ def test_the_demo_brings_everything_up_and_ctrl_c_leaves_no_process(week, tmp_pa
         demo.stop()
     assert done.status == 0 and "Traceback" not in done.err and not any(each.is_running() for each in children)
     assert "6,000 flows replayed and all scored" in done.out and "by version 2" in done.out and "frozen" in done.out
+
+
+def test_an_explicit_broker_wins_over_a_properties_file(tmp_path):
+    (path := tmp_path / "client.properties").write_text("# production\nbootstrap.servers = elsewhere:1\n")
+    servers = [connection(given, properties_file=path).cluster.bootstrap_servers for given in (None, "localhost:9092")]
+    assert servers == ["elsewhere:1", "localhost:9092"]

@@ -9,6 +9,8 @@ import torch
 
 import driftgate
 from detector.models.folder import ModelFolder
+from detector.scoring.settings import Settings
+from detector.worker.model_watcher import ModelWatcher
 from producers.playlist import Playlist, Selection
 from training.corpus import gather, labelled, split
 
@@ -106,3 +108,14 @@ def test_a_baseline_ignores_labels_sets_attacks_aside_and_alerts_on_them(week, t
     alerts = list(driftgate.score(week, tmp_path / "m", days="thu"))
     assert result["windows"]["false_alarm_rate"] < 0.02 and "203.0.113.66" in {each["src_ip"] for each in alerts}
     assert {(each["driftgate"]["reason"], each["driftgate"]["classifier"]) for each in alerts} == {("novelty", None)}
+
+
+def test_a_version_that_loads_but_cannot_score_does_not_stop_a_start(models):
+    checkpoint = ModelFolder(models).load()
+    next(iter(checkpoint.network.norm_layers().values())).running_var.fill_(-1)
+    ModelFolder(models).publish(checkpoint)
+    assert (
+        ModelWatcher(ModelFolder(models), "cpu", Settings()).scorer.checkpoint.version
+        == driftgate.load(models).version
+        == 1
+    )

@@ -67,10 +67,12 @@ def test_sensor_json_gives_the_same_flows_in_any_batches_and_wrapped_or_not():
     lines[3] = json.dumps({"conn": json.loads(lines[3])})
     lines[5] = json.dumps(json.loads(lines[5]) | {"orig_pkts": "many"})
     lines[7] = json.dumps({name: value for name, value in json.loads(lines[7]).items() if name != "duration"})
+    lines[9] = json.dumps(json.loads(lines[9]) | {"ts": "Jan  5, 2024 10:00:00.123456789 UTC"})
     envelopes = [Envelope(line.encode(), offset=offset) for offset, line in enumerate(lines)]
     [whole], [(rejected, _)], _ = decode_sensor_json("zeek", envelopes)
     singles = [flows for each in envelopes for flows in decode_sensor_json("zeek", [each]).records]
     assert rejected.offset == 5 and whole.headers["row"].tolist() == [*range(5), *range(6, 20)]
+    assert whole.headers["time_us"][8] == 1_704_448_800_123_456
     assert b"".join(each.values.tobytes() for each in singles) == whole.values.tobytes()
 
 

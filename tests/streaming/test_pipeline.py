@@ -89,6 +89,7 @@ def test_flows_that_the_embedded_broker_dropped_are_an_error(embedded, trained):
     draw = random.Random(0)
     embedded.send([draw.randbytes(500_000) for _ in range(14)])
     assert "dropped" in embedded.start("detect", "--models", trained).wait().refusal()
+    assert "dropped" in embedded.run("detect", "--models", trained, "--accept-loss", "--until-idle", 1).err
 
 
 def test_named_workers_are_compared_on_the_same_flows_and_alerts_are_filtered(apache, week, trained):

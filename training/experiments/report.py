@@ -30,7 +30,9 @@ _ABOUT = {
         f"{_WINDOWS} Adapted: BatchNorm statistics come from the unlabelled windows of the set left out. Calibrated: "
         "the threshold comes from the labels of a fifth of them, which are then not judged. A run clearly beats "
         "flagging everything when its whole interval does. For driftgate, zero-shot is the bare classifier and "
-        "adapted is the default pipeline, which expects mostly benign traffic and here gets half attacks.",
+        "adapted is the default pipeline, which expects mostly benign traffic and here gets half attacks. "
+        "It is trained as `train` does, on the other data sets' whole files: outside the leakage checks, and outside "
+        "any change to the batch or the training flows.",
     ),
 }
 

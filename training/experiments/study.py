@@ -57,13 +57,14 @@ class Journal:
     def __init__(self, study: Study, data: Mapping[str, Any], progress: Progress) -> None:
         self._study, self._data, self._progress = study, data, progress
         self._versions = {name: version(name) for name in ("driftgate", "torch", "scikit-learn", "numpy")}
+        self._device = str(choose_device(study.device))
         (study.folder / "runs").mkdir(parents=True, exist_ok=True)
 
     def complete(self, protocol: str, cases: Sequence[Run], run: Callable[..., Run]) -> list[Run]:
         """Each case with its results. `run` takes a case's values by name, and `progress`."""
         done = []
         for number, case in enumerate(cases):
-            depends = [protocol, case, self._data, self._study.departures(), self._versions]
+            depends = [protocol, case, self._data, self._study.departures(), self._versions, self._device]
             path = self._study.folder / "runs" / f"{hashlib.sha256(msgspec.json.encode(depends)).hexdigest()[:20]}.json"
             tell = partial(self._tell, number, len(cases), " ".join(map(str, case.values())))
             if not path.exists():
@@ -80,7 +81,7 @@ class Journal:
             "finished": iso_time(time.time_ns() // 1000),
             "seeds": list(self._study.seeds),
             "departures": self._study.departures(),
-            "device": str(choose_device(self._study.device)),
+            "device": self._device,
             "versions": self._versions | {"python": platform.python_version()},
             "data": self._data,
             **findings,
