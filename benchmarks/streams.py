@@ -47,7 +47,7 @@ def _peer_rate(cluster: Cluster, names: Names, bench: Bench, peer: str) -> float
     with tempfile.TemporaryDirectory(prefix="driftgate-") as state:
         arguments = f"benchmarks.peers.{peer}", cluster.bootstrap_servers, names.shared("flows"), bench.models(), state
         with closing(Watched(arguments)) as process:
-            return process.rate(10_000, 60_000)
+            return process.rate(8000, 40_000)
 
 
 def _decoding_rate(cluster: Cluster, names: Names) -> float:
@@ -75,6 +75,7 @@ def peers(cluster: Cluster, bench: Bench, repeats: int) -> None:
         rates = in_turn(
             {
                 "driftgate, Arrow": partial(_rate, cluster, arrow, bench, warm, warm + 1_600_000),
+                "driftgate, Arrow, with --twin": partial(_rate, cluster, arrow, bench, warm, warm + 800_000, "--twin"),
                 "driftgate, JSON": partial(_rate, cluster, json, bench, 400_000, 800_000),
                 "Quix Streams": partial(_peer_rate, cluster, json, bench, "quix_app"),
                 "Faust": partial(_peer_rate, cluster, json, bench, "faust_app"),

@@ -2,6 +2,7 @@
 
 import io
 import struct
+import tokenize
 from typing import Any, TypeVar
 
 import msgspec
@@ -44,4 +45,7 @@ def _array_bytes(array: np.ndarray | np.generic) -> Any:
 
 
 def _array_from(_: type, stored: bytes) -> np.ndarray:
-    return np.lib.format.read_array(io.BytesIO(stored), allow_pickle=False)
+    try:
+        return np.lib.format.read_array(io.BytesIO(stored), allow_pickle=False)
+    except (tokenize.TokenError, SyntaxError, OverflowError) as error:  # its header is parsed as a Python literal
+        raise ValueError(f"an array's header: {error}") from error

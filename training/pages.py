@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 _STYLE = """
-html{background:#fff}body{font:16px/1.5 system-ui,sans-serif;max-width:66rem;margin:2rem auto;padding:0 1rem;color:#222}
+html{background:#fff}body{font:16px/1.5 system-ui,sans-serif;max-width:74rem;margin:2rem auto;padding:0 1rem;color:#222}
 div{overflow-x:auto}table{border-collapse:collapse;font-size:.9rem;font-variant-numeric:tabular-nums}
 td,th{padding:.2rem .6rem;text-align:right;vertical-align:bottom;border-bottom:1px solid #ddd}td{white-space:nowrap}
 td:first-child,th:first-child{text-align:left}svg{max-width:100%;height:auto}p{overflow-wrap:anywhere}

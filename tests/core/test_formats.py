@@ -16,6 +16,7 @@ from detector.errors import DriftgateError, MessageError
 from detector.flows.batch import FlowBatch, Mark
 from detector.incidents.record import Incident
 from detector.models.folder import ModelFolder
+from detector.packing import pack, unpack
 from detector.scoring.detector import Detector
 from detector.scoring.scorer import Scorer
 from detector.scoring.settings import Settings
@@ -117,3 +118,10 @@ def test_what_format_1_stored_still_opens_whole():
     assert Bookmark.parse((STORED / "bookmark.json").read_text()).input_offset == 12
     assert msgspec.json.decode((STORED / "drift.json").read_bytes(), type=DriftEvent).sensor == "lab"
     assert msgspec.json.decode((STORED / "incident.json").read_bytes(), type=Incident).attacker == "203.0.113.66"
+
+
+def test_an_array_with_a_broken_header_is_refused():
+    header = b"{'descr': (\n"
+    stored = pack([b"\x93NUMPY\x01\x00" + bytes([len(header), 0]) + header], b"TEST", 1)
+    with pytest.raises(MessageError, match="corrupt"):
+        unpack(stored, list[np.ndarray], b"TEST", 1, 1000)
