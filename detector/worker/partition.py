@@ -38,6 +38,11 @@ class Partition:
     def is_caught_up(self) -> bool:
         return max(self.next_offset, 0) >= self.committed
 
+    def pass_markers(self, end_offset: int) -> None:
+        """Transactions leave offsets that hold no record. Unless they are committed, their expiry looks like a loss."""
+        if end_offset > self.next_offset >= 0:
+            self.next_offset, self.unsaved_bytes = end_offset, self.unsaved_bytes + 1
+
     def close(self) -> None:
         if self.labels:
             self.labels.close()

@@ -15,7 +15,7 @@ import threading
 import time
 from dataclasses import dataclass
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from detector.adaptation.events import DriftLog
 from detector.errors import BrokerError, InputError
@@ -81,7 +81,9 @@ class Worker:
         ensure_topics(cluster, names, ["flows", "labels", "alerts", "scores", "drift", "rejects", "state"], partitions)
         self._store, self._outbox = StateStore(cluster, names), Outbox(cluster, names)
         group = _EMBEDDED_GROUP if cluster.is_embedded else _GROUP
-        self._consumer = cluster.consumer(names.group, group, isolation_level="read_committed")
+        self._consumer = cluster.consumer(
+            names.group, group, isolation_level="read_committed", enable_partition_eof=not cluster.is_embedded
+        )
         self._restorer = Restorer(cluster, names, self._consumer, self._store, models, settings, accept_loss)
         self._owned: dict[int, Partition] = {}
         self._failures, self._drift = 0, DriftLog()
@@ -134,7 +136,7 @@ class Worker:
         deadline = time.monotonic() + self._batching.deadline_ms / 1000
         messages = [] if first is None else [first]
         while messages:
-            size = sum(self._take(message) for message in messages if is_record(message))
+            size = sum(self._take(message) for message in messages)
             room -= size
             if room <= 0:
                 break
@@ -144,6 +146,12 @@ class Worker:
             )
 
     def _take(self, message: Message) -> int:
+        if (error := message.error()) and error.code() == KafkaError._PARTITION_EOF:
+            if ended := self._owned.get(message.partition() or 0):
+                ended.pass_markers(message.offset() or 0)
+            return 0
+        if not is_record(message):
+            return 0
         envelope = Envelope.of(message)
         number, offset, value = envelope.partition, envelope.offset, envelope.value
         partition = self._owned.get(number)

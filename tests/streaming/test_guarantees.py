@@ -101,6 +101,21 @@ def test_a_lost_offset_range_stops_the_worker_until_the_loss_is_accepted(apache,
     assert "offsets 2 to 3" in done.err and "1000 flows consumed" in done.err
 
 
+def test_the_expiry_of_flows_that_came_in_a_transaction_and_were_scored_is_no_loss(apache, week, trained):
+    values, topic = messages(read(week, "thu").flows), apache.names.shared("flows")
+    apache.send(values[:1], partition=0)
+    producer = apache.cluster.producer(transactional_id=topic)
+    producer.init_transactions()
+    producer.begin_transaction()
+    producer.produce(topic, values[1], "lab", partition=0)
+    producer.commit_transaction()
+    apache.run("detect", "--models", trained, "--until-idle", 0.5)
+    [deleted] = apache.cluster.admin.delete_records([TopicPartition(topic, 0, 3)]).values()
+    deleted.result()
+    apache.send(values[2:], partition=0)
+    assert "dropped" not in apache.run("detect", "--models", trained, "--until-idle", 0.5).err
+
+
 def test_a_worker_answers_its_probes(apache, trained):
     worker = apache.worker(trained)
     base = worker.says(r"metrics at (\S+)/metrics")[1]
