@@ -64,14 +64,15 @@ def networks(bench: Bench, repeats: int) -> None:
     rows = [(name, f"{rate:,.0f}", f"{rate / base:.2f}") for name, rate in rates.items()]
     one = 1000 / in_turn({"": bare_rate(bench, windows=1)}, 25)[""]
     title = f"tch-net on {device}, one thread. One window alone takes {one:.1f} ms; products of large matrices run at"
-    print_table(f"{title} {_peak(device)}", ("", "windows/s", "times plain PyTorch's best"), rows)
+    print_table(f"{title} {_peak(bench, device)}", ("", "windows/s", "times plain PyTorch's best"), rows)
 
 
-def _peak(device: torch.device) -> str:
-    half = torch.float16 if device.type == "cuda" else torch.bfloat16
-    square = torch.randn(size := 8192 if device.type == "cuda" else 1024, size, device=device).to(half)
+def _peak(bench: Bench, device: torch.device) -> str:
+    """In the number format that the tuned path chooses here."""
+    dtype = Scorer(ModelFolder(bench.models("tch-net")).load()).engine.dtype or torch.float32
+    square = torch.randn(size := 8192 if device.type == "cuda" else 1024, size, device=device).to(dtype)
     products = in_turn({"": _timed(lambda: (square @ square)[0, 0].item(), 1)}, 15)[""]
-    return f"{2 * size**3 * products / 1e9:,.0f} GFLOP/s in half precision"
+    return f"{2 * size**3 * products / 1e9:,.0f} GFLOP/s in {str(dtype).removeprefix('torch.')}"
 
 
 def _onnx(bench: Bench, job: Job, batch: int) -> Callable[[np.ndarray], object]:
