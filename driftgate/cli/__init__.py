@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Annotated, Any
 
@@ -64,17 +65,18 @@ def build_command() -> Any:
         studies.command()(with_option_groups(protocol, study=experiments.study_options))
     app.add_typer(studies, rich_help_panel="Files and models")
     root = typer.main.get_command(app)
-    _read_environment(root)
+    for option in _options_under(root):
+        long = next(each for each in option.opts if each.startswith("--"))
+        option.envvar, option.show_envvar = "DRIFTGATE_" + long[2:].replace("-", "_").upper(), False
+        if option.is_flag:
+            option.metavar = ""  # or the help shows a type, as if the flag took a value
     return root
 
 
-def _read_environment(group: Any) -> None:
+def _options_under(group: Any) -> Iterator[Any]:
     for command in getattr(group, "commands", {}).values():
-        _read_environment(command)
-        for option in command.params:
-            if long := next((each for each in option.opts if each.startswith("--")), None):
-                option.envvar = "DRIFTGATE_" + long[2:].replace("-", "_").upper()
-                option.show_envvar = False
+        yield from (each for each in command.params if each.param_type_name == "option")
+        yield from _options_under(command)
 
 
 def main() -> None:

@@ -17,7 +17,7 @@ def train(
     models: Models,
     selection: "Selection",
     kafka: Connection,
-    paths: Annotated[list[str] | None, Argument(metavar="PATH...", help=PATHS_HELP)] = None,
+    paths: Annotated[list[str] | None, Argument(metavar="PATH", help=PATHS_HELP)] = None,
     baseline: Annotated[
         bool, Option("--baseline", help="Learn what is normal from unlabelled traffic that is mostly benign.")
     ] = False,

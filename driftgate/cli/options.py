@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from producers.playlist import Selection
 
 PATHS_HELP = "Files, folders or archives of flows, or packet captures; - is standard input."
-Paths = Annotated[list[str], Argument(metavar="PATH...", help=PATHS_HELP)]
+Paths = Annotated[list[str], Argument(metavar="PATH", help=PATHS_HELP)]
 Models = Annotated[Path, Option("--models", metavar="DIR", help="The model folder.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -62,14 +62,17 @@ def detection(
     adapt: Annotated[
         str, _scoring(metavar="POLICY", help="BatchNorm adaptation: anchored, ema, batch or off.")
     ] = "anchored",
-    key: Annotated[KeyName | None, _scoring(help="Cut windows by this, not by the model's own key.")] = None,
+    key: Annotated[
+        KeyName | None,
+        _scoring("--key", metavar="BY", help="Cut windows by sensor, src or dst, not by the model's own key."),
+    ] = None,
     threshold: Annotated[float | None, _scoring(help="Fix the classifier's threshold at this probability.")] = None,
     false_alarm_budget: Annotated[float, _scoring(help="The share of benign windows that may be flagged.")] = 0.005,
     novelty: Annotated[bool, _scoring(help="Also flag windows that are unlike benign traffic.")] = True,
     suppress: Suppress = None,
     precision: Annotated[
         Literal["auto", "float32", "plain"],
-        _scoring(help="auto takes half precision where that pays; plain tunes nothing."),
+        _scoring(metavar="MODE", help="auto takes half precision where that pays, float32 never; plain tunes nothing."),
     ] = "auto",
 ) -> "Settings":
     from detector.adaptation.policies import policy_named

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 import driftgate
+from driftgate.cli import build_command
 from driftgate.cli.options import connection
 from tests.support.processes import Process, fetch, until
 
@@ -19,6 +20,13 @@ def test_help_loads_no_heavy_library():
     script = "import sys; from driftgate.cli import build_command; build_command(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "typer" in loaded and not {"torch", "pandas", "pyarrow", "confluent_kafka"} & set(loaded)
+
+
+@pytest.mark.parametrize("name", ["train", "evaluate", "replay", "detect", "monitor", "demo"])
+def test_help_shows_each_flag_whole_on_a_narrow_terminal(name, cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    shown = cli(name, "--help").out
+    assert all(flag in shown for each in build_command().commands[name].params for flag in each.opts if "-" in flag)
 
 
 @pytest.mark.parametrize(
