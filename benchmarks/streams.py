@@ -117,23 +117,25 @@ def scaling(cluster: Cluster, bench: Bench, repeats: int) -> None:
 
 
 def latency(cluster: Cluster, bench: Bench, repeats: int) -> None:
-    sample, flows, batch = later_days(bench.data).flows, 1_500_000, 1024
+    sample, flows, batch = later_days(bench.data).flows, 2_000_000, 1024
     full = _rate(cluster, _filled(cluster, sample, 1, flows), bench, _WARM_FLOWS, flows)
-    messages = [encode_arrow(each) for each in repeated(sample, "s0", flows, batch=batch)]
+    messages, warm = [encode_arrow(each) for each in repeated(sample, "s0", flows, batch=batch)], _WARM_FLOWS // batch
     rows = []
     for _ in range(repeats):
         names, sent_at, waits = fresh_names(cluster), list[float](), []
+        _send(cluster, names, messages[:warm], 0, sent_at)
+        sender = threading.Thread(target=_send, args=(cluster, names, messages[warm:], 2 * batch / full, sent_at))
         with closing(Watched.worker(cluster, names, bench.models())) as worker:
-            while not worker.metric("partitions"):
-                time.sleep(0.1)
-            sender = threading.Thread(target=_send, args=(cluster, names, messages, 2 * batch / full, sent_at))
+            worker.reach(warm * batch)
             with Reader(cluster, names, [names.own("alerts")], from_start=True) as reader:
+                for _earlier in reader.backlog():
+                    pass
                 sender.start()
                 while sender.is_alive():
                     for message in reader.read(0.1):
                         run = msgspec.json.decode(message.value() or b"")["driftgate"]
-                        if not run["final"] and (row := run["flows"]["last"]["row"]) > _WARM_FLOWS:
-                            waits.append(1000 * (time.monotonic() - sent_at[row // batch]))
+                        if not run["final"]:
+                            waits.append(1000 * (time.monotonic() - sent_at[run["flows"]["last"]["row"] // batch]))
         rows.append([len(waits), *np.quantile(waits, [0.5, 0.99])])
     title = f"From a window's last flow to its committed alert, at {full / 2:,.0f} flows/s: half of this run's most"
     print_table(title, ("alerts", "median, ms", "p99, ms"), [[f"{each:,.0f}" for each in np.median(rows, axis=0)]])
