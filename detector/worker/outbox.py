@@ -2,8 +2,10 @@
 
 import base64
 import logging
+import threading
 import uuid
 from collections.abc import Callable
+from concurrent.futures import Future
 
 import msgspec
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
@@ -57,19 +59,18 @@ class Outbox:
         self.writer.send(self._names.own("rejects"), str(envelope.partition), msgspec.json.encode(record))
 
     def commit(self, consumer: Consumer, offsets: list[TopicPartition]) -> None:
-        producer = self.writer.producer
         if self._is_transactional:
-            # Fresh group metadata is what fences a worker that has lost its partitions.
-            _retried(
-                lambda: producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata(), PATIENCE_S)
-            )
-            _retried(lambda: producer.commit_transaction(PATIENCE_S))
+            _retried(lambda: self._send_offsets(consumer, offsets))
+            _retried(lambda: self.writer.producer.commit_transaction(PATIENCE_S))
             self.writer.poll()
         else:
             self.writer.flush()
             consumer.commit(offsets=offsets, asynchronous=False)
 
     def abort(self) -> None:
+        if self._is_stuck:  # nothing commits its transaction, so the broker aborts it
+            self._connect()
+            return
         try:
             if self._is_transactional:
                 _retried(lambda: self.writer.producer.abort_transaction(PATIENCE_S))
@@ -77,7 +78,27 @@ class Outbox:
         except KafkaException:  # fenced, as after a long pause: the broker has ended the transaction itself
             self._connect()
 
+    def _send_offsets(self, consumer: Consumer, offsets: list[TopicPartition]) -> None:
+        """On a thread that can be left behind: after a broker restart, librdkafka may ignore the timeout for ever."""
+        # Fresh group metadata is what fences a worker that has lost its partitions.
+        producer, group, sent = self.writer.producer, consumer.consumer_group_metadata(), Future[None]()
+
+        def send() -> None:
+            try:
+                producer.send_offsets_to_transaction(offsets, group, PATIENCE_S)
+                sent.set_result(None)
+            except Exception as error:
+                sent.set_exception(error)
+
+        threading.Thread(target=send, name="offsets", daemon=True).start()
+        try:
+            sent.result(_TRANSACTION_TIMEOUT_MS / 1000)
+        except TimeoutError:
+            self._is_stuck = True
+            raise BrokerError("the group's coordinator did not take the offsets in time") from None
+
     def _connect(self) -> None:
+        self._is_stuck = False
         if not self._is_transactional:
             self.writer = Writer(self._cluster.producer(message_timeout_ms=_TRANSACTION_TIMEOUT_MS))
             return
