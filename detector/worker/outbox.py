@@ -28,6 +28,7 @@ class Outbox:
     def __init__(self, cluster: Cluster, names: Names) -> None:
         self._cluster, self._names = cluster, names
         self._is_transactional = not cluster.is_embedded
+        self.writer: Writer
         self._connect()
 
     def begin(self) -> None:
