@@ -123,8 +123,9 @@ def latency(cluster: Cluster, bench: Bench, repeats: int) -> None:
     rows = []
     for _ in range(repeats):
         names, sent_at, waits = fresh_names(cluster), list[float](), []
-        _send(cluster, names, messages[:warm], 0, sent_at)
-        sender = threading.Thread(target=_send, args=(cluster, names, messages[warm:], 2 * batch / full, sent_at))
+        writer = Writer(cluster.producer())  # one for both parts, as a new one takes a while to connect
+        _send(writer, names, messages[:warm], 0, sent_at)
+        sender = threading.Thread(target=_send, args=(writer, names, messages[warm:], 2 * batch / full, sent_at))
         with closing(Watched.worker(cluster, names, bench.models())) as worker:
             worker.reach(warm * batch)
             with Reader(cluster, names, [names.own("alerts")], from_start=True) as reader:
@@ -141,8 +142,8 @@ def latency(cluster: Cluster, bench: Bench, repeats: int) -> None:
     print_table(title, ("alerts", "median, ms", "p99, ms"), [[f"{each:,.0f}" for each in np.median(rows, axis=0)]])
 
 
-def _send(cluster: Cluster, names: Names, messages: list[bytes], every_s: float, sent_at: list[float]) -> None:
-    writer, began = Writer(cluster.producer()), time.monotonic()
+def _send(writer: Writer, names: Names, messages: list[bytes], every_s: float, sent_at: list[float]) -> None:
+    began = time.monotonic()
     for number, value in enumerate(messages):
         sent_at.append(began + number * every_s)  # when it is due, so that a late sender hides no wait
         time.sleep(max(sent_at[-1] - time.monotonic(), 0))
