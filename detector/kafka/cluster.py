@@ -85,6 +85,7 @@ class Cluster:
 
     def producer(self, **required: Any) -> Producer:
         defaults = {"compression.type": "zstd", "linger.ms": 2, "queue.buffering.max.kbytes": 65_536}
+        defaults["retry.backoff.ms"] = 20  # what a transaction waits when the broker is still closing the last one
         # murmur2 partitions as Java clients do, so that any producer puts a sensor on the same partition.
         fixed = {"enable.idempotence": True, "partitioner": "murmur2_random"}
         return self._client(Producer, defaults, fixed | _dotted(required), self._complain)

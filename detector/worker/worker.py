@@ -88,6 +88,7 @@ class Worker:
         self._owned: dict[int, Partition] = {}
         self._failures, self._drift = 0, DriftLog()
         self._last_message_at: float | None = None
+        self._closed_at = time.monotonic()
 
     def run(self, stopping: threading.Event, until_idle_s: float | None = None) -> None:
         self._models.start()
@@ -133,7 +134,7 @@ class Worker:
 
     def _take_batch(self) -> None:
         room, first = self._batching.flows * _BYTES_PER_FLOW, self._consumer.poll(0.1)
-        deadline = time.monotonic() + self._batching.deadline_ms / 1000
+        deadline = self._closed_at + self._batching.deadline_ms / 1000  # what came since then has waited already
         messages = [] if first is None else [first]
         while messages:
             size = sum(self._take(message) for message in messages)
@@ -144,6 +145,7 @@ class Worker:
             messages = self._consumer.consume(count, 0) or self._consumer.consume(
                 1, max(deadline - time.monotonic(), 0)
             )
+        self._closed_at = time.monotonic()
 
     def _take(self, message: Message) -> int:
         if (error := message.error()) and error.code() == KafkaError._PARTITION_EOF:
