@@ -56,7 +56,8 @@ def run_demo(plan: DemoPlan) -> None:
         raise InputError(
             "--train-days and --replay-days overlap; a model must not be measured on days that it has seen"
         )
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for each in (signal.SIGINT, signal.SIGTERM):  # a script's background job starts with SIGINT ignored
+        signal.signal(each, signal.default_int_handler)
     with ExitStack() as stack, suppress(KeyboardInterrupt):
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="driftgate-")))
         data, label = plan.data or str(scratch / "week"), plan.data or "generated traffic"

@@ -92,7 +92,9 @@ def test_the_api_takes_tables_in_pieces_and_gives_the_alerts_of_score(convert, w
 
 
 def test_the_demo_brings_everything_up_and_ctrl_c_leaves_no_process(week, tmp_path):
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # inherited, as by a script's background job
     demo = Process(tmp_path, "demo", "--data", week, start_new_session=True)
+    signal.signal(signal.SIGINT, before)
     try:
         address = demo.says(r"page is at (\S+)")[1]
         until(lambda: "Summary" in demo.printed() or demo.popen.poll() is not None, 240)
