@@ -75,6 +75,8 @@ class _Fleet:
         worker.process.send_signal(signal.SIGCONT)
 
     def restart_broker(self) -> None:
+        for worker in self.workers:  # one that finds no broker at its start gives up, as it should
+            worker.reach(1)
         self._busy()
         self._kafka.stop()
         self._kafka.start()
