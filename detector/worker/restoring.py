@@ -62,6 +62,15 @@ class Restorer:
             partition.labels = LabelTap(self.cluster, self.names, place.partition, offset)
         return partition
 
+    def is_kept(self, partition: Partition) -> bool:
+        """Whether the broker has the partition's next offset. True while it is away: the next fetch tells."""
+        place = TopicPartition(self.names.shared("flows"), partition.number)
+        try:
+            oldest, end = self.consumer.get_watermark_offsets(place, PATIENCE_S)
+        except KafkaException:
+            return True
+        return partition.next_offset < 0 or oldest <= partition.next_offset <= end
+
     def _oldest_offset(self, place: TopicPartition) -> int:
         """0 while the broker is away: the fetch that follows reports a loss too."""
         try:

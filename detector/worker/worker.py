@@ -80,10 +80,8 @@ class Worker:
         self._topic = names.shared("flows")
         ensure_topics(cluster, names, ["flows", "labels", "alerts", "scores", "drift", "rejects", "state"], partitions)
         self._store, self._outbox = StateStore(cluster, names), Outbox(cluster, names)
-        group = _EMBEDDED_GROUP if cluster.is_embedded else _GROUP
-        self._consumer = cluster.consumer(
-            names.group, group, isolation_level="read_committed", enable_partition_eof=not cluster.is_embedded
-        )
+        self._group = names.group
+        self._consumer, self._is_adrift = self._new_consumer(), False
         self._restorer = Restorer(cluster, names, self._consumer, self._store, models, settings, accept_loss)
         self._owned: dict[int, Partition] = {}
         self._failures, self._drift = 0, DriftLog()
@@ -92,12 +90,12 @@ class Worker:
 
     def run(self, stopping: threading.Event, until_idle_s: float | None = None) -> None:
         self._models.start()
-        self._consumer.subscribe(
-            [self._topic], on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_revoke
-        )
+        self._subscribe()
         try:
             while not stopping.is_set():
                 self._step()
+                if self._is_adrift:
+                    self._rejoin()
                 if until_idle_s is not None and time.monotonic() > (self._last_message_at or math.inf) + until_idle_s:
                     break
             self._step(is_last=True)
@@ -106,6 +104,26 @@ class Worker:
         finally:
             self._models.stop()
             self._consumer.close()
+
+    def _new_consumer(self) -> Consumer:
+        is_embedded = self._cluster.is_embedded
+        group = _EMBEDDED_GROUP if is_embedded else _GROUP
+        return self._cluster.consumer(
+            self._group, group, isolation_level="read_committed", enable_partition_eof=not is_embedded
+        )
+
+    def _subscribe(self) -> None:
+        self._consumer.subscribe(
+            [self._topic], on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_revoke
+        )
+
+    def _rejoin(self) -> None:
+        """librdkafka has stopped fetching a partition, and takes no seek on it. Only a new assignment restarts it."""
+        self._consumer.close()
+        self._on_revoke(self._consumer, [TopicPartition(self._topic, number) for number in self._owned])
+        self._consumer = self._restorer.consumer = self._new_consumer()
+        self._is_adrift, self._last_message_at = False, None
+        self._subscribe()
 
     def _step(self, is_last: bool = False) -> None:
         if not is_last:
@@ -152,6 +170,12 @@ class Worker:
             if ended := self._owned.get(message.partition() or 0):
                 ended.pass_markers(message.offset() or 0)
             return 0
+        if error and error.code() == KafkaError._AUTO_OFFSET_RESET:  # also given when nothing is lost
+            stopped = self._owned.get(message.partition() or 0)
+            if not stopped or self._restorer.is_kept(stopped):
+                log.warning("the Kafka client lost its place (%s); joining the group again", error.str())
+                self._is_adrift = True
+                return 0
         if not is_record(message):
             return 0
         envelope = Envelope.of(message)
