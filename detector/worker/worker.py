@@ -20,7 +20,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 from detector.adaptation.events import DriftLog
 from detector.errors import BrokerError, InputError
 from detector.flows.batch import FlowBatch
-from detector.kafka.cluster import Cluster, Names
+from detector.kafka.cluster import PATIENCE_S, Cluster, Names
 from detector.kafka.reader import is_record, lost_records
 from detector.kafka.topics import DEFAULT_PARTITIONS, ensure_topics
 from detector.scoring.detector import process_together
@@ -122,7 +122,9 @@ class Worker:
         self._consumer.close()
         self._on_revoke(self._consumer, [TopicPartition(self._topic, number) for number in self._owned])
         self._consumer = self._restorer.consumer = self._new_consumer()
-        self._is_adrift, self._last_message_at = False, None
+        self._is_adrift = False
+        if self._last_message_at is not None:
+            self._last_message_at = time.monotonic() + PATIENCE_S  # joining is not idling
         self._subscribe()
 
     def _step(self, is_last: bool = False) -> None:
@@ -151,18 +153,11 @@ class Worker:
         self._gauge()
 
     def _take_batch(self) -> None:
-        room, first = self._batching.flows * _BYTES_PER_FLOW, self._consumer.poll(0.1)
+        """One by one: in librdkafka 2.12, `consume` counts a partition's end as a message. A rebalance skips one."""
+        room, message = self._batching.flows * _BYTES_PER_FLOW, self._consumer.poll(0.1)
         deadline = self._closed_at + self._batching.deadline_ms / 1000  # what came since then has waited already
-        messages = [] if first is None else [first]
-        while messages:
-            size = sum(self._take(message) for message in messages)
-            room -= size
-            if room <= 0:
-                break
-            count = min(int(room * len(messages) / max(size, 1)) + 1, 4 * len(messages), 1024)
-            messages = self._consumer.consume(count, 0) or self._consumer.consume(
-                1, max(deadline - time.monotonic(), 0)
-            )
+        while message is not None and (room := room - self._take(message)) > 0:
+            message = self._consumer.poll(max(deadline - time.monotonic(), 0))
         self._closed_at = time.monotonic()
 
     def _take(self, message: Message) -> int:

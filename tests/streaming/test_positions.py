@@ -1,7 +1,7 @@
-"""The Kafka client stops on a partition both when records are gone and, now and then in a rebalance, when none are."""
+"""Ways in which the Kafka client loses its place in a rebalance only now and then, made certain."""
 
 import pytest
-from confluent_kafka import OFFSET_INVALID, Consumer, TopicPartition
+from confluent_kafka import OFFSET_INVALID, Consumer, KafkaError, TopicPartition
 
 from detector.scoring.detector import Detector
 from detector.scoring.settings import Settings
@@ -13,7 +13,7 @@ from tests.support.flows import END, messages, plain, read
 def detect(apache, week, trained, cli, monkeypatch):
     monkeypatch.setattr("signal.signal", lambda *_: None)
     apache.send([*messages(read(week, "thu").flows), encode_mark(END)], partition=0)
-    return lambda: cli("detect", *apache.flags, "--models", trained, "--until-idle", 1)
+    return lambda: cli("detect", *apache.flags, "--models", trained, "--until-idle", 3)
 
 
 def test_a_client_that_loses_its_place_is_replaced_and_no_alert_changes(apache, week, scorer, detect, monkeypatch):
@@ -37,3 +37,27 @@ def test_an_offset_past_the_end_of_the_topic_is_still_a_loss(apache, detect):
     consumer.commit(offsets=[TopicPartition(apache.names.shared("flows"), 0, 999)], asynchronous=False)
     consumer.close()
     assert "dropped" in detect().refusal()
+
+
+def test_a_pause_at_the_end_of_a_partition_skips_no_message(apache, week, detect, monkeypatch):
+    later = [messages(read(week, "fri").flows)]
+
+    class Rebalancing(Consumer):
+        """Every rebalance pauses and resumes the partitions that stay."""
+
+        def poll(self, *arguments):
+            return self.after([super().poll(*arguments)])[0]
+
+        def consume(self, *_):
+            return self.after(super().consume(100, 1))  # long enough for the partition's end to be among them
+
+        def after(self, found):
+            errors = [each for each in found if each is not None and each.error() and each.offset()]
+            if later and any(each.error().code() == KafkaError._PARTITION_EOF for each in errors):
+                self.pause(self.assignment())
+                apache.send(later.pop(), partition=0)
+                self.resume(self.assignment())
+            return found
+
+    monkeypatch.setattr("detector.kafka.cluster.Consumer", Rebalancing)
+    assert "6000 flows consumed" in detect().err
