@@ -1,6 +1,7 @@
 """Brings partitions back as their last commit left them."""
 
 import logging
+import math
 import time
 from dataclasses import dataclass
 
@@ -51,7 +52,7 @@ class Restorer:
     def restore(self, place: TopicPartition, rules: Rules) -> Partition:
         partition = Partition(place.partition, Detector(self.models.scorer, self._keyed, rules))
         if place.offset >= 0:
-            oldest = self._oldest_offset(place)
+            oldest, _ = self._watermarks(place)
             if place.offset < oldest:
                 self.lose(lost_records(place.topic, place.partition, f"offsets {place.offset} to {oldest - 1}"))
             partition.next_offset = partition.committed = max(place.offset, oldest)
@@ -63,20 +64,16 @@ class Restorer:
         return partition
 
     def is_kept(self, partition: Partition) -> bool:
-        """Whether the broker has the partition's next offset. True while it is away: the next fetch tells."""
-        place = TopicPartition(self.names.shared("flows"), partition.number)
-        try:
-            oldest, end = self.consumer.get_watermark_offsets(place, PATIENCE_S)
-        except KafkaException:
-            return True
+        """Whether the broker has the partition's next offset."""
+        oldest, end = self._watermarks(TopicPartition(self.names.shared("flows"), partition.number))
         return partition.next_offset < 0 or oldest <= partition.next_offset <= end
 
-    def _oldest_offset(self, place: TopicPartition) -> int:
-        """0 while the broker is away: the fetch that follows reports a loss too."""
+    def _watermarks(self, place: TopicPartition) -> tuple[int, float]:
+        """Boundless while the broker is away: the fetch that follows reports a loss too."""
         try:
-            return self.consumer.get_watermark_offsets(place, PATIENCE_S)[0]
+            return self.consumer.get_watermark_offsets(place, PATIENCE_S)
         except KafkaException:
-            return 0
+            return 0, math.inf
 
     def _load(self, partition: Partition, bookmark: Bookmark, oldest: int) -> None:
         try:
