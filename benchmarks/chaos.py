@@ -7,10 +7,12 @@ import threading
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+import psutil
 
 from benchmarks.rig import Watched, bench_for, fresh_names, parser_for, print_table
 from benchmarks.traffic import later_days, repeated
@@ -60,7 +62,9 @@ class _Fleet:
     def scale_in(self) -> None:
         worker = self._busy()
         worker.process.terminate()
-        if worker.process.wait(60):
+        with suppress(psutil.TimeoutExpired):
+            worker.process.wait(60)
+        if worker.process.poll() != 0:
             raise RuntimeError(f"a worker did not stop cleanly:\n{worker.said()}")
         self._drop(worker)
 

@@ -2,16 +2,16 @@
 
 import base64
 import logging
-import threading
 import uuid
 from collections.abc import Callable
-from concurrent.futures import Future
+from functools import partial
 
 import msgspec
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from detector.errors import BrokerError
 from detector.kafka.cluster import PATIENCE_S, Cluster, Names
+from detector.kafka.time_limit import returns_within
 from detector.kafka.writer import Writer
 from detector.scoring.output import Output
 from detector.wire.flows import Envelope
@@ -80,23 +80,14 @@ class Outbox:
             self._connect()
 
     def _send_offsets(self, consumer: Consumer, offsets: list[TopicPartition]) -> None:
-        """On a thread that can be left behind: after a broker restart, librdkafka may ignore the timeout for ever."""
+        """After a broker restart, librdkafka may ignore this call's timeout for ever."""
         # Fresh group metadata is what fences a worker that has lost its partitions.
-        producer, group, sent = self.writer.producer, consumer.consumer_group_metadata(), Future[None]()
-
-        def send() -> None:
-            try:
-                producer.send_offsets_to_transaction(offsets, group, PATIENCE_S)
-                sent.set_result(None)
-            except Exception as error:
-                sent.set_exception(error)
-
-        threading.Thread(target=send, name="offsets", daemon=True).start()
-        try:
-            sent.result(_TRANSACTION_TIMEOUT_MS / 1000)
-        except TimeoutError:
+        send = partial(
+            self.writer.producer.send_offsets_to_transaction, offsets, consumer.consumer_group_metadata(), PATIENCE_S
+        )
+        if not returns_within(_TRANSACTION_TIMEOUT_MS / 1000, send):
             self._is_stuck = True
-            raise BrokerError("the group's coordinator did not take the offsets in time") from None
+            raise BrokerError("the group's coordinator did not take the offsets in time")
 
     def _connect(self) -> None:
         self._is_stuck = False

@@ -22,6 +22,7 @@ from detector.errors import BrokerError, InputError
 from detector.flows.batch import FlowBatch
 from detector.kafka.cluster import PATIENCE_S, Cluster, Names
 from detector.kafka.reader import is_record, lost_records
+from detector.kafka.time_limit import returns_within
 from detector.kafka.topics import DEFAULT_PARTITIONS, ensure_topics
 from detector.scoring.detector import process_together
 from detector.scoring.output import Output
@@ -87,8 +88,10 @@ class Worker:
         self._failures, self._drift = 0, DriftLog()
         self._last_message_at: float | None = None
         self._closed_at = time.monotonic()
+        self._stopping, self._has_left = threading.Event(), threading.Event()
 
     def run(self, stopping: threading.Event, until_idle_s: float | None = None) -> None:
+        self._stopping = stopping
         self._models.start()
         self._subscribe()
         try:
@@ -103,7 +106,7 @@ class Worker:
             raise BrokerError(f"Kafka: {error.args[0].str()}") from error
         finally:
             self._models.stop()
-            self._consumer.close()
+            self._leave()
 
     def _new_consumer(self) -> Consumer:
         is_embedded = self._cluster.is_embedded
@@ -113,14 +116,29 @@ class Worker:
         )
 
     def _subscribe(self) -> None:
-        self._consumer.subscribe(
-            [self._topic], on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_revoke
-        )
+        """A consumer that is closing may still get a rebalance, which must restore and drop nothing."""
+        has_left = self._has_left = threading.Event()
+
+        def on_assign(consumer: Consumer, places: list[TopicPartition]) -> None:
+            if not has_left.is_set():
+                self._on_assign(consumer, places)
+
+        def on_revoke(_: Consumer, places: list[TopicPartition]) -> None:
+            if not has_left.is_set():
+                self._drop(places)
+
+        self._consumer.subscribe([self._topic], on_assign=on_assign, on_revoke=on_revoke, on_lost=on_revoke)
+
+    def _leave(self) -> None:
+        """librdkafka's close has no timeout, and can hang when it meets a rebalance."""
+        self._has_left.set()
+        self._drop(self._places())
+        if not returns_within(PATIENCE_S, self._consumer.close):
+            log.warning("the Kafka client did not leave the group in time; carrying on without it")
 
     def _rejoin(self) -> None:
         """librdkafka has stopped fetching a partition, and takes no seek on it. Only a new assignment restarts it."""
-        self._consumer.close()
-        self._on_revoke(self._consumer, [TopicPartition(self._topic, number) for number in self._owned])
+        self._leave()
         self._consumer = self._restorer.consumer = self._new_consumer()
         self._is_adrift = False
         if self._last_message_at is not None:
@@ -251,8 +269,11 @@ class Worker:
             raise BrokerError(f"{self._failures} commits in a row failed, the last with: {cause}")
         log.warning("a commit failed, so its batch will be scored again: %s", cause)
         self._outbox.abort()
+        if self._stopping.is_set():  # the next owner restores them
+            self._drop(self._places())
+            return
         time.sleep(0.1 * self._failures)
-        for place in self._restore([TopicPartition(self._topic, number) for number in self._owned]):
+        for place in self._restore(self._places()):
             self._consumer.seek(place)
 
     def _on_assign(self, consumer: Consumer, places: list[TopicPartition]) -> None:
@@ -261,14 +282,17 @@ class Worker:
         if places:
             log.info("reading %s, partitions %s", self._topic, ", ".join(map(str, sorted(self._owned))))
 
-    def _on_revoke(self, consumer: Consumer, places: list[TopicPartition]) -> None:
+    def _places(self) -> list[TopicPartition]:
+        return [TopicPartition(self._topic, number) for number in self._owned]
+
+    def _drop(self, places: list[TopicPartition]) -> None:
         for place in places:
             if partition := self._owned.pop(place.partition, None):
                 partition.close()
 
     def _restore(self, places: list[TopicPartition]) -> list[TopicPartition]:
         """Own these partitions as their last commit left them, and return where to read each from."""
-        self._on_revoke(self._consumer, places)
+        self._drop(places)
         committed, began = self._restorer.committed(places), time.monotonic()
         self._owned |= {each.partition: self._restorer.restore(each, self._rules.current()) for each in committed}
         self._metrics.restore_seconds.set(time.monotonic() - began)

@@ -19,6 +19,7 @@ from driftgate.cli.options import (
     WorkerName,
     stop_on_signal,
 )
+from driftgate.cli.stop_deadline import stop_deadline
 from driftgate.views.terminal import progress_bar, say, start_log
 
 if TYPE_CHECKING:
@@ -156,13 +157,14 @@ def detect(
         kafka.cluster, names, watcher, settings, batching, metrics, partitions, decoder_for(names), accept_loss
     )
     log.info("%s, --adapt %s", watcher.scorer.describe(), settings.adapt)
-    worker.run(stopping, until_idle)
-    tell_suppressed(metrics.suppressed_by_rule())
-    counts = (
-        metrics.value(f"{each}_total")
-        for each in ("flows_consumed", "flows_scored", "windows", "alerts", "rejected_messages")
-    )
-    log.info("stopped: %d flows consumed, %d scored, %d windows, %d alerts, %d messages rejected", *counts)
+    with stop_deadline(stopping):
+        worker.run(stopping, until_idle)
+        tell_suppressed(metrics.suppressed_by_rule())
+        counts = (
+            metrics.value(f"{each}_total")
+            for each in ("flows_consumed", "flows_scored", "windows", "alerts", "rejected_messages")
+        )
+        log.info("stopped: %d flows consumed, %d scored, %d windows, %d alerts, %d messages rejected", *counts)
 
 
 def reset(

@@ -1,6 +1,7 @@
 """Nothing lost and nothing twice, on Apache Kafka, and a clear word when Kafka fails."""
 
 import json
+import signal
 import socket
 from urllib.error import HTTPError
 
@@ -15,6 +16,7 @@ from detector.scoring.detector import Detector
 from detector.scoring.scorer import Scorer
 from detector.scoring.settings import Settings
 from detector.wire.flows import encode_mark
+from driftgate.offline import load_detector
 from tests.support.flows import END, messages, pieces, plain, read
 from tests.support.processes import Process, fetch, until
 from tests.support.security import PASSWORD
@@ -43,6 +45,26 @@ def test_after_a_kill_old_flows_keep_their_model_and_new_ones_get_the_next(apach
     detector = Detector(Scorer(ModelFolder(models).load(1)), Settings())
     expected = detector.process(parts[:2]).alerts + detector.swap(Scorer(ModelFolder(models).load(2))).alerts
     assert apache.read("alerts") == plain(expected + detector.process([parts[2], END]).alerts)
+
+
+def test_a_worker_stops_while_the_broker_is_frozen_and_the_next_loses_nothing(apache, apache_kafka, week, trained):
+    parts, worker = pieces(read(week, "thu").flows, [100, 1950]), apache.worker(trained)
+    for part in parts[:2]:  # the second is in no snapshot, so the worker has one to write when it stops
+        apache.send(messages(part))
+        until(lambda part=part: worker.metric("flows_consumed_total") > part.headers["row"][-1])
+    apache_kafka._process.send_signal(signal.SIGSTOP)
+    try:
+        done = worker.stop()
+    finally:
+        apache_kafka._process.send_signal(signal.SIGCONT)
+    assert done.status == 0 and "carries on from the last commit" in done.err
+
+    apache.send([*messages(parts[2]), encode_mark(END)])
+    worker = apache.worker(trained)
+    until(lambda: apache.flows_scored() == 3000 and worker.metric("lag_messages") == 0)
+    expected = load_detector(trained, Settings(), "auto").process([*parts, END]).alerts
+    assert expected and apache.read("alerts") == plain(expected)
+    assert "stopped: 1050 flows consumed" in worker.stop().err
 
 
 def test_every_command_works_over_sasl_ssl_and_no_log_shows_the_password(apache, secured, week, trained):
