@@ -47,7 +47,10 @@ class Restorer:
                 cause = error.args[0]
             log.warning("waiting for the group's offsets: %s", cause.str())
             time.sleep(0.5)
-        raise BrokerError(f"cannot read the offsets of the group {self.names.group}")
+        raise BrokerError(
+            f"cannot read the offsets of the group {self.names.group}; if the broker is up, a transaction may hang "
+            "on __consumer_offsets, which `kafka-transactions.sh find-hanging` shows"
+        )
 
     def restore(self, place: TopicPartition, rules: Rules) -> Partition:
         partition = Partition(place.partition, Detector(self.models.scorer, self._keyed, rules))
