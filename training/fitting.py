@@ -106,7 +106,12 @@ def fit(network: Network, training: WindowSet, validation: WindowSet, recipe: Re
 @torch.no_grad()
 def predict(network: Network, windows: WindowSet) -> Tensor:
     network.eval()
-    return torch.cat([network(batch) for batch in windows.in_order()])
+    # Filled in place: small results kept between large temporaries fragment the heap.
+    logits, start = torch.empty(len(windows), 2, device=windows.scaled.device), 0
+    for batch in windows.in_order():
+        logits[start : start + len(batch)] = network(batch)
+        start += len(batch)
+    return logits
 
 
 @torch.no_grad()
