@@ -9,13 +9,15 @@ from functools import partial
 
 import msgspec
 import numpy as np
+from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from benchmarks.networks import bare_rate
 from benchmarks.rig import Bench, Watched, fill, fresh_names, in_turn, print_table
 from benchmarks.traffic import later_days, repeated
 from detector.flows.batch import FlowBatch
-from detector.kafka.cluster import Cluster, Names
+from detector.kafka.cluster import PATIENCE_S, Cluster, Names
 from detector.kafka.reader import Reader
+from detector.kafka.topics import partitions_of
 from detector.kafka.writer import Writer
 from detector.scoring.windows import STRIDE
 from detector.wire.flows import encode_arrow
@@ -51,16 +53,18 @@ def _peer_rate(cluster: Cluster, names: Names, bench: Bench, peer: str) -> float
 
 
 def _decoding_rate(cluster: Cluster, names: Names) -> float:
-    """Consume and parse, and nothing else."""
-    count, began = 0, 0.0
-    with Reader(cluster, names, [names.shared("flows")], from_start=True) as reader:
-        for messages in reader.backlog():
-            count, began = (
-                count + len([msgspec.json.decode(each.value() or b"") for each in messages]),
-                began or time.monotonic(),
-            )
-            if count > 300_000:
-                break
+    """Consume and parse, and nothing else. `Reader` checks each message, which would lower the bar."""
+    topic = names.shared("flows")
+    with closing(cluster.consumer(names.shared("decoding"))) as consumer:
+        consumer.assign([TopicPartition(topic, at, OFFSET_BEGINNING) for at in range(partitions_of(cluster, topic))])
+        consumer.poll(PATIENCE_S)
+        count, began = 0, time.monotonic()
+        while count < 400_000:
+            if not (messages := consumer.consume(1000, PATIENCE_S)):
+                raise RuntimeError(f"stuck at {count:,} messages")
+            for message in messages:
+                msgspec.json.decode(message.value() or b"")
+            count += len(messages)
         return count / (time.monotonic() - began)
 
 
