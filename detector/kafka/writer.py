@@ -46,7 +46,3 @@ class Writer:
         while left := self.producer.flush(PATIENCE_S):
             log.warning("waiting for the broker to acknowledge %d messages", left)
         self.poll()
-
-    def forget_failures(self) -> None:
-        self.producer.poll(0)
-        self._failure = None

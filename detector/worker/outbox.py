@@ -3,7 +3,7 @@
 import base64
 import logging
 import uuid
-from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -60,57 +60,49 @@ class Outbox:
         self.writer.send(self._names.own("rejects"), str(envelope.partition), msgspec.json.encode(record))
 
     def commit(self, consumer: Consumer, offsets: list[TopicPartition]) -> None:
+        """No wait outlasts the transaction. One that ends in doubt is settled by the offsets that a restore reads."""
         if self._is_transactional:
-            _retried(lambda: self._send_offsets(consumer, offsets))
-            _retried(lambda: self.writer.producer.commit_transaction(PATIENCE_S))
+            self._send_offsets(consumer, offsets)
+            self.writer.producer.commit_transaction(_TRANSACTION_TIMEOUT_MS / 1000)
             self.writer.poll()
         else:
             self.writer.flush()
             consumer.commit(offsets=offsets, asynchronous=False)
 
     def abort(self) -> None:
-        if self._is_stuck:  # nothing commits its transaction, so the broker aborts it
-            self._connect()
-            return
-        try:
-            if self._is_transactional:
-                _retried(lambda: self.writer.producer.abort_transaction(PATIENCE_S))
-            self.writer.forget_failures()
-        except KafkaException:  # fenced, as after a long pause: the broker has ended the transaction itself
-            self._connect()
+        """Takes a new producer, as the old one may be fenced, or may have forgotten every broker."""
+        if self._is_transactional:
+            with suppress(KafkaException):  # then the broker ends the transaction itself
+                self.writer.producer.abort_transaction(PATIENCE_S)
+        self._connect()
 
     def _send_offsets(self, consumer: Consumer, offsets: list[TopicPartition]) -> None:
-        """After a broker restart, librdkafka may ignore this call's timeout for ever."""
+        """librdkafka ignores this call's timeout while it has no connection to the group's coordinator."""
+        seconds = _TRANSACTION_TIMEOUT_MS / 1000
         # Fresh group metadata is what fences a worker that has lost its partitions.
         send = partial(
-            self.writer.producer.send_offsets_to_transaction, offsets, consumer.consumer_group_metadata(), PATIENCE_S
+            self.writer.producer.send_offsets_to_transaction, offsets, consumer.consumer_group_metadata(), seconds
         )
-        if not returns_within(_TRANSACTION_TIMEOUT_MS / 1000, send):
-            self._is_stuck = True
+        if not returns_within(seconds, send):
             raise BrokerError("the group's coordinator did not take the offsets in time")
 
     def _connect(self) -> None:
-        self._is_stuck = False
         if not self._is_transactional:
             self.writer = Writer(self._cluster.producer(message_timeout_ms=_TRANSACTION_TIMEOUT_MS))
             return
-        name = f"{self._names.group}.{uuid.uuid4().hex}"
-        self.writer = Writer(
-            self._cluster.producer(transactional_id=name, transaction_timeout_ms=_TRANSACTION_TIMEOUT_MS)
-        )
-        try:
-            _retried(lambda: self.writer.producer.init_transactions(PATIENCE_S))
-        except KafkaException as error:
-            raise BrokerError(f"cannot start transactions: {error.args[0].str()}") from error
-
-
-def _retried(call: Callable[[], object]) -> None:
-    for attempt in range(1, _ATTEMPTS + 1):
-        try:
-            call()
-            return
-        except KafkaException as error:
-            cause: KafkaError = error.args[0]
-            if not cause.retriable() or attempt == _ATTEMPTS:
-                raise
-            log.warning("Kafka: %s; retrying", cause.str())
+        for attempt in range(1, _ATTEMPTS + 1):
+            producer = self._cluster.producer(
+                transactional_id=f"{self._names.group}.{uuid.uuid4().hex}",
+                transaction_timeout_ms=_TRANSACTION_TIMEOUT_MS,
+                # Bootstrapping again leaves a dead coordinator in librdkafka's cache, and the next commit hangs on it.
+                metadata_recovery_strategy="none",
+            )
+            self.writer = Writer(producer)
+            try:
+                producer.init_transactions(PATIENCE_S)
+                return
+            except KafkaException as error:
+                cause: KafkaError = error.args[0]
+                if not cause.retriable() or attempt == _ATTEMPTS:
+                    raise BrokerError(f"cannot start transactions: {cause.str()}") from error
+                log.warning("Kafka: %s; retrying", cause.str())

@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from contextlib import closing
 from dataclasses import dataclass
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
@@ -26,7 +27,6 @@ _ATTEMPTS = 20
 class Restorer:
     cluster: Cluster
     names: Names
-    consumer: Consumer
     store: StateStore
     models: ModelWatcher
     settings: Settings
@@ -40,7 +40,8 @@ class Restorer:
         """The broker answers only once the last owner's transaction has ended, one way or the other."""
         for _ in range(_ATTEMPTS):
             try:
-                found = self.consumer.committed(places, PATIENCE_S)
+                with self._asking() as consumer:
+                    found = consumer.committed(places, PATIENCE_S)
                 if not (cause := next((each.error for each in found if each.error), None)):
                     return found
             except KafkaException as error:
@@ -52,10 +53,28 @@ class Restorer:
             "on __consumer_offsets, which `kafka-transactions.sh find-hanging` shows"
         )
 
-    def restore(self, place: TopicPartition, rules: Rules) -> Partition:
+    def restore(self, committed: list[TopicPartition], rules: Rules) -> list[Partition]:
+        with self._asking() as consumer:
+            return [self._restore(consumer, place, rules) for place in committed]
+
+    def is_kept(self, partition: Partition) -> bool:
+        """Whether the broker has the partition's next offset."""
+        with self._asking() as consumer:
+            oldest, end = _watermarks(consumer, TopicPartition(self.names.shared("flows"), partition.number))
+        return partition.next_offset < 0 or oldest <= partition.next_offset <= end
+
+    def _asking(self) -> closing[Consumer]:
+        """Not the worker's own consumer, which is not polled meanwhile.
+
+        A stopping broker may list no broker in its metadata. librdkafka then forgets them all, and bootstraps again
+        only once the messages that it had fetched have been taken.
+        """
+        return closing(self.cluster.consumer(self.names.group, isolation_level="read_committed"))
+
+    def _restore(self, consumer: Consumer, place: TopicPartition, rules: Rules) -> Partition:
         partition = Partition(place.partition, Detector(self.models.scorer, self._keyed, rules))
         if place.offset >= 0:
-            oldest, _ = self._watermarks(place)
+            oldest, _ = _watermarks(consumer, place)
             if place.offset < oldest:
                 self.lose(lost_records(place.topic, place.partition, f"offsets {place.offset} to {oldest - 1}"))
             partition.next_offset = partition.committed = max(place.offset, oldest)
@@ -65,18 +84,6 @@ class Restorer:
             offset = partition.bookmark.labels_offset if partition.bookmark else OFFSET_BEGINNING
             partition.labels = LabelTap(self.cluster, self.names, place.partition, offset)
         return partition
-
-    def is_kept(self, partition: Partition) -> bool:
-        """Whether the broker has the partition's next offset."""
-        oldest, end = self._watermarks(TopicPartition(self.names.shared("flows"), partition.number))
-        return partition.next_offset < 0 or oldest <= partition.next_offset <= end
-
-    def _watermarks(self, place: TopicPartition) -> tuple[int, float]:
-        """Boundless while the broker is away: the fetch that follows reports a loss too."""
-        try:
-            return self.consumer.get_watermark_offsets(place, PATIENCE_S)
-        except KafkaException:
-            return 0, math.inf
 
     def _load(self, partition: Partition, bookmark: Bookmark, oldest: int) -> None:
         try:
@@ -97,3 +104,11 @@ class Restorer:
         if not (self.accept_loss or is_expected):
             raise error
         log.warning("%s", error)
+
+
+def _watermarks(consumer: Consumer, place: TopicPartition) -> tuple[int, float]:
+    """Boundless while the broker is away: the fetch that follows reports a loss too."""
+    try:
+        return consumer.get_watermark_offsets(place, PATIENCE_S)
+    except KafkaException:
+        return 0, math.inf

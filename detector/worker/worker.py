@@ -4,7 +4,7 @@
 2. score them, all partitions together;
 3. swap in a new model, if one is ready;
 4. in one transaction, write alerts, scores, rejects and any snapshot that is due, and move the input offsets;
-5. if that fails, throw the state in memory away and restore the last commit.
+5. if that fails, throw the producer and the state in memory away, and restore the last commit.
 
 Nothing is uncommitted between steps, so giving a partition up needs no commit.
 """
@@ -83,7 +83,7 @@ class Worker:
         self._store, self._outbox = StateStore(cluster, names), Outbox(cluster, names)
         self._group = names.group
         self._consumer, self._is_adrift = self._new_consumer(), False
-        self._restorer = Restorer(cluster, names, self._consumer, self._store, models, settings, accept_loss)
+        self._restorer = Restorer(cluster, names, self._store, models, settings, accept_loss)
         self._owned: dict[int, Partition] = {}
         self._failures, self._drift = 0, DriftLog()
         self._last_message_at: float | None = None
@@ -139,8 +139,7 @@ class Worker:
     def _rejoin(self) -> None:
         """librdkafka has stopped fetching a partition, and takes no seek on it. Only a new assignment restarts it."""
         self._leave()
-        self._consumer = self._restorer.consumer = self._new_consumer()
-        self._is_adrift = False
+        self._consumer, self._is_adrift = self._new_consumer(), False
         if self._last_message_at is not None:
             self._last_message_at = time.monotonic() + PATIENCE_S  # joining is not idling
         self._subscribe()
@@ -267,7 +266,7 @@ class Worker:
         self._metrics.aborts.inc()
         if self._failures >= _MOST_FAILURES_IN_A_ROW:
             raise BrokerError(f"{self._failures} commits in a row failed, the last with: {cause}")
-        log.warning("a commit failed, so its batch will be scored again: %s", cause)
+        log.warning("a commit failed, so the worker goes back to the last that the broker holds: %s", cause)
         self._outbox.abort()
         if self._stopping.is_set():  # the next owner restores them
             self._drop(self._places())
@@ -294,7 +293,7 @@ class Worker:
         """Own these partitions as their last commit left them, and return where to read each from."""
         self._drop(places)
         committed, began = self._restorer.committed(places), time.monotonic()
-        self._owned |= {each.partition: self._restorer.restore(each, self._rules.current()) for each in committed}
+        self._owned |= {each.number: each for each in self._restorer.restore(committed, self._rules.current())}
         self._metrics.restore_seconds.set(time.monotonic() - began)
         return [TopicPartition(self._topic, each.partition, self._owned[each.partition].next_offset) for each in places]
 
