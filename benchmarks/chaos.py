@@ -20,7 +20,7 @@ from detector.flows.batch import FlowBatch, Mark
 from detector.kafka.cluster import Cluster, Names
 from detector.kafka.reader import Reader
 from detector.kafka.writer import Writer
-from detector.scoring.settings import Settings
+from detector.settings import Settings
 from detector.wire.flows import encode_arrow, encode_mark
 from detector.wire.scores import decode_scores
 from driftgate.brokers.apache import ApacheKafka, apache_broker

@@ -11,11 +11,11 @@ import torch
 import driftgate
 from benchmarks.rig import Bench, in_turn, print_table
 from benchmarks.traffic import later_days, playlist_of
+from detector.inference.scorer import Job, Scorer, choose_device
 from detector.models.folder import ModelFolder
-from detector.scoring.scorer import Job, Scorer, choose_device
-from detector.scoring.settings import Settings
-from detector.scoring.windows import STRIDE, WINDOW
-from driftgate.offline import load_detector, records_of
+from detector.settings import Precision
+from detector.windows.table import STRIDE, WINDOW
+from driftgate.offline import records_of
 
 _WINDOWS = {"cpu": 2048, "cuda": 262_144}
 
@@ -36,9 +36,9 @@ def _timed(run: Callable[[], object], windows: int) -> Callable[[], float]:
     return rate
 
 
-def bare_rate(bench: Bench, precision: str = "auto", windows: int | None = None) -> Callable[[], float]:
+def bare_rate(bench: Bench, precision: Precision = "auto", windows: int | None = None) -> Callable[[], float]:
     """Windows a second, from scaled flows in host memory to scores there."""
-    scorer = load_detector(bench.models("tch-net"), Settings(precision=precision), "auto").scorer  # type: ignore[arg-type]
+    scorer = Scorer(ModelFolder(bench.models("tch-net")).load(), precision=precision)
     windows = windows or 4 * _WINDOWS[scorer.device.type]
     return _timed(partial(scorer.score, [_job(bench, scorer, windows)]), windows)
 
@@ -69,7 +69,7 @@ def networks(bench: Bench, repeats: int) -> None:
 
 def _peak(bench: Bench, device: torch.device) -> str:
     """In the number format that the tuned path chooses here."""
-    dtype = Scorer(ModelFolder(bench.models("tch-net")).load()).engine.dtype or torch.float32
+    dtype = getattr(Scorer(ModelFolder(bench.models("tch-net")).load()).backend, "dtype", None) or torch.float32
     square = torch.randn(size := 8192 if device.type == "cuda" else 1024, size, device=device).to(dtype)
     products = in_turn({"": _timed(lambda: (square @ square)[0, 0].item(), 1)}, 15)[""]
     return f"{2 * size**3 * products / 1e9:,.0f} GFLOP/s in {str(dtype).removeprefix('torch.')}"

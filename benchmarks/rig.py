@@ -18,6 +18,7 @@ from urllib.request import ProxyHandler, build_opener
 import psutil
 
 import driftgate
+from benchmarks.release import ROOT, unpack_release
 from detector.flows.batch import FlowBatch
 from detector.kafka.cluster import Cluster, Names
 from detector.kafka.topics import ensure_topics
@@ -26,7 +27,6 @@ from detector.wire.flows import encode_arrow, encode_json
 from driftgate.brokers.apache import free_port
 from producers.generated import write_week
 
-ROOT = Path(__file__).parents[1]
 _PATIENCE_S = 900
 
 
@@ -48,6 +48,10 @@ class Bench:
             driftgate.train(self.data, path, days="mon-wed", model=network)
         return path
 
+    def release(self) -> Path:
+        path = self.folder / "release"
+        return path if path.exists() else unpack_release(path)
+
 
 @contextmanager
 def bench_for(arguments: argparse.Namespace) -> Iterator[Bench]:
@@ -55,7 +59,7 @@ def bench_for(arguments: argparse.Namespace) -> Iterator[Bench]:
         if not arguments.data:
             print("These flows are generated.")
             write_week(Path(scratch, "week"))
-        yield Bench(arguments.data or Path(scratch, "week"), arguments.keep or Path(scratch))
+        yield Bench(arguments.data or Path(scratch, "week"), (arguments.keep or Path(scratch)).resolve())
 
 
 def fresh_names(cluster: Cluster) -> Names:
@@ -79,18 +83,20 @@ def fill(
 class Watched:
     """A process that serves Prometheus metrics on the port that is put at the end of its arguments."""
 
-    def __init__(self, arguments: Sequence[object], threads: int = 1) -> None:
+    def __init__(self, arguments: Sequence[object], threads: int = 1, code: Path = ROOT) -> None:
         self._port, self._stack = free_port(), ExitStack()
         self._log = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         command = [sys.executable, "-m", *map(str, arguments), str(self._port)]
         environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
-        self.process = psutil.Popen(command, stdout=self._log, stderr=subprocess.STDOUT, env=environment, cwd=ROOT)
+        self.process = psutil.Popen(command, stdout=self._log, stderr=subprocess.STDOUT, env=environment, cwd=code)
         self.peak_bytes = 0
 
     @classmethod
-    def worker(cls, cluster: Cluster, names: Names, models: Path, *flags: object, threads: int = 1) -> "Watched":
+    def worker(
+        cls, cluster: Cluster, names: Names, models: Path, *flags: object, threads: int = 1, code: Path = ROOT
+    ) -> "Watched":
         place = "-b", cluster.bootstrap_servers, "--prefix", names.prefix
-        return cls(("driftgate", "detect", "--models", models, *place, *flags, "--metrics-port"), threads)
+        return cls(("driftgate", "detect", "--models", models, *place, *flags, "--metrics-port"), threads, code)
 
     def said(self) -> str:
         return os.pread(self._log.fileno(), 1 << 20, 0).decode(errors="replace")

@@ -19,7 +19,7 @@ from detector.kafka.cluster import PATIENCE_S, Cluster, Names
 from detector.kafka.reader import Reader
 from detector.kafka.topics import partitions_of
 from detector.kafka.writer import Writer
-from detector.scoring.windows import STRIDE
+from detector.windows.table import STRIDE
 from detector.wire.flows import encode_arrow
 
 _WARM_FLOWS = 200_000
@@ -42,6 +42,12 @@ def _rate(
     cluster: Cluster, names: Names, bench: Bench, warm: int, flows: int, *flags: str, network: str = "h-net"
 ) -> float:
     with _worker(cluster, names, bench, *flags, network=network) as worker:
+        return worker.rate(warm, flows)
+
+
+def _released_rate(cluster: Cluster, names: Names, bench: Bench, warm: int, flows: int) -> float:
+    flags = "--name", uuid.uuid4().hex[:8]
+    with closing(Watched.worker(cluster, names, bench.models(), *flags, code=bench.release())) as worker:
         return worker.rate(warm, flows)
 
 
@@ -81,6 +87,8 @@ def peers(cluster: Cluster, bench: Bench, repeats: int) -> None:
                 "driftgate, Arrow": partial(_rate, cluster, arrow, bench, warm, warm + 1_600_000),
                 "driftgate, Arrow, with --twin": partial(_rate, cluster, arrow, bench, warm, warm + 800_000, "--twin"),
                 "driftgate, JSON": partial(_rate, cluster, json, bench, 400_000, 800_000),
+                "the first release, Arrow": partial(_released_rate, cluster, arrow, bench, warm, warm + 1_600_000),
+                "the first release, JSON": partial(_released_rate, cluster, json, bench, 400_000, 800_000),
                 "Quix Streams": partial(_peer_rate, cluster, json, bench, "quix_app"),
                 "Faust": partial(_peer_rate, cluster, json, bench, "faust_app"),
                 "only decoding the JSON": partial(_decoding_rate, cluster, json),

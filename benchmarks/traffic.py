@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from detector.flows.addresses import addresses_of
 from detector.flows.batch import FlowBatch
 from detector.flows.labels import LabelledFlows
 from producers.playlist import Playlist, Selection
@@ -35,5 +36,9 @@ def repeated(sample: FlowBatch, sensor: str, flows: int, hosts: int = 0, batch: 
             _START_US + rows * _STEP_US,
         )
         if hosts:
-            part.headers["src_ip"] = np.char.add(b"2001:db8::", draw.integers(hosts, size=len(rows)).astype("S10"))
+            part.headers["src_ip"] = addresses_of(_host(each) for each in draw.integers(hosts, size=len(rows)).tolist())
         yield part
+
+
+def _host(number: int) -> str:
+    return f"2001:db8::{number >> 16:x}:{number & 0xFFFF:x}"

@@ -1,8 +1,9 @@
-"""Networks and policies from other installed packages."""
+"""Networks, policies and analysers from other installed packages."""
 
 import logging
+from collections.abc import Callable
 from importlib.metadata import entry_points
-from typing import TypeVar
+from typing import Any, TypeVar
 
 log = logging.getLogger(__name__)
 
@@ -11,15 +12,26 @@ Plugged = TypeVar("Plugged")
 
 def with_plugins(own: dict[str, Plugged], group: str, kind: type[Plugged]) -> dict[str, Plugged]:
     """`own`, and every entry point of `group`. All are loaded at once, so that no checkpoint chooses an import."""
+    return _loaded(own, group, kind.__name__, lambda plugged: isinstance(plugged, kind))
+
+
+def with_plugin_classes(own: dict[str, type[Plugged]], group: str, kind: type[Plugged]) -> dict[str, type[Plugged]]:
+    def fits(plugged: object) -> bool:
+        return isinstance(plugged, type) and issubclass(plugged, kind)
+
+    return _loaded(own, group, f"subclass of {kind.__name__}", fits)
+
+
+def _loaded(own: dict[str, Any], group: str, wanted: str, fits: Callable[[object], bool]) -> dict[str, Any]:
     found = dict(own)
-    for entry in entry_points(group=group):
+    for entry in sorted(entry_points(group=group), key=lambda entry: entry.name):
         try:
             plugged = entry.load()
         except Exception as error:  # someone else's code: a fault in it must not stop driftgate
             log.warning("passed over the plug-in %s (%s): %r", entry.name, entry.value, error)
             continue
-        if entry.name.lower() in found or not isinstance(plugged, kind):
-            log.warning("passed over the plug-in %s: it must be a %s with a name of its own", entry.name, kind.__name__)
+        if entry.name.lower() in found or not fits(plugged):
+            log.warning("passed over the plug-in %s: it must be a %s with a name of its own", entry.name, wanted)
         else:
             found[entry.name.lower()] = plugged
     return found

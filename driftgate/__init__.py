@@ -1,5 +1,6 @@
 """driftgate's Python API. docs/python.md shows it in use."""
 
+from driftgate import shadowing  # noqa: F401, I001  (it must run before anything imports `detector`)
 from detector.errors import BrokerError, CheckpointError, DriftgateError, InputError, MessageError
 from driftgate.api import Model, alerts, evaluate, load, score, train, train_baseline
 

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
-    from detector.scoring.detector import Detector
-    from detector.scoring.windows import Key
+    from detector.pipeline.detector import Detector
+    from detector.windows.table import Key
     from producers.playlist import Playlist
 
 Paths = str | Path | Iterable[str | Path]
@@ -28,7 +28,7 @@ class Model:
 
     @property
     def version(self) -> int:
-        return self._detector.scorer.checkpoint.version
+        return self._detector.model_version
 
     def feed(
         self, flows: "pd.DataFrame | pa.Table | pa.RecordBatch", sensor: str | None = None
@@ -145,7 +145,7 @@ def alerts(
 
 
 def _detector(models: str | Path, version: int | None, device: str, settings: dict[str, Any]) -> "Detector":
-    from detector.scoring.settings import Settings
+    from detector.settings import Settings
     from driftgate.offline import load_detector
 
     return load_detector(Path(models), Settings(**settings), device, version)

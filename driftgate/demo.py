@@ -20,7 +20,7 @@ from detector.errors import DriftgateError, InputError
 from detector.kafka.cluster import Cluster, Names
 from detector.kafka.reader import Reader
 from detector.models.folder import ModelFolder
-from detector.scoring.windows import Key
+from detector.windows.table import Key
 from driftgate.brokers.embedded import embedded_broker
 from driftgate.monitor import Monitor
 from driftgate.training_run import train_with_progress

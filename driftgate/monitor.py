@@ -11,7 +11,7 @@ import msgspec
 from confluent_kafka import Message
 
 from detector.adaptation.events import DriftEvent
-from detector.alerts.record import Alert
+from detector.alerts.reading import decode_alert
 from detector.errors import BrokerError, MessageError
 from detector.incidents.grouping import Grouping
 from detector.kafka.cluster import PATIENCE_S, Cluster, Names
@@ -92,7 +92,7 @@ class Monitor:
         elif kind == "labels":
             self.join.add_labels(decode_labels(value, message.key() or b""))
         elif kind == "alerts":
-            self.grouping.add_alert(msgspec.json.decode(value, type=Alert), message.timestamp()[1])
+            self.grouping.add_alert(decode_alert(value), message.timestamp()[1])
         elif kind == "drift":
             event = msgspec.json.decode(value, type=DriftEvent)
             self.drift[worker][event.sensor] = event

@@ -9,10 +9,10 @@ from detector.adaptation.events import DriftLog
 from detector.adaptation.policies import warn_if_idle
 from detector.alerts.record import Alert
 from detector.flows.batch import Mark, Record
+from detector.inference.scorer import Scorer
 from detector.models.folder import ModelFolder
-from detector.scoring.detector import Detector
-from detector.scoring.scorer import Scorer
-from detector.scoring.settings import Settings
+from detector.pipeline.detector import Detector
+from detector.settings import Settings
 from producers.playlist import Playlist
 
 log = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ from detector.flows.batch import Mark
 from detector.flows.labels import LabelledFlows
 from detector.kafka.cluster import Cluster, Names
 from detector.models.folder import ModelFolder
-from detector.scoring.windows import Key
 from detector.suppression.rules import Rules
+from detector.windows.table import Key
 from driftgate.offline import tell_suppressed
 from driftgate.views.tables import number
 from driftgate.views.terminal import progress_bar, say

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from confluent_kafka import Message
 
-from detector.alerts.record import FlowId
+from detector.analysers.finding import FlowId
 from detector.errors import InputError, MessageError
 from detector.flows.batch import text_of
 from detector.flows.labels import BENIGN, LabelBatch, Labels
@@ -15,8 +15,8 @@ from detector.kafka.cluster import Cluster, Names
 from detector.kafka.reader import Reader
 from detector.kafka.topics import partitions_of
 from detector.kafka.writer import Writer
-from detector.scoring.output import ScoreBatch
-from detector.scoring.windows import compact
+from detector.windows.scores import ScoreBatch
+from detector.windows.table import compact
 from detector.wire.labels import encode_labels
 from detector.wire.scores import decode_scores
 

@@ -1,5 +1,6 @@
 """Tails a growing, rotating log, so that a real sensor can feed the detector."""
 
+import copy
 import logging
 import os
 import queue
@@ -17,6 +18,7 @@ import numpy as np
 
 from detector.errors import InputError
 from detector.flows.batch import SECOND_US, Mark
+from detector.flows.event_time import EventClock
 from detector.flows.labels import LabelledFlows
 from producers.playlist import Played, Selection
 from producers.reading.delimited import HEADER_WITHIN_LINES
@@ -43,19 +45,22 @@ def follow(path: str, selection: Selection, stopping: threading.Event) -> Iterat
     if Path(path).is_dir():
         raise InputError(f"{path}: --follow takes one log file, not a folder")
     source, row, sensor = f"live-{uuid.uuid4().hex[:16]}".encode(), 0, selection.sensor
-    last_us, last_at, ticked_at = 0, 0.0, 0.0
+    clock = EventClock.of("")
+    last_at = ticked_at = 0.0
     for chunks in [_piped(stopping)] if path == STDIN else _generations(Path(path), stopping):
         for batch, dialect in _batches(chunks, path, selection):
             now = time.monotonic()
             if batch is not None and len(batch):
                 sensor, headers = sensor or dialect, batch.flows.headers
-                last_us = fill_missing_times(headers["time_us"], time.time_ns() // 1000, ReadReport())
+                fill_missing_times(headers["time_us"], time.time_ns() // 1000, ReadReport())
+                clock.read(batch.flows)
                 headers["source"], headers["row"] = source, np.arange(row, row + len(batch))
                 row, last_at, ticked_at = row + len(batch), now, now
                 yield from selection.sharded(LabelledFlows(replace(batch.flows, sensor=sensor), batch.labels))
             elif sensor and row and now > ticked_at + _TICK_EVERY_S:
                 ticked_at = now
-                yield from selection.sharded(Mark(sensor, "tick", last_us + int((now - last_at) * SECOND_US)))
+                tick_us = copy.copy(clock).finish().date_us + int((now - last_at) * SECOND_US)
+                yield from selection.sharded(Mark(sensor, "tick", tick_us))
     if sensor and row:
         yield from selection.sharded(Mark(sensor, "end"))
 

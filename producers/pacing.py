@@ -9,7 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from detector.errors import InputError
-from detector.flows.batch import SECOND_US, Mark, equal_runs
+from detector.flows.batch import DAY_US, SECOND_US, Mark, equal_runs
+from detector.flows.event_time import EventClock, TimedFlows
+from detector.flows.labels import LabelledFlows
 from producers.playlist import Played, Playlist
 
 _STEP_S = 0.05
@@ -70,26 +72,42 @@ def _when_due(schedule: Iterable[tuple[float, Played]], stopping: threading.Even
 
 
 def _schedule(played: Iterable[Played], pace: Pace, has_ticks: bool) -> Iterator[tuple[float, Played]]:
-    now_s, latest_us = 0.0, -1
-    for item in played:
-        if isinstance(item, Mark):
+    """Each item with the second at which it is due."""
+    now_s = 0.0
+    last_clock_us: int | None = None
+    for item, timed in _with_event_time(played):
+        if isinstance(item, Mark) or timed is None:
             yield now_s, item
             continue
-        times = item.flows.headers["time_us"]
+        steps_us = np.diff(timed.clocks_us, prepend=timed.clocks_us[0] if last_clock_us is None else last_clock_us)
+        last_clock_us = timed.clock_us
         if pace.speed:
-            # An unsorted file plays as its latest time advances. A step far back is the next data set.
-            is_far_back = latest_us < 0 or times.max() < latest_us - _LONG_PAUSE_US
-            clock = np.maximum.accumulate(np.append(times[0] if is_far_back else latest_us, times))
-            waits = np.diff(clock) / SECOND_US / pace.speed
-            waits = np.where(np.diff(clock) > _LONG_PAUSE_US, waits.clip(max=_SHORTENED_PAUSE_S), waits)
-            latest_us = int(clock[-1])
+            waits_s = steps_us / SECOND_US / pace.speed
+            waits_s = np.where(steps_us > _LONG_PAUSE_US, waits_s.clip(max=_SHORTENED_PAUSE_S), waits_s)
         else:
-            waits = np.full(len(item), 1 / (pace.flows_per_s or 1))
-        due = now_s + np.cumsum(waits)
-        for step in equal_runs(due // _STEP_S):
-            wait_s = waits[step.start]
-            for waited_s in np.arange(_TICK_EVERY_S, wait_s, _TICK_EVERY_S) if has_ticks and pace.speed else ():
-                tick_us = times[step.start] - (wait_s - waited_s) * (pace.speed or 0) * SECOND_US
-                yield now_s + waited_s, Mark(item.flows.sensor, "tick", max(int(tick_us), 0))
-            now_s = float(due[step.stop - 1])
+            waits_s = np.full(len(item), 1 / (pace.flows_per_s or 1))
+        due_s = now_s + np.cumsum(waits_s)
+        for step in equal_runs(due_s // _STEP_S):
+            wait_s = waits_s[step.start]
+            if has_ticks and pace.speed and steps_us[step.start] < DAY_US:  # a longer step may be another data set
+                for waited_s in np.arange(_TICK_EVERY_S, wait_s, _TICK_EVERY_S):
+                    tick_us = timed.dates_us[step.start] - (wait_s - waited_s) * pace.speed * SECOND_US
+                    yield now_s + waited_s, Mark(item.flows.sensor, "tick", max(int(tick_us), 0))
+            now_s = float(due_s[step.stop - 1])
             yield now_s, item[step]
+
+
+def _with_event_time(played: Iterable[Played]) -> Iterator[tuple[Played, TimedFlows | None]]:
+    """By the clock that the worker will keep, so that no tick passes a flow and no wrong date stalls the replay."""
+    clock = EventClock.of("")
+    waiting: list[LabelledFlows] = []
+    for item in played:
+        if isinstance(item, LabelledFlows):
+            waiting.append(item)
+        timed = clock.finish() if isinstance(item, Mark) else clock.read(item.flows)
+        if len(timed):
+            flows = LabelledFlows.join(waiting)
+            waiting = [flows[len(timed) :]]
+            yield flows[: len(timed)], timed
+        if isinstance(item, Mark):
+            yield item, None

@@ -13,6 +13,7 @@ from typing import Literal
 import numpy as np
 
 from detector.errors import InputError, UnrelatedFileError
+from detector.flows.addresses import distinct, format_addresses
 from detector.flows.batch import Mark, check_sensor, weekdays_of
 from detector.flows.labels import LabelledFlows
 from producers.reading.flow_file import FlowFile
@@ -50,8 +51,8 @@ class Selection:
         names = [check_sensor(f"{sensor}-{shard}") for shard in range(self.shards)]
         if isinstance(item, Mark):
             return [replace(item, sensor=name) for name in names]
-        hosts, places = np.unique(item.flows.headers[f"{self.shard_by}_ip"], return_inverse=True)
-        shards = np.array([zlib.crc32(host) % self.shards for host in hosts])[places]
+        hosts, places = distinct(item.flows.headers[f"{self.shard_by}_ip"])
+        shards = np.array([zlib.crc32(host) % self.shards for host in format_addresses(hosts).tolist()])[places]
         parts = {names[shard]: item[shards == shard] for shard in np.unique(shards)}
         return [LabelledFlows(replace(part.flows, sensor=name), part.labels) for name, part in parts.items()]
 

@@ -42,7 +42,7 @@ class Publisher:
         ensure_topics(cluster, names, ["flows", "labels"], partitions)
         self._names, self._format = names, format
         self._writer = Writer(cluster.producer(message_timeout_ms=_DELIVERY_TIMEOUT_MS))
-        self._brake = _Brake(cluster, names, workers, stopping) if cluster.is_embedded else None
+        self._brake = _Brake(cluster, names, workers, stopping) if cluster.traits.drops_silently else None
         self.flows = 0
 
     def publish(self, item: Played) -> None:

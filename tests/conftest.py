@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 import sys
 import uuid
 from pathlib import Path
@@ -9,9 +10,11 @@ from hypothesis import settings
 
 import driftgate
 from benchmarks.chaos import BROKER_SETTINGS
+from benchmarks.release import ROOT, unpack_release
 from detector.errors import BrokerError
+from detector.inference.scorer import Scorer
 from detector.models.folder import ModelFolder
-from detector.scoring.scorer import Scorer
+from detector.tuning import TUNING
 from driftgate.brokers.apache import ApacheKafka
 from driftgate.brokers.embedded import embedded_broker
 from driftgate.cli import main
@@ -54,6 +57,32 @@ def models(tmp_path, trained):
 @pytest.fixture(scope="session")
 def scorer(trained):
     return Scorer(ModelFolder(trained).load(), "cpu")
+
+
+@pytest.fixture(scope="session")
+def stored_models():
+    """A checkpoint that the first release trained, on generated traffic."""
+    return ROOT / "tests/stored/format-1/models"
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    try:
+        return unpack_release(tmp_path_factory.mktemp("release"))
+    except (OSError, subprocess.CalledProcessError):
+        unavailable("the first release is not in this checkout's history")
+
+
+@pytest.fixture
+def tune(monkeypatch):
+    """Sets tuned numbers for one test, so that a short stream can reach a limit."""
+
+    def change(**values):
+        for name, value in values.items():
+            assert hasattr(TUNING, name)
+            monkeypatch.setitem(vars(TUNING), name, value)
+
+    return change
 
 
 @pytest.fixture(scope="session")

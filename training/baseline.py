@@ -13,7 +13,7 @@ from detector.models.checkpoint import Checkpoint, Reference
 from detector.models.manifest import Manifest, Thresholds
 from detector.networks import NO_CLASSIFIER
 from detector.networks.network import Silent
-from detector.scoring.windows import Key
+from detector.windows.table import Key
 from training.calibration import BASELINE_WINDOWS, scaled_windows
 from training.corpus import gather
 from training.scaling import fit_baseline_scaler

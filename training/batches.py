@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from detector.flows.labels import BENIGN
-from detector.scoring.windows import WINDOW
+from detector.windows.table import WINDOW
 from training.corpus import Corpus
 from training.losses import balanced_weights
 

@@ -5,13 +5,13 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 from detector.adaptation.novelty import fit_baseline
 from detector.adaptation.thresholds import fit_tail
+from detector.flows.scaler import Scaler
+from detector.inference.scorer import Scorer
 from detector.models.checkpoint import Checkpoint, Reference
 from detector.models.manifest import Manifest, Thresholds
-from detector.models.scaler import Scaler
 from detector.networks.network import Network
-from detector.scoring.scorer import Scorer
-from detector.scoring.settings import DEFAULT_BUDGET
-from detector.scoring.windows import Key
+from detector.settings import DEFAULT_BUDGET
+from detector.windows.table import Key
 from training.batches import WindowSet
 from training.corpus import Corpus
 from training.fitting import predict

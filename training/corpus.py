@@ -7,10 +7,11 @@ import numpy as np
 
 from detector.errors import InputError
 from detector.flows.batch import FlowBatch, Mark, text_of
+from detector.flows.event_time import EventClock
 from detector.flows.labels import BENIGN, UNKNOWN, LabelledFlows
 from detector.flows.vocabulary import FEATURES
-from detector.scoring.windower import Windower
-from detector.scoring.windows import WINDOW, Key, Windows, key_values
+from detector.windows.table import WINDOW, Key, Windows, key_values
+from detector.windows.windower import Windower
 
 VALIDATION_SHARE = 0.2
 FEWEST_FLOWS = 8 * WINDOW
@@ -125,6 +126,7 @@ def split(corpus: Corpus, seed: int) -> tuple[Corpus, Corpus]:
 
 class _SensorWindows:
     def __init__(self, sensor: str, key: Key) -> None:
+        self._clock = EventClock.of(sensor)
         self._windower = Windower(sensor, key)
         self._rows: list[np.ndarray] = []
         self._positions: list[np.ndarray] = []
@@ -132,14 +134,15 @@ class _SensorWindows:
 
     def push(self, flows: FlowBatch, rows: np.ndarray) -> None:
         self._rows.append(rows.astype(np.int32))
-        self._keep(self._windower.push(flows))
+        self._keep(self._windower.push(self._clock.read(flows)))
 
     def finish(self) -> tuple[np.ndarray, np.ndarray]:
+        self._keep(self._windower.push(self._clock.finish()))
         self._keep(self._windower.finish())
         return np.concatenate(self._rows)[np.concatenate(self._positions)], np.concatenate(self._lengths)
 
     def _keep(self, windows: Windows) -> None:
-        self._positions.append(windows.positions.astype(np.int32)[windows.members()])
+        self._positions.append(windows.arrivals["position"].astype(np.int32)[windows.members()])
         self._lengths.append(windows.spans["length"].copy())
 
 

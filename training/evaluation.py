@@ -10,12 +10,12 @@ import numpy as np
 from detector.adaptation.events import DriftEvent
 from detector.errors import InputError
 from detector.flows.batch import DAY_US, SECOND_US, Mark, flow_ids
+from detector.flows.event_time import EventClock
 from detector.flows.labels import LabelledFlows
 from detector.measurement.join import LabelJoin
 from detector.measurement.scoreboard import SensorScores, results
-from detector.scoring.detector import Detector
-from detector.scoring.event_clock import EventClock
-from detector.scoring.output import Output
+from detector.pipeline.detector import Detector
+from detector.pipeline.output import Output
 
 _FEEDBACK_STEP_FLOWS = 64
 _PAUSE_US = 3600 * SECOND_US
@@ -83,15 +83,14 @@ def evaluate(
     feed: LabelFeed | None = None,
     on_flows: Callable[[int], None] = lambda count: None,
 ) -> dict[str, Evaluation]:
-    join, feeder = LabelJoin(), _Feeder(feed) if feed else None
-    busy_us, clocks = Counter[str](), defaultdict[str, EventClock](EventClock)
-    evaluations = {name: Evaluation(join.workers[name], busy_us=busy_us) for name in detectors}
+    join = LabelJoin()
+    feeder = _Feeder(feed) if feed else None
+    busy = _BusyTime()
+    evaluations = {name: Evaluation(join.workers[name], busy_us=busy.us) for name in detectors}
     for item in played:
+        busy.add(item)
         if isinstance(item, LabelledFlows):
             join.add_labels(item.label_batch())
-            clock = clocks[item.flows.sensor]
-            steps = np.diff(np.append(clock.now_us, clock.advance(item.flows.headers["time_us"])))
-            busy_us[item.flows.sensor] += int(steps[steps <= _PAUSE_US].sum())
             on_flows(len(item))
         for step, due in feeder.steps(item) if feeder else [(item, [])]:
             for name, detector in detectors.items():
@@ -103,6 +102,24 @@ def evaluate(
                     detector.add_labels(labelled.label_batch())
     join.close()
     return evaluations
+
+
+class _BusyTime:
+    """Each sensor's event time, without its pauses."""
+
+    def __init__(self) -> None:
+        self.us = Counter[str]()
+        self._clocks: dict[str, EventClock] = {}
+        self._last_us: dict[str, int] = {}
+
+    def add(self, item: LabelledFlows | Mark) -> None:
+        sensor = item.sensor if isinstance(item, Mark) else item.flows.sensor
+        clock = self._clocks.setdefault(sensor, EventClock.of(sensor))
+        clocks_us = (clock.finish() if isinstance(item, Mark) else clock.read(item.flows)).clocks_us
+        if len(clocks_us):
+            steps_us = np.diff(clocks_us, prepend=self._last_us.get(sensor, clocks_us[0]))
+            self.us[sensor] += int(steps_us[steps_us <= _PAUSE_US].sum())
+            self._last_us[sensor] = int(clocks_us[-1])
 
 
 class _Feeder:

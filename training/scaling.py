@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from sklearn.preprocessing import RobustScaler, StandardScaler
 
+from detector.flows.scaler import Scaler, ScalerKind, signed_log
 from detector.flows.vocabulary import FEATURES, MEASUREMENTS, columns_of
-from detector.models.scaler import Scaler, ScalerKind, signed_log
 
 _SAMPLE_FLOWS = 200_000
 

@@ -14,15 +14,15 @@ import torch
 
 from detector.errors import InputError
 from detector.flows.batch import iso_time
+from detector.flows.scaler import ScalerKind
 from detector.flows.vocabulary import MEASUREMENTS, SLOTS
+from detector.inference.scorer import choose_device
 from detector.models.checkpoint import Checkpoint, load_checkpoint
 from detector.models.folder import ModelFolder
 from detector.models.manifest import MANIFEST
-from detector.models.scaler import ScalerKind
 from detector.networks import DEFAULT_NETWORK, NO_CLASSIFIER, FlowNetwork, blueprint_named, build_network
 from detector.networks.network import RecipeName, without_norm_layers
-from detector.scoring.scorer import choose_device
-from detector.scoring.windows import WINDOW, Key
+from detector.windows.table import WINDOW, Key
 from producers.playlist import Playlist
 from training.batches import WindowSet
 from training.calibration import calibrate

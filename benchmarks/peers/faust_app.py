@@ -9,7 +9,7 @@ import faust
 
 from benchmarks.peers.scoring import BATCH_WINDOWS, PeerModel
 from detector.kafka.topics import DEFAULT_PARTITIONS
-from detector.scoring.windows import STRIDE, WINDOW
+from detector.windows.table import STRIDE, WINDOW
 
 
 async def main(servers: str, topic: str, models: str, state: str, port: str) -> None:

@@ -10,7 +10,7 @@ from quixstreams import Application
 from quixstreams.sinks import BatchingSink
 
 from benchmarks.peers.scoring import BATCH_WINDOWS, PeerModel
-from detector.scoring.windows import STRIDE, WINDOW
+from detector.windows.table import STRIDE, WINDOW
 
 
 def main(servers: str, topic: str, models: str, state: str, port: str) -> None:

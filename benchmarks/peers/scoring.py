@@ -10,7 +10,7 @@ from prometheus_client import Counter, start_http_server
 
 from detector.flows.vocabulary import FEATURES, columns_of
 from detector.models.folder import ModelFolder
-from detector.scoring.windows import STRIDE
+from detector.windows.table import STRIDE
 
 BATCH_WINDOWS = 256
 

@@ -9,7 +9,7 @@ import msgspec
 log = logging.getLogger(__name__)
 
 State = Literal["learning", "familiar", "unfamiliar"]
-_MOST_TOLD = 10_000
+_MOST_SENSORS = 10_000
 
 
 class Feature(msgspec.Struct, frozen=True):
@@ -25,6 +25,7 @@ class DriftEvent(msgspec.Struct, frozen=True, kw_only=True):
     format_version: int = 1
     event_type: str = "drift"
     timestamp: str
+    """The sensor's event time."""
     sensor: str
     windows: int
     """Judged so far."""
@@ -47,16 +48,17 @@ class DriftLog:
     """Says in the log when a sensor's standing changes in a way that bears on trusting its alerts."""
 
     def __init__(self) -> None:
-        self._told: dict[str, set[str]] = {}
+        self._logged: dict[str, set[str]] = {}
 
     def tell(self, events: Iterable[DriftEvent]) -> None:
         for event in events:
-            if len(self._told) > _MOST_TOLD:
-                self._told.clear()
-            told, cautions = self._told.setdefault(event.sensor, set()), cautions_of(event)
-            for subject in cautions.keys() - told:
+            if len(self._logged) > _MOST_SENSORS:
+                self._logged.clear()
+            logged = self._logged.setdefault(event.sensor, set())
+            cautions = cautions_of(event)
+            for subject in cautions.keys() - logged:
                 log.warning("sensor %s: %s", event.sensor, cautions[subject])
-            told.update(cautions)
+            logged.update(cautions)
 
 
 def cautions_of(event: DriftEvent) -> dict[str, str]:

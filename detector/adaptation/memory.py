@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from detector.flows.batch import flow_ids
-from detector.flows.vocabulary import FEATURES
-from detector.scoring.windows import WINDOW, Windows
+from detector.state.columns import load_values, save_values
+from detector.state.sections import Plain
+from detector.windows.table import Windows, members
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,21 @@ class Memory:
 
     @classmethod
     def of(cls, windows: Windows, chosen: np.ndarray) -> "Memory":
-        rows = windows.members()[chosen]
-        headers, values = windows.flows.headers, windows.flows.values[rows].reshape(-1, WINDOW, len(FEATURES))
-        return cls(values, windows.spans["length"][chosen], flow_ids(headers["source"][rows], headers["row"][rows]))
+        rows = members(windows.spans[chosen])
+        headers = windows.flows.headers
+        ids = flow_ids(headers["source"][rows], headers["row"][rows])
+        return cls(windows.flows.values[rows], windows.spans["length"][chosen], ids)
+
+    @classmethod
+    def load(cls, stored: Plain) -> "Memory":
+        return cls(load_values(stored), stored["lengths"], stored["flow_ids"])
+
+    def save(self) -> Plain:
+        return {**save_values(self.values), "lengths": self.lengths, "flow_ids": self.flow_ids}
+
+    def measured(self) -> np.ndarray:
+        """(n, len(FEATURES)): which features each window has."""
+        return ~np.isnan(self.values).all(axis=1)
 
     def __len__(self) -> int:
         return len(self.lengths)

@@ -6,15 +6,10 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from detector.scoring.windows import WINDOW
+from detector.tuning import TUNING
+from detector.windows.table import WINDOW
 
-CLIP = 3.0
-"""Scaled features are clipped here, so that one freak flow cannot move a window far."""
 _FOLDS = 4
-_RIDGE = 1e-3
-"""Keeps one flow with a rare flag from making its window novel."""
-_ALIKE_SQUARED = 0.05
-_FURTHEST_MIXTURE = 1.25
 
 
 @dataclass(frozen=True)
@@ -40,9 +35,11 @@ class Baseline:
 
     def novelty_beside(self, means: np.ndarray, lengths: np.ndarray, accepted: np.ndarray) -> np.ndarray:
         """(windows, accepted): the novelty that is left if any mixture of normal and that accepted window is normal."""
-        points, ends = self._whitened(means), self._whitened(accepted)
-        along, reach = points @ ends.T, np.square(ends).sum(axis=1) + 1e-12
-        share = (along / reach).clip(0, _FURTHEST_MIXTURE)
+        points = self._whitened(means)
+        ends = self._whitened(accepted)
+        along = points @ ends.T
+        reach = np.square(ends).sum(axis=1) + 1e-12
+        share = (along / reach).clip(0, TUNING.accepted_mixture)
         squared = np.square(points).sum(axis=1, keepdims=True) - 2 * share * along + share**2 * reach
         return 0.5 * np.log(squared.clip(0) * (lengths[:, None] / WINDOW) + 1e-6)
 
@@ -58,21 +55,26 @@ class Baseline:
         return np.linalg.inv(root).T / np.sqrt(max(len(root), 1))
 
 
+def clipped(scaled: np.ndarray) -> np.ndarray:
+    return scaled.clip(-TUNING.novelty_clip, TUNING.novelty_clip)
+
+
 def means_of(windows: np.ndarray) -> np.ndarray:
-    return windows.clip(-CLIP, CLIP).mean(axis=1)
+    return clipped(windows).mean(axis=1)
 
 
 def window_means(scaled: np.ndarray, members: np.ndarray) -> np.ndarray:
-    clipped = torch.from_numpy(scaled.clip(-CLIP, CLIP))
-    return torch.nn.functional.embedding_bag(torch.from_numpy(members), clipped, mode="mean").numpy()
+    flows = torch.from_numpy(clipped(scaled))
+    return torch.nn.functional.embedding_bag(torch.from_numpy(members), flows, mode="mean").numpy()
 
 
 def fit_baseline(windows: np.ndarray, lengths: np.ndarray, used: np.ndarray) -> tuple[Baseline, np.ndarray]:
     """The baseline of benign scaled `windows` in stream order, and the novelty of each against the other stretches."""
     folds = np.array_split(np.arange(len(windows)), _FOLDS)
-    means, flow_moments = np.empty((len(windows), len(used))), np.empty((_FOLDS, len(used), len(used)))
+    means = np.empty((len(windows), len(used)))
+    flow_moments = np.empty((_FOLDS, len(used), len(used)))
     for number, fold in enumerate(folds):
-        flows = windows[fold].clip(-CLIP, CLIP).astype(np.float64)
+        flows = clipped(windows[fold]).astype(np.float64)
         means[fold] = flows.mean(axis=1)
         flows = flows.reshape(-1, len(used))
         flow_moments[number] = flows.T @ flows / WINDOW
@@ -83,8 +85,9 @@ def fit_baseline(windows: np.ndarray, lengths: np.ndarray, used: np.ndarray) -> 
         between = (kept - mean).T @ (kept - mean) / len(kept)
         single = flow_moments[chosen].sum(axis=0) / len(kept) - np.outer(mean, mean)
         # Few windows show few of the mixtures that benign traffic can form. The second term allows any mixture of the
-        # flows seen, as if a window held eight independent ones.
-        return Baseline(mean, (between + single / 8) / 2 + _RIDGE * np.eye(len(used)), used)
+        # flows seen.
+        covariance = (between + single / TUNING.independent_flows) / 2
+        return Baseline(mean, covariance + TUNING.novelty_ridge * np.eye(len(used)), used)
 
     held_out = [
         fitted([other for other in range(_FOLDS) if other != number]).novelty(means[fold], lengths[fold])
@@ -95,8 +98,8 @@ def fit_baseline(windows: np.ndarray, lengths: np.ndarray, used: np.ndarray) -> 
 
 def variety(windows: np.ndarray, used: np.ndarray) -> np.ndarray:
     """How many kinds of flow each scaled window holds, from 1 for a flood of copies to 32."""
-    flows = windows[:, :, used].clip(-CLIP, CLIP).astype(np.float64)
+    flows = clipped(windows[:, :, used]).astype(np.float64)
     products = flows @ flows.transpose(0, 2, 1)
     norms = np.diagonal(products, axis1=1, axis2=2)
     squared = (norms[:, :, None] + norms[:, None, :] - 2 * products) / max(int(used.sum()), 1)
-    return (1 / np.exp(-squared / _ALIKE_SQUARED).sum(axis=2)).sum(axis=1)
+    return (1 / np.exp(-squared / TUNING.alike_distance).sum(axis=2)).sum(axis=1)

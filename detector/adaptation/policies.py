@@ -8,10 +8,11 @@ from functools import cache
 import numpy as np
 
 from detector.errors import InputError
+from detector.inference.scorer import Scorer
 from detector.networks import NO_CLASSIFIER
 from detector.networks.network import without_norm_layers
 from detector.plugins import with_plugins
-from detector.scoring.scorer import Scorer
+from detector.tuning import TUNING
 
 log = logging.getLogger(__name__)
 
@@ -64,27 +65,22 @@ class MovingAverage(Policy):
 class Anchored(Policy):
     """Compares benign with benign: each layer moves as far as its input has moved since training, within bounds."""
 
-    fewest_windows = 4
-    half_trusted_at_windows = 4
-    ignored_shift = 0.5
-    """In deviations of benign training windows, as is the next."""
-    furthest_shift = 10.0
-    ignored_ratio = 1.5
-    widest_ratio = 2.0
-
     def update(self, scorer: Scorer, evidence: Evidence) -> np.ndarray:
-        count, trained = len(evidence.presumed_benign), scorer.trained_statistics
-        if count < self.fewest_windows:
+        count = len(evidence.presumed_benign)
+        trained = scorer.trained_statistics
+        if count < TUNING.anchored_fewest_windows:
             return trained
-        trust = count / (count + self.half_trusted_at_windows)
+        trust = count / (count + TUNING.anchored_fewest_windows)
 
         def rule(channels: slice, seen: np.ndarray) -> np.ndarray:
             anchor_mean, anchor_variance = scorer.checkpoint.reference.norm_inputs[:, channels]
             deviation = np.sqrt(anchor_variance + 1e-8)
             shift = (seen[0] - anchor_mean) / deviation
-            shift = np.sign(shift) * np.clip(np.abs(shift) - self.ignored_shift, 0, self.furthest_shift)
+            distance = np.clip(np.abs(shift) - TUNING.anchored_ignored_shift, 0, TUNING.anchored_furthest_shift)
+            shift = np.sign(shift) * distance
             # A narrow sample is more often a quiet hour than a narrower network, and would magnify all that follows.
-            ratio = np.clip(np.sqrt(seen[1]) / deviation / self.ignored_ratio, 1, self.widest_ratio) ** trust
+            ratio = np.sqrt(seen[1]) / deviation / TUNING.anchored_ignored_ratio
+            ratio = np.clip(ratio, 1, TUNING.anchored_widest_ratio) ** trust
             mean = anchor_mean + trust * shift * deviation + ratio * (trained[0, channels] - anchor_mean)
             return np.stack([mean, ratio**2 * trained[1, channels]])
 

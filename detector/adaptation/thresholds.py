@@ -6,14 +6,12 @@ from statistics import NormalDist
 import numpy as np
 
 from detector.models.manifest import Tail, Thresholds
-from detector.scoring.settings import DEFAULT_BUDGET
+from detector.settings import DEFAULT_BUDGET
+from detector.tuning import TUNING
 
 _SHARES = np.geomspace(1e-6, 0.5, 40)
-_FEWEST_IN_TAIL = 5
-_HIGH_SHARE = 0.1
-_NARROWEST_ODDS = 1.3
-_NOVELTY_MARGIN = 1.15
-"""A window is also flagged when both scores come close, and a memory lacks the benign windows that were flagged."""
+_FEWEST_IN_TAIL = 5  # scores beyond a quantile, for it to count as measured
+_HIGH_SHARE = 0.1  # the highest quantile that a memory of 256 windows gives reliably
 
 
 def fit_tail(scores: np.ndarray) -> Tail:
@@ -46,14 +44,14 @@ class Scale:
 
     def relative(self, scores: np.ndarray) -> np.ndarray:
         """About 0 for a typical benign window, and 1 at the threshold."""
-        return 1 + (scores - self.threshold) / max(self.threshold - self.typical, 0.25)
+        return 1 + (scores - self.threshold) / max(self.threshold - self.typical, TUNING.narrowest_scale)
 
 
 def novelty_scale(benign: Tail | np.ndarray, share: float) -> Scale:
     """A log distance is near normal. Only its bulk is used: traffic that passes for benign has attacks in its tail."""
     typical, high = _bulk(benign)
     reach = NormalDist().inv_cdf(share) / NormalDist().inv_cdf(_HIGH_SHARE)
-    return Scale(typical, high, typical + (high - typical) * reach * _NOVELTY_MARGIN)
+    return Scale(typical, high, typical + (high - typical) * reach * TUNING.novelty_margin)
 
 
 def trained_classifier_scale(thresholds: Thresholds, share: float) -> Scale:
@@ -66,7 +64,7 @@ def trained_classifier_scale(thresholds: Thresholds, share: float) -> Scale:
 def local_classifier_scale(benign_odds: np.ndarray, share: float) -> Scale:
     """Log-odds have an exponential tail, which a short and quiet memory understates."""
     typical, high = _bulk(benign_odds)
-    slope = max((high - typical) / -_depth(0.5), _NARROWEST_ODDS / _depth(DEFAULT_BUDGET / 2))
+    slope = max((high - typical) / -_depth(0.5), TUNING.narrowest_odds / _depth(DEFAULT_BUDGET / 2))
     return Scale(typical, high, high + slope * _depth(share))
 
 

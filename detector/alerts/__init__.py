@@ -1,1 +1,1 @@
-"""From flagged windows to alerts."""
+"""Findings as Suricata EVE records."""

@@ -1,13 +1,10 @@
 """The alert, in the shape of a Suricata EVE `alert` event. Scripts rely on every field name here."""
 
-from typing import Literal
-
 import msgspec
 
 from detector.adaptation.events import Feature
-from detector.scoring.windows import Key
-
-Reason = Literal["classifier", "novelty", "classifier+novelty"]
+from detector.analysers.finding import UNUSUAL, Count, FlowId, Reading, Totals
+from detector.windows.table import Key
 
 
 class Signature(msgspec.Struct, frozen=True, kw_only=True):
@@ -21,47 +18,40 @@ class Signature(msgspec.Struct, frozen=True, kw_only=True):
     """1 is the most severe and 3 the least, as in Suricata."""
 
 
-class FlowId(msgspec.Struct, frozen=True):
-    source: str
-    row: int
-
-
 class FlowRange(msgspec.Struct, frozen=True):
     first: FlowId
     last: FlowId
     count: int
-    """The key's flows in flagged windows."""
     start: str
+    """When the earliest flow began."""
     end: str
-
-
-class Reading(msgspec.Struct, frozen=True):
-    score: float
-    threshold: float
-
-
-class Count(msgspec.Struct, frozen=True):
-    value: str | int
-    flows: int
+    """When the latest flow began."""
 
 
 class Details(msgspec.Struct, frozen=True, kw_only=True):
+    """Fields with a default are absent from the first release's alerts."""
+
     format_version: int = 1
+    kind: str = UNUSUAL
+    title: str = ""
     sensor: str
     key_type: Key
     key: str
-    """The address whose flows were windowed, or else the sensor."""
+    """The address whose flows were watched, or else the sensor."""
     run_id: str
-    """Shared by the alerts of one run of flagged windows."""
+    """Shared by the alerts on one matter, such as one run of flagged windows."""
     update: int
     """0 opens a run."""
     final: bool
-    """Sent when a run ends with windows that no alert has counted yet."""
+    """Sent when a run ends with flows that no alert has counted yet."""
+    raised: str = ""
+    """The sensor's event time when this was found."""
     windows: int
     flows: FlowRange
-    reason: Reason
+    reason: str
+    """Which of the window detector's scores fired. For another analyser, the kind."""
     score: float
-    """That of the reason, as is the threshold: the classifier's when both fired."""
+    """That of the reason, as is the threshold. When two scores fire only together, their combination, against 1."""
     threshold: float
     peak: float
     """The run's highest score so far, on a scale where a typical window is 0 and the threshold is 1."""
@@ -74,21 +64,25 @@ class Details(msgspec.Struct, frozen=True, kw_only=True):
     features: list[Feature]
     """Those furthest from the baseline."""
     sources: list[Count]
+    """This and the next two are the leading three in the latest window, or without windows in all the flows."""
     destinations: list[Count]
     destination_ports: list[Count]
+    totals: Totals | None = None
+    """Exact counts over all the flows."""
+    evidence: dict[str, float | str] = {}
 
 
 class Alert(msgspec.Struct, frozen=True, kw_only=True):
     timestamp: str
-    """When the last flagged flow began."""
+    """When the latest of its flows began."""
     event_type: str = "alert"
     src_ip: str | None
-    """This and the next four are those of the window's commonest conversation; null when the sensor gives none."""
+    """This and the next four are those of a typical flow; null when the sensor gives none."""
     src_port: int | None
     dest_ip: str | None
     dest_port: int | None
     proto: str | None
     alert: Signature
     alert_id: str
-    """From the sensor, the key, the run's first flow and the update number."""
+    """From the run's id and the update number."""
     driftgate: Details

@@ -10,23 +10,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from detector.errors import InputError
+from detector.flows.addresses import ADDRESS
 from detector.flows.vocabulary import COLUMN, FEATURES, PORT
 
-ADDRESS_BYTES = 46  # the longest IPv6 spelling
 SOURCE_BYTES = 32
 SENSOR_CHARACTERS = 128
 LATEST_TIME_US = 4_102_444_800_000_000  # 2100-01-01
 SECOND_US = 1_000_000
 DAY_US = 86_400 * SECOND_US
 LARGEST_VALUE = 1e30
+_LONGEST_FLOW_US = 1000 * DAY_US  # a longer duration is an overflow
 
 HEADER = np.dtype(
     [
         ("source", f"S{SOURCE_BYTES}"),  # with the sensor and the row, the flow's id
         ("row", "<i8"),
         ("time_us", "<i8"),  # when the flow began, since 1970 UTC
-        ("src_ip", f"S{ADDRESS_BYTES}"),  # empty when unknown
-        ("dst_ip", f"S{ADDRESS_BYTES}"),
+        ("src_ip", ADDRESS),  # empty when unknown
+        ("dst_ip", ADDRESS),
         ("src_port", "<i4"),  # -1 when unknown
         ("dst_port", "<i4"),
         ("protocol", "<i4"),
@@ -68,15 +69,25 @@ class FlowBatch:
         return len(self.headers)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "FlowBatch":
-        return FlowBatch(self.sensor, as_bytes(self.headers)[rows].view(HEADER), self.values[rows])
+        return FlowBatch(self.sensor, self.headers_at(rows), self.values[rows])
+
+    def headers_at(self, rows: slice | np.ndarray) -> np.ndarray:
+        return as_bytes(self.headers)[rows].view(HEADER)
 
     def measured(self) -> np.ndarray:
         """For each feature, whether any of these flows has it."""
         return ~np.isnan(self.values).all(axis=0)
 
+    def ends_us(self) -> np.ndarray:
+        """When each flow ended. Without a credible duration, that is when it began."""
+        durations = self.values[:, COLUMN["flow_duration"]]
+        is_credible = (durations > 0) & (durations < _LONGEST_FLOW_US)
+        return self.headers["time_us"] + np.where(is_credible, durations, 0).astype(np.int64)
+
     def copy_values(self, into: np.ndarray) -> None:
         """As networks read them: with the port."""
-        into[:], ports = self.values, self.headers[PORT]
+        ports = self.headers[PORT]
+        into[:] = self.values
         into[:, COLUMN[PORT]] = np.where(ports < 0, np.nan, ports)
 
 

@@ -30,10 +30,14 @@ EXTRAS: tuple[str, ...] = (
 """The CICFlowMeter measurements that have no canonical slot."""
 # fmt: on
 
-MEASUREMENTS = SLOTS + EXTRAS
+LATER: tuple[str, ...] = ()
+"""New features go here. The two lists above are frozen, since flows' ids digest them."""
+
+MEASUREMENTS = SLOTS + EXTRAS + LATER
 PORT = "dst_port"
 """TAD-IDS reads the destination port, and no other network does. It is copied from the flow's header for windows."""
 FEATURES = (*MEASUREMENTS, PORT)
+FORMAT_1_FEATURES = (*SLOTS, *EXTRAS, PORT)
 COLUMN = {name: index for index, name in enumerate(FEATURES)}
 TIME_FEATURES = tuple(
     name for name in FEATURES if name == "flow_duration" or "iat_" in name or name.startswith(("active_", "idle_"))

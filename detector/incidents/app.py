@@ -69,7 +69,7 @@ def run_incidents(
         positions = reader.positions()
     # A group of its own gives this process every partition, from where the reader stopped.
     group = f"{names.own('incidents')}.{uuid.uuid4().hex[:12]}"
-    if positions and not cluster.is_embedded:
+    if positions and not cluster.traits.drops_silently:
         consumer = cluster.consumer(group)
         consumer.commit(offsets=positions, asynchronous=False)
         consumer.close()

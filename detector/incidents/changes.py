@@ -5,7 +5,7 @@ import logging
 import msgspec
 
 from detector.adaptation.events import DriftEvent
-from detector.alerts.record import Alert
+from detector.alerts.reading import decode_alert
 from detector.incidents.grouping import Grouping
 from detector.incidents.record import Incident
 
@@ -21,7 +21,7 @@ class Changes:
         """A record of the alerts, drift or incidents topic. One that cannot be read is passed over."""
         try:
             if kind == "alerts":
-                self.grouping.add_alert(msgspec.json.decode(value, type=Alert), written_ms)
+                self.grouping.add_alert(decode_alert(value), written_ms)
             elif kind == "drift":
                 self.grouping.add_event(msgspec.json.decode(value, type=DriftEvent))
             else:
@@ -38,5 +38,11 @@ class Changes:
             if group := self.grouping.group_of(name):
                 current[name] = msgspec.structs.replace(self._published[name], status="merged", merged_into=group.id)
         changed = [each for name, each in current.items() if self._published.get(name) != each]
+        records = []
+        for incident in sorted(changed, key=lambda each: (each.first_seen, each.incident_id)):
+            # In a fast replay an incident can be over before it is first published. Subscribers still see it open.
+            if incident.status == "closed" and incident.incident_id not in self._published:
+                records.append(msgspec.structs.replace(incident, status="open"))
+            records.append(incident)
         self._published = current
-        return sorted(changed, key=lambda each: (each.first_seen, each.incident_id))
+        return records

@@ -5,15 +5,15 @@ or another interleaving of partitions changes no count.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from detector.adaptation.events import DriftEvent
-from detector.alerts.record import Alert, Count, Details
+from detector.alerts.record import Alert, Details
+from detector.analysers.finding import Breakdown, Count, Totals
 from detector.flows.batch import SECOND_US, iso_time
 from detector.incidents.record import Incident
-from detector.scoring.windows import WINDOW
 
 QUIET_US = 1800 * SECOND_US
 REMEMBERED_MS = 7 * 86_400_000
@@ -26,6 +26,8 @@ class Group:
     first: tuple[int, str]
     """The time and the run of its earliest alert."""
     last_us: int
+    raised_us: int
+    """The event time of its latest alert. For a long flow or a quiet host, that is well after `last_us`."""
     written_ms: tuple[int, int]
     """When its first and last alerts reached the broker."""
     subjects: set[_Subject]
@@ -42,7 +44,9 @@ class Group:
         return [updates[max(updates)] for _, updates in sorted(self.runs.items())]
 
     def absorb(self, other: "Group") -> None:
-        self.first, self.last_us = min(self.first, other.first), max(self.last_us, other.last_us)
+        self.first = min(self.first, other.first)
+        self.last_us = max(self.last_us, other.last_us)
+        self.raised_us = max(self.raised_us, other.raised_us)
         self.written_ms = min(self.written_ms[0], other.written_ms[0]), max(self.written_ms[1], other.written_ms[1])
         self.subjects |= other.subjects
         self.sensors |= other.sensors
@@ -60,9 +64,17 @@ class Grouping:
         self.groups: set[Group] = set()
 
     def add_alert(self, alert: Alert, written_ms: int) -> None:
-        details, time_us = alert.driftgate, microseconds(alert.timestamp)
-        runs = {details.run_id: {details.update: alert}}
-        group = Group((time_us, details.run_id), time_us, (written_ms,) * 2, _subjects(details), runs, {details.sensor})
+        details = alert.driftgate
+        time_us = microseconds(alert.timestamp)
+        group = Group(
+            first=(time_us, details.run_id),
+            last_us=time_us,
+            raised_us=microseconds(details.raised),
+            written_ms=(written_ms, written_ms),
+            subjects=_subjects(details),
+            runs={details.run_id: {details.update: alert}},
+            sensors={details.sensor},
+        )
         self._register(group, group.subjects)
         if known := self._by_run.get(details.run_id):
             group = self._join(known, group)
@@ -79,7 +91,7 @@ class Grouping:
 
     def incident(self, group: Group, now_ms: float) -> Incident:
         """It is closed once it has been quiet for half an hour, by its sensors' clocks or by the wall's."""
-        has_passed = all(self._clocks_us.get(sensor, 0) > group.last_us + QUIET_US for sensor in group.sensors)
+        has_passed = all(self._clocks_us.get(sensor, 0) > group.raised_us + QUIET_US for sensor in group.sensors)
         is_closed = has_passed or now_ms > group.written_ms[1] + QUIET_US / 1000
         if group.summary is None or (group.summary.status == "closed") != is_closed:
             group.summary = _summary(group, is_closed)
@@ -128,25 +140,26 @@ def microseconds(timestamp: str) -> int:
 
 
 def _subjects(details: Details) -> set[_Subject]:
-    half = min(details.flows.count, WINDOW) / 2
-    leaders = (("attacker", details.sources[:1]), ("victim", details.destinations[:1]))
-    hosts = {(role, str(each.value)) for role, counts in leaders for each in counts if each.flows >= half}
-    return hosts if details.sources or details.destinations else {("sensor", details.sensor)}
+    totals = details.totals or Totals()
+    if not (totals.sources.distinct or totals.destinations.distinct):
+        return {("sensor", details.sensor)}
+    roles = {"attacker": totals.sources, "victim": totals.destinations}
+    return {(role, host) for role, hosts in roles.items() if (host := hosts.majority_of(details.flows.count))}
 
 
 def _summary(group: Group, is_closed: bool) -> Incident:
     alerts = group.latest()
     runs = [alert.driftgate for alert in alerts]
-    flows, worst = sum(run.flows.count for run in runs), max(runs, key=lambda run: run.peak)
-    sources, destinations = _leading(runs, lambda run: run.sources), _leading(runs, lambda run: run.destinations)
-    attacker, victim = (
-        str(each[0].value) if each and 2 * each[0].flows >= flows else None for each in (sources, destinations)
-    )
+    flows = sum(run.flows.count for run in runs)
+    worst = max(runs, key=lambda run: run.peak)
+    totals = [run.totals or Totals() for run in runs]
+    sources = _summed(each.sources for each in totals)
+    destinations = _summed(each.destinations for each in totals)
     return Incident(
         incident_id=group.id,
         status="closed" if is_closed else "open",
-        attacker=attacker,
-        victim=victim,
+        attacker=sources.majority_of(flows),
+        victim=destinations.majority_of(flows),
         sensors=sorted(group.sensors),
         first_seen=iso_time(group.first[0]),
         last_seen=iso_time(group.last_us),
@@ -157,15 +170,15 @@ def _summary(group: Group, is_closed: bool) -> Incident:
         severity=min(alert.alert.severity for alert in alerts),
         reason=worst.reason,
         features=worst.features,
-        sources=sources,
-        destinations=destinations,
-        destination_ports=_leading(runs, lambda run: run.destination_ports),
+        sources=sources.leading,
+        destinations=destinations.leading,
+        destination_ports=_summed(each.destination_ports for each in totals).leading,
     )
 
 
-def _leading(runs: Iterable[Details], counts_of: Callable[[Details], list[Count]]) -> list[Count]:
-    totals = Counter[str | int]()
-    for run in runs:
-        for count in counts_of(run):
-            totals[count.value] += count.flows * run.flows.count // max(min(run.flows.count, WINDOW), 1)
-    return [Count(*pair) for pair in totals.most_common(_SHOWN)]
+def _summed(breakdowns: Iterable[Breakdown]) -> Breakdown:
+    flows = Counter[str | int]()
+    for breakdown in breakdowns:
+        for count in breakdown.leading:
+            flows[count.value] += count.flows
+    return Breakdown([Count(*pair) for pair in flows.most_common(_SHOWN)], len(flows))

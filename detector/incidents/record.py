@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from detector.adaptation.events import Feature
-from detector.alerts.record import Count, Reason
+from detector.analysers.finding import Count
 
 
 class Incident(msgspec.Struct, frozen=True, kw_only=True):
@@ -29,10 +29,10 @@ class Incident(msgspec.Struct, frozen=True, kw_only=True):
     peak: float
     """On the scale where the threshold is 1."""
     severity: int
-    reason: Reason
+    reason: str
     """That of the run with the peak, as are the features."""
     features: list[Feature]
     sources: list[Count]
-    """This and the next two are estimated from each run's latest window."""
+    """This and the next two add up each run's leading ten."""
     destinations: list[Count]
     destination_ports: list[Count]

@@ -88,7 +88,7 @@ class _Recurrent(nn.Module):
         return steps.transpose(0, 1)
 
 
-def _asks(attention: Any, parts: int, dtype: torch.dtype) -> Affine:
+def _qkv(attention: Any, parts: int, dtype: torch.dtype) -> Affine:
     """Queries, keys and perhaps values side by side, with attention's scale folded into the queries."""
     scale = torch.ones_like(attention.in_proj_bias)
     scale[: attention.embed_dim] = attention.head_dim**-0.5
@@ -109,21 +109,21 @@ class _EncoderLayer(nn.Module):
     def __init__(self, layer: Any, is_last: bool, dtype: torch.dtype) -> None:
         super().__init__()
         attention, self._heads, self._is_last = layer.self_attn, layer.self_attn.num_heads, is_last
-        self.asks = _asks(attention, 3, dtype)
+        self.qkv = _qkv(attention, 3, dtype)
         layer.to(dtype)
         self.norms = nn.ModuleList([layer.norm1, layer.norm2])
-        self.answers = Affine(attention.out_proj.weight, attention.out_proj.bias)
+        self.out_projection = Affine(attention.out_proj.weight, attention.out_proj.bias)
         self.widen = Affine(layer.linear1.weight, layer.linear1.bias, relu=True)
         self.narrow = Affine(layer.linear2.weight, layer.linear2.bias)
 
     def forward(self, tokens: Tensor) -> Tensor:  # (B, 33, 128); from the last layer (B, 8, 128)
         queries, keys, values = (
-            self.asks(self.norms[0](tokens)).unflatten(2, (3, self._heads, -1)).permute(2, 0, 3, 1, 4)
+            self.qkv(self.norms[0](tokens)).unflatten(2, (3, self._heads, -1)).permute(2, 0, 3, 1, 4)
         )
-        if self._is_last:  # the class token is dropped, so it need not ask
+        if self._is_last:  # the class token is dropped, so it needs no query
             queries, tokens = queries[:, :, 1:], tokens[:, 1:]
         attended = _attend(queries.contiguous(), keys.contiguous(), values.contiguous())
-        tokens = self.answers(attended.transpose(1, 2).flatten(2)).add_(tokens)
+        tokens = self.out_projection(attended.transpose(1, 2).flatten(2)).add_(tokens)
         hidden = self.widen(self.norms[1](tokens))
         return (
             self.narrow(_to_grid(hidden)).add_(_to_grid(tokens)) if self._is_last else self.narrow(hidden).add_(tokens)
@@ -137,17 +137,17 @@ class _MeanAttention(nn.Module):
         super().__init__()
         self._heads, width = attention.num_heads, attention.embed_dim
         weight, bias, out = attention.in_proj_weight, attention.in_proj_bias, attention.out_proj
-        self.asks = _asks(attention, 2, dtype)
+        self.qkv = _qkv(attention, 2, dtype)
         self._values = weight[2 * width :].view(self._heads, -1, width).transpose(1, 2).to(dtype).contiguous()
-        self.answers = Affine(out.weight.to(dtype), (out.bias + out.weight @ bias[2 * width :]).to(dtype))
+        self.out_projection = Affine(out.weight.to(dtype), (out.bias + out.weight @ bias[2 * width :]).to(dtype))
 
     def forward(self, grid: Tensor) -> Tensor:  # (B, 8, C) -> (B, C)
-        queries, keys = self.asks(grid).unflatten(2, (2, self._heads, -1)).permute(2, 0, 3, 1, 4)
+        queries, keys = self.qkv(grid).unflatten(2, (2, self._heads, -1)).permute(2, 0, 3, 1, 4)
         affinities = (keys.contiguous() @ queries.contiguous().transpose(2, 3)).float()
         pooled = (
             affinities.permute(2, 0, 1, 3).softmax(0).mean(3).permute(1, 2, 0).to(grid.dtype) @ grid
         )  # (B, heads, C)
-        return self.answers((pooled.transpose(0, 1) @ self._values).transpose(0, 1).flatten(1))
+        return self.out_projection((pooled.transpose(0, 1) @ self._values).transpose(0, 1).flatten(1))
 
 
 class TunedTemporal(nn.Module):

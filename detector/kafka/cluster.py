@@ -12,6 +12,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
 from detector.errors import BrokerError, InputError
+from detector.kafka.traits import Traits, traits_of
 
 log = logging.getLogger(__name__)
 
@@ -66,12 +67,12 @@ class Cluster:
         return self._client(AdminClient, {}, {}, self._remember)
 
     @cached_property
-    def is_embedded(self) -> bool:
+    def traits(self) -> Traits:
         """Also the first contact: fails with the cause if no broker answers."""
         deadline = time.monotonic() + PATIENCE_S
         while True:
             try:
-                return (self.admin.list_topics(timeout=1).cluster_id or "").startswith("mockCluster")
+                return traits_of(self.admin.list_topics(timeout=1).cluster_id)
             except KafkaException as error:
                 self.admin.poll(0)
                 cause = self._last_error or error.args[0]
@@ -91,7 +92,7 @@ class Cluster:
         return self._client(Producer, defaults, fixed | _dotted(required), self._complain)
 
     def consumer(self, group: str, defaults: Mapping[str, Any] | None = None, **required: Any) -> Consumer:
-        tuned = {"fetch.queue.backoff.ms": 5, "fetch.wait.max.ms": 10 if self.is_embedded else 100}
+        tuned = {"fetch.queue.backoff.ms": 5, "fetch.wait.max.ms": self.traits.fetch_wait_ms}
         fixed = {"group.id": group, "enable.auto.commit": False, "auto.offset.reset": "error"}
         return self._client(Consumer, tuned | dict(defaults or {}), fixed | _dotted(required), self._complain)
 

@@ -66,7 +66,7 @@ class Reader:
             if error and error.code() == KafkaError._PARTITION_EOF:
                 self._at_end.add(place)
             elif is_record(message):
-                if self._cluster.is_embedded and offset > self._next[place]:
+                if self._cluster.traits.drops_silently and offset > self._next[place]:
                     raise lost_records(*place, f"offsets {self._next[place]} to {offset - 1}")
                 self._next[place] = offset + 1
                 self._at_end.discard(place)
@@ -112,7 +112,7 @@ class Reader:
                 try:
                     if not from_start:
                         place.offset = self._consumer.get_watermark_offsets(place, PATIENCE_S)[1]
-                    elif self._since_ms and not self._cluster.is_embedded:
+                    elif self._since_ms and self._cluster.traits.finds_offsets_by_time:
                         asked = TopicPartition(topic, place.partition, self._since_ms)
                         place.offset = self._consumer.offsets_for_times([asked], PATIENCE_S)[0].offset
                 except KafkaException as error:

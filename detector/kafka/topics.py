@@ -33,8 +33,10 @@ _CONFIGS: Mapping[str, Mapping[str, str]] = {
 def partitions_of(cluster: Cluster, topic: str) -> int:
     """0 if there is no such topic."""
     try:
-        # Asking for a topic by name may create it, with the broker's defaults. The embedded broker has no other way.
-        found = cluster.admin.list_topics(topic if cluster.is_embedded else None, PATIENCE_S).topics.get(topic)
+        # Asking for a topic by name may create it, with the broker's defaults.
+        found = cluster.admin.list_topics(None if cluster.traits.manages_topics else topic, PATIENCE_S).topics.get(
+            topic
+        )
     except KafkaException as error:
         raise BrokerError(f"cannot look up {topic}: {error.args[0].str()}") from error
     return len(found.partitions) if found and not found.error else 0
@@ -50,13 +52,13 @@ def ensure_topics(cluster: Cluster, names: Names, kinds: list[str], partitions: 
                 raise BrokerError(f"there is no topic {topic}, or it may not be read; check --flows-topic and the ACLs")
         elif not partitions_of(cluster, topic):
             _create(cluster, NewTopic(topic, partitions, config=dict(_CONFIGS[kind])))
-        elif not cluster.is_embedded:
+        elif cluster.traits.manages_topics:
             _check(cluster, topic, _CONFIGS[kind]["cleanup.policy"])
 
 
 def reset(cluster: Cluster, prefix: str, workers: list[str]) -> list[str]:
     """Delete the prefix's topics and groups, and those of these named workers. Returns what was deleted."""
-    if cluster.is_embedded:
+    if not cluster.traits.manages_topics:
         raise BrokerError("the embedded broker cannot delete topics; restart it, or use another --prefix")
     everyone = [Names(prefix, worker) for worker in ("", *workers)]
     existing = cluster.admin.list_topics(timeout=PATIENCE_S).topics

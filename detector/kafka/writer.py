@@ -17,7 +17,7 @@ class Writer:
         self._failure: str | None = None
 
     def send(
-        self, topic: str, key: str | bytes, value: bytes, receipts: list[Message] | None = None, **extra: Any
+        self, topic: str, key: str | bytes, value: bytes | None, receipts: list[Message] | None = None, **extra: Any
     ) -> None:
         """`receipts` gains the message once the broker has acknowledged it."""
 

@@ -10,8 +10,8 @@ import numpy as np
 from detector.flows.batch import flow_ids
 from detector.flows.labels import UNKNOWN, LabelBatch, Labels
 from detector.measurement.scoreboard import SensorScores
-from detector.packing import pack, unpack
-from detector.scoring.output import ScoreBatch
+from detector.state.packing import pack, unpack
+from detector.windows.scores import ScoreBatch
 
 _PAGE_ROWS = 4096
 _SCHEMA = """

@@ -11,8 +11,8 @@ from detector.flows.batch import SECOND_US
 from detector.flows.labels import BENIGN, UNKNOWN, Labels
 from detector.measurement.figures import ATTACK, BINS, CLEAN, MIXED, of_histogram, ratio, score_bins
 from detector.measurement.timeline import Timeline
-from detector.scoring.output import ScoreBatch
-from detector.scoring.windows import WINDOW, members
+from detector.windows.scores import ScoreBatch
+from detector.windows.table import WINDOW, members
 
 _NEVER = np.iinfo(np.int64).max
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from detector.measurement.figures import ATTACK, of_outcomes
-from detector.scoring.output import ScoreBatch
+from detector.windows.scores import ScoreBatch
 
 BUCKETS = 512
 ROLLING_WINDOWS = 512

@@ -8,9 +8,9 @@ import numpy as np
 
 from detector.errors import CheckpointError
 from detector.flows.batch import LARGEST_VALUE
+from detector.flows.scaler import Scaler
 from detector.flows.vocabulary import FEATURES
-from detector.models.scaler import Scaler
-from detector.scoring.windows import STRIDE, WINDOW, Key
+from detector.windows.table import STRIDE, WINDOW, Key
 
 FORMAT = 1
 MANIFEST = "manifest.json"

@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from detector.models.scaler import ScalerKind
+from detector.flows.scaler import ScalerKind
 
 RecipeName = Literal["mixed", "published", "tad-ids"]
 
@@ -26,6 +26,9 @@ class TrainingOutputs:
 class Network(nn.Module):
     """Scaled windows (B, window, features) to logits (B, 2), in two steps. Its `BatchNorm1d` layers adapt online."""
 
+    reads_only_means = False
+    """`per_window` gives the same for a window's mean as for its flows, so scoring may pass that alone."""
+
     def per_flow(self, flows: Tensor) -> Tensor:
         """The layers that see one flow at a time, without BatchNorm. They run once for a flow's eight windows."""
         return flows
@@ -42,6 +45,14 @@ class Network(nn.Module):
 
     def norm_layers(self) -> dict[str, nn.BatchNorm1d]:
         return {name: module for name, module in self.named_modules() if isinstance(module, nn.BatchNorm1d)}
+
+    def norm_slices(self) -> dict[str, slice]:
+        """Where each BatchNorm layer's channels lie when those of all layers stand side by side."""
+        slices, start = {}, 0
+        for name, layer in self.norm_layers().items():
+            slices[name] = slice(start, start + layer.num_features)
+            start += layer.num_features
+        return slices
 
     def norm_channels(self) -> int:
         return sum(layer.num_features for layer in self.norm_layers().values())

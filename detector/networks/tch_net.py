@@ -40,7 +40,9 @@ class TCHNet(Network):
     ) -> None:
         """The switches are the study's ablations. Without the gate, one head reads both branches side by side."""
         super().__init__()
-        self.gated, self.coral = gated, coral
+        self.gated = gated
+        self.coral = coral
+        self.reads_only_means = "temporal" not in branches
         self.projection = nn.Sequential(
             nn.Linear(features, 2 * features),
             nn.LayerNorm(2 * features),

@@ -1,12 +1,11 @@
 """Suppression rules, as TOML. docs/own-network.md describes the file."""
 
-import ipaddress
 import re
 import tomllib
 from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo
@@ -15,13 +14,13 @@ import msgspec
 import numpy as np
 
 from detector.errors import InputError
-from detector.flows.batch import LATEST_TIME_US, SECOND_US, text_of
+from detector.flows.batch import LATEST_TIME_US, SECOND_US
+from detector.flows.networks import Networks
 
 MOST_RULES = 1000
 _MOST_BYTES = 1 << 20
 _MINUTE_US = 60 * SECOND_US
 _HOURS = re.compile(r"(\d\d?)(?:[:.](\d\d))?\s*[-\u2013]\s*(\d\d?)(?:[:.](\d\d))?")
-Networks = tuple[ipaddress.IPv4Network | ipaddress.IPv6Network, ...]
 
 
 class _Written(msgspec.Struct, forbid_unknown_fields=True):
@@ -48,14 +47,18 @@ class Rule:
     zone: tzinfo
     expires_us: int
 
-    def matches(self, headers: np.ndarray, src: "_Addresses", dst: "_Addresses") -> np.ndarray:
+    def matches(self, headers: np.ndarray) -> np.ndarray:
         """The places of the flows that match. Times are the flows' own, so a replay gives the same result."""
-        ports, found = headers["dst_port"], headers["time_us"] < self.expires_us
+        ports = headers["dst_port"]
+        found = headers["time_us"] < self.expires_us
         if self.ports:
             found &= np.any([(ports >= low) & (ports <= high) for low, high in self.ports], axis=0)
-        for networks, columns in ((self.src, [src]), (self.dst, [dst]), (self.host, [src, dst])):
-            if networks:
-                found &= np.any([column.within(networks) for column in columns], axis=0)
+        if self.src:
+            found &= self.src.hold(headers["src_ip"])
+        if self.dst:
+            found &= self.dst.hold(headers["dst_ip"])
+        if self.host:
+            found &= self.host.hold(headers["src_ip"]) | self.host.hold(headers["dst_ip"])
         rows = np.flatnonzero(found)
         if self.minutes:
             distinct, places = np.unique(headers["time_us"][rows] // _MINUTE_US, return_inverse=True)
@@ -96,9 +99,9 @@ class Rules:
 
     def kept(self, headers: np.ndarray, counts: Counter[str]) -> np.ndarray:
         """Which flows no rule matches. `counts` gains the others, each under its first rule's reason."""
-        kept, src, dst = np.ones(len(headers), bool), _Addresses(headers["src_ip"]), _Addresses(headers["dst_ip"])
+        kept = np.ones(len(headers), bool)
         for rule in self.each:
-            rows = rule.matches(headers, src, dst)
+            rows = rule.matches(headers)
             if len(rows := rows[kept[rows]]):
                 counts[rule.reason] += len(rows)
                 kept[rows] = False
@@ -114,11 +117,9 @@ def _checked(written: _Written) -> Rule:
         zone = UTC if written.timezone.upper() == "UTC" else ZoneInfo(written.timezone)
     except (KeyError, OSError, ValueError):
         raise ValueError(f"unknown timezone {written.timezone!r}; write it as Europe/Berlin") from None
-    src, dst, host = (
-        tuple(ipaddress.ip_network(word, strict=False) for word in _words(each))
-        for each in (written.src, written.dst, written.host)
-    )
-    ports, minutes = tuple(map(_ports, _words(written.port))), _minutes(written.hours) if written.hours else None
+    src, dst, host = (Networks(_words(each)) for each in (written.src, written.dst, written.host))
+    ports = tuple(map(_ports, _words(written.port)))
+    minutes = _minutes(written.hours) if written.hours else None
     if not (src or dst or host or ports or minutes):
         raise ValueError("it would suppress every flow; give src, dst, host, port or hours")
     return Rule(written.reason, src, dst, host, ports, minutes, zone, _expiry(written.expires, zone))
@@ -158,23 +159,3 @@ def _expiry(expires: object, zone: tzinfo) -> int:
         raise ValueError(f"expires is written as 2027-01-31, not {expires!r}")
     moment = expires if isinstance(expires, datetime) else datetime.combine(expires, time()) + timedelta(1)
     return int(moment.replace(tzinfo=moment.tzinfo or zone).timestamp() * SECOND_US)
-
-
-class _Addresses:
-    """A column of addresses, parsed once for all rules."""
-
-    def __init__(self, texts: np.ndarray) -> None:
-        distinct, self._places = np.unique(texts, return_inverse=True)
-        self._parsed = [_address(each) for each in distinct.tolist()]
-
-    def within(self, networks: Networks) -> np.ndarray:
-        found = [bool(each and any(each in network for network in networks)) for each in self._parsed]
-        return np.array(found, bool)[self._places]
-
-
-@lru_cache(65_536)
-def _address(text: bytes) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    try:
-        return ipaddress.ip_address(text_of(text))
-    except ValueError:
-        return None

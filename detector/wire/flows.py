@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from detector.errors import InputError, MessageError
+from detector.flows.addresses import LONGEST_SPELLING, format_addresses, parse_address, parse_addresses
 from detector.flows.batch import (
-    ADDRESS_BYTES,
     ADDRESS_FIELDS,
     HEADER,
     LARGEST_VALUE,
@@ -40,14 +40,14 @@ from detector.wire.arrow import (
 )
 
 FLOWS_PER_MESSAGE = 1024
-_TEXT_WIDTHS = {"source": SOURCE_BYTES} | dict.fromkeys(ADDRESS_FIELDS, ADDRESS_BYTES)
+_TEXT_WIDTHS = {"source": SOURCE_BYTES} | dict.fromkeys(ADDRESS_FIELDS, LONGEST_SPELLING)
 _HEADER_NAMES: tuple[str, ...] = HEADER.names or ()
 _NUMBER_TYPES = {name: pa.from_numpy_dtype(HEADER[name]) for name in _HEADER_NAMES}
 _MEASURED = frozenset(MEASUREMENTS)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _Port = Annotated[int, msgspec.Meta(ge=-1, le=65535)]
-_Address = Annotated[str, msgspec.Meta(max_length=ADDRESS_BYTES)]
+_Address = Annotated[str, msgspec.Meta(max_length=LONGEST_SPELLING)]
 _JsonFlow: Any = msgspec.defstruct(
     "Flow",
     [
@@ -104,7 +104,7 @@ def encode_mark(mark: Mark) -> bytes:
 
 
 def encode_arrow(flows: FlowBatch) -> bytes:
-    columns = {name: pa.array(np.ascontiguousarray(flows.headers[name])) for name in _HEADER_NAMES}
+    columns = {name: pa.array(column) for name, column in _header_columns(flows).items()}
     by_feature = np.ascontiguousarray(flows.values.T)
     columns |= {FEATURES[at]: pa.array(by_feature[at]) for at in np.flatnonzero(flows.measured()[: len(MEASUREMENTS)])}
     return encode_table(columns, flows.sensor)
@@ -112,13 +112,18 @@ def encode_arrow(flows: FlowBatch) -> bytes:
 
 def encode_json(flows: FlowBatch) -> Iterator[bytes]:
     measured = np.flatnonzero(flows.measured()[: len(MEASUREMENTS)])
-    names, common = (
-        [*_HEADER_NAMES, *(FEATURES[at] for at in measured)],
-        {"format_version": FORMAT, "sensor": flows.sensor},
-    )
-    for header, values in zip(flows.headers.tolist(), flows.values[:, measured].tolist(), strict=True):
+    names = [*_HEADER_NAMES, *(FEATURES[at] for at in measured)]
+    common = {"format_version": FORMAT, "sensor": flows.sensor}
+    headers = zip(*(column.tolist() for column in _header_columns(flows).values()), strict=True)
+    for header, values in zip(headers, flows.values[:, measured].tolist(), strict=True):
         cells = [text_of(cell) if isinstance(cell, bytes) else cell for cell in header]
         yield msgspec.json.encode(common | dict(zip(names, cells + values, strict=True)))
+
+
+def _header_columns(flows: FlowBatch) -> dict[str, np.ndarray]:
+    """Addresses travel as text."""
+    columns = {name: np.ascontiguousarray(flows.headers[name]) for name in _HEADER_NAMES}
+    return columns | {name: format_addresses(columns[name]) for name in ADDRESS_FIELDS}
 
 
 def decode_flows(envelopes: Iterable[Envelope]) -> Decoded:
@@ -178,8 +183,8 @@ def _json_row(flow: Any, envelope: Envelope) -> tuple[tuple, bytes]:
         flow.source.encode() if flow.row >= 0 else b"partition-%d" % envelope.partition,
         flow.row if flow.row >= 0 else envelope.offset,
         time_us,
-        (flow.src_ip or "").encode(),
-        (flow.dst_ip or "").encode(),
+        parse_address(flow.src_ip or ""),
+        parse_address(flow.dst_ip or ""),
         -1 if flow.src_port is None else flow.src_port,
         -1 if flow.dst_port is None else flow.dst_port,
         -1 if flow.protocol is None else flow.protocol,
@@ -200,7 +205,8 @@ def _from_arrow(envelope: Envelope) -> FlowBatch:
     headers["time_us"] = envelope.time_us
     for name in _HEADER_NAMES:
         if name in _TEXT_WIDTHS and name in names:
-            headers[name] = fixed_width(table[name], _TEXT_WIDTHS[name], name)
+            texts = fixed_width(table[name], _TEXT_WIDTHS[name], name)
+            headers[name] = parse_addresses(texts) if name in ADDRESS_FIELDS else texts
         elif name in names:
             column = (
                 table[name].cast(pa.timestamp("us"), safe=False)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from detector.errors import MessageError
-from detector.packing import pack, unpack
-from detector.scoring.output import SCORED_FLOW, ScoreBatch
-from detector.scoring.windows import SPAN, WINDOW
+from detector.state.packing import pack, unpack
+from detector.windows.scores import SCORED_FLOW, ScoreBatch
+from detector.windows.table import SPAN, WINDOW
 
 FORMAT = 1
 _KIND = b"DGSC"

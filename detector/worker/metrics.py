@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from detector.errors import InputError
-from detector.scoring.output import Output
+from detector.pipeline.output import Output
 
 log = logging.getLogger(__name__)
 

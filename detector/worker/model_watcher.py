@@ -6,9 +6,9 @@ from weakref import WeakValueDictionary
 
 from detector.adaptation.policies import warn_if_idle
 from detector.errors import CheckpointError
+from detector.inference.scorer import Scorer, choose_device
 from detector.models.folder import ModelFolder
-from detector.scoring.scorer import Scorer, choose_device
-from detector.scoring.settings import Settings
+from detector.settings import Settings
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from detector.errors import BrokerError
 from detector.kafka.cluster import PATIENCE_S, Cluster, Names
 from detector.kafka.time_limit import returns_within
 from detector.kafka.writer import Writer
-from detector.scoring.output import Output
+from detector.pipeline.output import Output
 from detector.wire.flows import Envelope
 from detector.wire.scores import encode_scores
 
@@ -27,7 +27,7 @@ _KEPT_REJECT_BYTES = 4096
 class Outbox:
     def __init__(self, cluster: Cluster, names: Names) -> None:
         self._cluster, self._names = cluster, names
-        self._is_transactional = not cluster.is_embedded
+        self._is_transactional = cluster.traits.has_transactions
         self.writer: Writer
         self._connect()
 

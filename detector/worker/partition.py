@@ -2,6 +2,7 @@
 
 import logging
 import time
+from bisect import bisect_left
 from dataclasses import dataclass, field
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Message, TopicPartition
@@ -10,10 +11,13 @@ from detector.errors import MessageError
 from detector.kafka.cluster import Cluster, Names
 from detector.kafka.reader import is_record
 from detector.kafka.topics import partitions_of
-from detector.scoring.detector import Detector
+from detector.kafka.writer import Writer
+from detector.pipeline.detector import Detector
+from detector.pipeline.snapshot import Snapshot
 from detector.wire.flows import Envelope
 from detector.wire.labels import decode_labels
-from detector.worker.state_store import Bookmark
+from detector.worker.bookmark import Bookmark
+from detector.worker.state_store import Index, Progress, StateStore
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +31,8 @@ class Partition:
     committed: int = 0
     """Messages before this have had their output; they are scored again only to rebuild state."""
     bookmark: Bookmark | None = None
+    index: Index = field(default_factory=dict)
+    """Where the sections of the bookmark's snapshot lie."""
     taken: list[Envelope] = field(default_factory=list)
     latest_us: int = 0
     """When the last message taken was written."""
@@ -38,10 +44,39 @@ class Partition:
     def is_caught_up(self) -> bool:
         return max(self.next_offset, 0) >= self.committed
 
+    @property
+    def has_position(self) -> bool:
+        """False until its first message, or a commit, has shown where the topic begins."""
+        return self.next_offset >= 0
+
+    def take(self, envelope: Envelope) -> int:
+        """Returns the bytes that it counts for. An empty message counts too."""
+        size = len(envelope.value) + 1
+        self.taken.append(envelope)
+        self.next_offset = envelope.offset + 1
+        self.latest_us = envelope.time_us
+        self.unsaved_bytes += size
+        return size
+
+    def pop_committed(self) -> list[Envelope]:
+        """The messages taken whose output was committed before a restore."""
+        count = bisect_left(self.taken, self.committed, key=lambda envelope: envelope.offset)
+        repeated = self.taken[:count]
+        del self.taken[:count]
+        return repeated
+
+    def save(self, snapshot: Snapshot, store: StateStore, writer: Writer) -> None:
+        labels_offset = self.labels.next_offset if self.labels else OFFSET_BEGINNING
+        progress = Progress(self.next_offset, labels_offset, self.detector.model_version)
+        self.bookmark, self.index = store.write(writer, self.number, snapshot, self.index, progress)
+        self.unsaved_bytes = 0
+        self.saved_at = time.monotonic()
+
     def pass_markers(self, end_offset: int) -> None:
         """Transactions leave offsets that hold no record. Unless they are committed, their expiry looks like a loss."""
         if end_offset > self.next_offset >= 0:
-            self.next_offset, self.unsaved_bytes = end_offset, self.unsaved_bytes + 1
+            self.next_offset = end_offset
+            self.unsaved_bytes += 1
 
     def close(self) -> None:
         if self.labels:
@@ -52,7 +87,8 @@ class LabelTap:
     """The labels partition that goes with a flows partition, read no further than the flows have come."""
 
     def __init__(self, cluster: Cluster, names: Names, partition: int, offset: int) -> None:
-        self.next_offset, topic = offset, names.shared("labels")
+        topic = names.shared("labels")
+        self.next_offset = offset
         self._held: Message | None = None
         self._consumer: Consumer = cluster.consumer(names.shared("reader"), auto_offset_reset="earliest")
         self._consumer.assign([TopicPartition(topic, partition % partitions_of(cluster, topic), offset)])

@@ -11,12 +11,13 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPar
 from detector.errors import BrokerError, InputError, LostRecordsError
 from detector.kafka.cluster import PATIENCE_S, Cluster, Names
 from detector.kafka.reader import lost_records
-from detector.scoring.detector import Detector
-from detector.scoring.settings import Settings
+from detector.pipeline.detector import Detector
+from detector.settings import Settings
 from detector.suppression.rules import Rules
+from detector.worker.bookmark import Bookmark
 from detector.worker.model_watcher import ModelWatcher
 from detector.worker.partition import LabelTap, Partition
-from detector.worker.state_store import Bookmark, StateStore
+from detector.worker.state_store import StateStore
 
 log = logging.getLogger(__name__)
 
@@ -89,14 +90,15 @@ class Restorer:
         try:
             if bookmark.input_offset < oldest:
                 raise lost_records(self.names.shared("flows"), partition.number, "the input since its snapshot")
-            stored = self.store.read(bookmark)
+            snapshot, partition.index = self.store.read(partition.number, bookmark)
         except LostRecordsError as error:
-            self.lose(error, is_expected=self.cluster.is_embedded)
+            self.lose(error, is_expected=self.cluster.traits.drops_silently)
             log.warning("partition %d starts without its open windows and adaptation", partition.number)
             return
         partition.detector = Detector(self.models.scorer_for(bookmark.model_version), self._keyed, Rules())
-        partition.detector.restore(stored)
-        partition.bookmark, partition.next_offset = bookmark, bookmark.input_offset
+        partition.detector.load(snapshot)
+        partition.bookmark = bookmark
+        partition.next_offset = bookmark.input_offset
         if (asked := self.settings.key) not in (None, partition.detector.key):
             raise InputError(f"stored windows are cut by {partition.detector.key}; give a new --name for --key {asked}")
 

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from detector.errors import BrokerError
 from detector.kafka.cluster import Cluster
+from detector.kafka.traits import APACHE
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +83,7 @@ class ApacheKafka:
         deadline = time.monotonic() + _START_S
         while self.is_running and time.monotonic() < deadline:
             try:
-                if not Cluster(self.address).is_embedded:
+                if Cluster(self.address).traits is APACHE:
                     return
             except BrokerError:
                 continue

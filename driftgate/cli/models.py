@@ -71,7 +71,7 @@ def networks() -> None:
     """Show the networks that `train --model` takes, plug-ins included."""
     from detector.flows.vocabulary import SLOTS
     from detector.networks import FlowNetwork, blueprints
-    from detector.scoring.windows import WINDOW
+    from detector.windows.table import WINDOW
     from driftgate.views.tables import table
 
     rows = []

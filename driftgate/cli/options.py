@@ -15,7 +15,7 @@ from detector.errors import InputError
 
 if TYPE_CHECKING:
     from detector.kafka.cluster import Cluster, Names
-    from detector.scoring.settings import Settings
+    from detector.settings import Settings
     from producers.playlist import Selection
 
 PATHS_HELP = "Files, folders or archives of flows, or packet captures; - is standard input."
@@ -74,12 +74,22 @@ def detection(
         Literal["auto", "float32", "plain"],
         _scoring(metavar="MODE", help="auto takes half precision where that pays, float32 never; plain tunes nothing."),
     ] = "auto",
+    behaviour: Annotated[bool, _scoring("--behaviour", help="Also run the behaviour analysers.")] = False,
 ) -> "Settings":
     from detector.adaptation.policies import policy_named
-    from detector.scoring.settings import Settings
+    from detector.settings import Settings
 
     policy_named(adapt.lower())
-    return Settings(adapt.lower(), key, threshold, false_alarm_budget, novelty, suppress=suppress, precision=precision)
+    return Settings(
+        adapt=adapt.lower(),
+        key=key,
+        threshold=threshold,
+        false_alarm_budget=false_alarm_budget,
+        novelty=novelty,
+        suppress=suppress,
+        precision=precision,
+        behaviour=behaviour,
+    )
 
 
 @dataclass(frozen=True)

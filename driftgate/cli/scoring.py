@@ -11,7 +11,7 @@ from driftgate.cli.options import Device, Json, Models, Paths, Version
 from driftgate.views.terminal import out, print_json, progress_bar, say
 
 if TYPE_CHECKING:
-    from detector.scoring.settings import Settings
+    from detector.settings import Settings
     from producers.playlist import Selection
     from training.evaluation import Evaluation
 
@@ -52,7 +52,7 @@ def evaluate(
 ) -> None:
     """Measure the pipeline against its frozen twin and the bare classifier, in stream order."""
     from detector.adaptation.events import DriftLog
-    from detector.scoring.detector import Detector
+    from detector.pipeline.detector import Detector
     from driftgate.offline import load_detector, tell_suppressed
     from driftgate.views.tables import results_view
     from producers.playlist import Playlist
@@ -99,7 +99,7 @@ def evaluate(
         from driftgate.views.report import write_report
 
         files = ", ".join(file.name for file in playlist.files)
-        title = f"{files}; model version {main.scorer.checkpoint.version}, --adapt {settings.adapt}"
+        title = f"{files}; model version {main.model_version}, --adapt {settings.adapt}"
         written = write_report(report, title, {name: each.sensors for name, each in done.items()})
         say(f"wrote {', '.join(map(str, written))}")
 

@@ -23,7 +23,7 @@ from driftgate.cli.stop_deadline import stop_deadline
 from driftgate.views.terminal import progress_bar, say, start_log
 
 if TYPE_CHECKING:
-    from detector.scoring.settings import Settings
+    from detector.settings import Settings
     from producers.playlist import Selection
 
 log = logging.getLogger(__name__)
@@ -141,9 +141,10 @@ def detect(
 ) -> None:
     """Run a stream worker. Start more to scale out. It hot-loads new versions from the model folder."""
     from detector.models.folder import ModelFolder
+    from detector.worker.intake import Batching
     from detector.worker.metrics import Metrics
     from detector.worker.model_watcher import ModelWatcher
-    from detector.worker.worker import Batching, Worker
+    from detector.worker.worker import Worker
     from driftgate.offline import tell_suppressed
     from producers.topic_flows import decoder_for
 

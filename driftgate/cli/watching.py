@@ -38,6 +38,7 @@ def alerts(
     ] = None,
 ) -> None:
     """Follow the alerts topic: a table on a terminal, JSON lines in a pipe."""
+    from detector.flows.addresses import canonical
     from detector.kafka.reader import Reader
     from driftgate.subscribing import json_records
     from driftgate.views.tables import ALERT_HEADER, alert_line
@@ -51,7 +52,9 @@ def alerts(
             alert["dest_ip"],
             *(each["value"] for each in details["sources"] + details["destinations"]),
         }
-        is_chosen = sensor in (None, details["sensor"]) and (host is None or host.lower() in hosts)
+        is_chosen = sensor in (None, details["sensor"]) and (
+            host is None or canonical(host.lower()) in map(canonical, filter(None, hosts))
+        )
         return is_chosen and alert["alert"]["severity"] <= severity and earliest <= _moment(alert["timestamp"]) < latest
 
     names, is_table = kafka.names(name), not json and sys.stdout.isatty()

@@ -1,6 +1,5 @@
 """One file as a stream of flow batches, with ids, times and an account of every row."""
 
-import hashlib
 import logging
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -14,6 +13,7 @@ from detector.errors import InputError
 from detector.flows.batch import FlowBatch
 from detector.flows.labels import LabelledFlows, Labels
 from detector.flows.vocabulary import FEATURES
+from producers.reading.ids import DIGEST_FLOWS, source_digest
 from producers.reading.mapping import ColumnMapping, ReadOptions
 from producers.reading.report import ReadReport
 from producers.reading.rows import distinct_texts
@@ -23,7 +23,6 @@ from producers.reading.times import NO_TIME, date_orders
 
 log = logging.getLogger(__name__)
 
-_DIGEST_FLOWS = 256
 _SORTED_BATCH = 8192
 
 
@@ -73,8 +72,7 @@ class FlowFile:
         source, row = b"", 0
         for batch in _with_full_head(batches):
             batch.flows.headers["row"] = np.arange(row, row + len(batch))
-            head = batch.flows[:_DIGEST_FLOWS]
-            source = source or _digest(salt + head.headers.tobytes() + _portable_bytes(head.values))
+            source = source or source_digest(batch.flows, salt)
             batch.flows.headers["source"] = source
             row += len(batch)
             yield batch
@@ -163,19 +161,11 @@ def fill_missing_times(times: np.ndarray, last_us: int, report: ReadReport) -> i
     return int(times[-1])
 
 
-def _digest(content: bytes) -> bytes:
-    return hashlib.sha256(content).hexdigest()[:16].encode()
-
-
-def _portable_bytes(values: np.ndarray) -> bytes:
-    return (np.nan_to_num(values, nan=np.inf) + 0.0).tobytes()  # one NaN and one zero on every platform
-
-
 def _with_full_head(batches: Iterable[LabelledFlows]) -> Iterator[LabelledFlows]:
     batches, head = iter(batches), []
     for batch in batches:
         head.append(batch)
-        if sum(map(len, head)) >= _DIGEST_FLOWS:
+        if sum(map(len, head)) >= DIGEST_FLOWS:
             break
     if head:
         yield LabelledFlows.join(head)

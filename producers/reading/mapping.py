@@ -7,7 +7,8 @@ from pathlib import PurePath
 import numpy as np
 import pyarrow as pa
 
-from detector.flows.batch import ADDRESS_BYTES, ADDRESS_FIELDS, LARGEST_VALUE, NUMBER_FIELDS, PROTOCOLS, FlowBatch
+from detector.flows.addresses import ADDRESS, parse_address
+from detector.flows.batch import ADDRESS_FIELDS, LARGEST_VALUE, NUMBER_FIELDS, PROTOCOLS, FlowBatch
 from detector.flows.derived import derive
 from detector.flows.labels import LabelledFlows, Labels
 from detector.flows.vocabulary import COLUMN, FEATURES, TIME_FEATURES
@@ -75,7 +76,7 @@ class ColumnMapping:
         headers["time_us"] = self.time_format.read(table[self.time_column]) if self.time_column else NO_TIME
         for field, column in self._headers.items():
             if field in ADDRESS_FIELDS:
-                headers[field] = map_texts(table[column], _address, f"S{ADDRESS_BYTES}")
+                headers[field] = map_texts(table[column], _address, ADDRESS)
             elif field in NUMBER_FIELDS:
                 headers[field] = map_texts(table[column], self._port_or_protocol, np.int32)
 
@@ -143,4 +144,4 @@ class ColumnMapping:
 
 
 def _address(text: str) -> bytes:
-    return b"" if text in NO_VALUE else text.lower().encode()
+    return b"" if text in NO_VALUE else parse_address(text.lower())

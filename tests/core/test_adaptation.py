@@ -5,11 +5,11 @@ import pytest
 
 from detector.flows.labels import LabelBatch, Labels
 from detector.flows.vocabulary import COLUMN
-from detector.scoring.detector import Detector
-from detector.scoring.settings import Settings
+from detector.pipeline.detector import Detector
+from detector.settings import Settings
 from detector.wire.flows import Envelope, decode_flows, encode_arrow
 from producers.generated import HTTP_FLOOD, SCAN, THEFT, UDP_FLOOD
-from tests.support.flows import END, flagged, stream, traffic
+from tests.support.flows import END, flagged, sent_by, stream, traffic
 
 
 def flags(scorer, *parts, **settings):
@@ -111,7 +111,7 @@ def test_a_larger_budget_flags_more_and_stays_near_it(scorer):
 
 def test_a_sparse_attack_is_found_by_host_even_with_few_flows(scorer):
     flows = stream(traffic(4000, SCAN, 0.004))
-    scans = (flows.headers["src_ip"] == SCAN.source.encode()).sum()
+    scans = sent_by(flows, SCAN.source).sum()
     [alert] = Detector(scorer, Settings(key="src")).process([flows, END]).alerts
     assert alert.src_ip == SCAN.source and 5 < alert.driftgate.flows.count == scans < 32
 

@@ -8,20 +8,20 @@ from pathlib import Path
 import jsonschema
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from detector.adaptation.policies import policies
 from detector.flows.batch import Mark
 from detector.flows.vocabulary import COLUMN
+from detector.inference.scorer import Scorer
 from detector.models.folder import ModelFolder
-from detector.scoring import detector as core
-from detector.scoring.detector import Detector
-from detector.scoring.output import Output
-from detector.scoring.scorer import Scorer
-from detector.scoring.settings import Settings
+from detector.pipeline import detector as core
+from detector.pipeline.detector import Detector
+from detector.pipeline.output import Output
+from detector.settings import Settings
 from producers.generated import HTTP_FLOOD, SCAN
-from tests.support.flows import END, flagged, pieces, plain, stream, traffic
+from tests.support.flows import END, flagged, pieces, plain, stream, traffic, with_odd_times
 
 FLOWS = stream(
     traffic(500), traffic(400, HTTP_FLOOD, 0.9), traffic(500, drift=1), traffic(200, SCAN, 0.9), step_us=20_000_000
@@ -37,22 +37,49 @@ def scores_of(output):
     return np.concatenate([batch.scores["adapted"] for batch in output.scores])
 
 
+def in_pieces(scorer, chosen, flows, steps, with_ticks):
+    """Cut at each of `steps`, with a restore from a snapshot where its value is true."""
+    output = Output()
+    detector = Detector(scorer, chosen)
+    for part in pieces(flows, steps):
+        if with_ticks:
+            output.extend(detector.process([Mark("lab", "tick", int(part.headers["time_us"][0]))]))
+        output.extend(detector.process([part]))
+        if steps.get(int(part.headers["row"][0])):
+            stored = detector.snapshot()
+            detector = Detector(scorer, chosen)
+            detector.restore(stored)
+    output.extend(detector.process([END]))
+    return output
+
+
+def assert_same(output, expected):
+    assert expected.alerts and (output.alerts, output.events) == (expected.alerts, expected.events)
+    assert np.array_equal(scores_of(output), scores_of(expected))
+
+
+STEPS = st.dictionaries(st.integers(2, len(FLOWS)), st.booleans(), min_size=3, max_size=12)
+
+
 @pytest.mark.parametrize("key", ["sensor", "src"])
 @pytest.mark.parametrize("policy", policies())
 @settings(max_examples=4)
-@given(steps=st.dictionaries(st.integers(1, len(FLOWS)), st.booleans(), min_size=3, max_size=12))
+@given(steps=STEPS)
 def test_any_batching_with_ticks_and_restores_gives_the_same_alerts(scorer, policy, key, steps):
-    chosen, output = Settings(policy, key, twin=True), Output()
-    detector = Detector(scorer, chosen)
-    for part in pieces(FLOWS, steps):
-        output.extend(detector.process([Mark("lab", "tick", int(part.headers["time_us"][0])), part]))
-        if steps.get(int(part.headers["row"][0])):
-            stored, detector = detector.snapshot(), Detector(scorer, chosen)
-            detector.restore(stored)
-    output.extend(detector.process([END]))
-    expected = at_once(scorer, chosen)
-    assert expected.alerts and (output.alerts, output.events) == (expected.alerts, expected.events)
-    assert np.array_equal(scores_of(output), scores_of(expected))
+    chosen = Settings(policy, key, twin=True)
+    assert_same(in_pieces(scorer, chosen, FLOWS, steps, with_ticks=True), at_once(scorer, chosen))
+
+
+@pytest.mark.parametrize("key", ["sensor", "src"])
+@settings(max_examples=12, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(steps=STEPS, seed=st.integers(0, 1000))
+def test_nor_does_batching_matter_with_odd_times_long_blocks_and_eviction(scorer, tune, key, steps, seed):
+    tune(longest_block=8, longest_busy_block=64, busy_block_us=3600_000_000)
+    tune(most_held_flows=200, evict_every_flows=64, most_open_runs=2)
+    flows = with_odd_times(FLOWS, seed)
+    expected = Detector(scorer, Settings(key=key)).process([flows, END])
+    assert max(map(len, expected.scores)) > 8 and sum(each.spans["fresh"].sum() for each in expected.scores) == 1600
+    assert_same(in_pieces(scorer, Settings(key=key), flows, steps, with_ticks=False), expected)
 
 
 def test_another_sensors_absurd_flows_change_nothing(scorer):
@@ -121,8 +148,7 @@ def test_alerts_hold_to_their_published_schema(scorer):
     )
     for alert in plain(alerts):
         jsonschema.validate(alert, schema)
-        assert set(alert) == set(schema["required"]) and set(alert["driftgate"]) == set(
-            schema["$defs"]["Details"]["required"]
-        )
+        assert set(alert) == set(schema["required"])
+        assert set(alert["driftgate"]) == set(schema["$defs"]["Details"]["properties"])
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(alert | {"dest_port": "80"}, schema)

@@ -15,16 +15,16 @@ from detector.alerts.record import Alert
 from detector.errors import DriftgateError, MessageError
 from detector.flows.batch import FlowBatch, Mark
 from detector.incidents.record import Incident
+from detector.inference.scorer import Scorer
 from detector.models.folder import ModelFolder
-from detector.packing import pack, unpack
-from detector.scoring.detector import Detector
-from detector.scoring.scorer import Scorer
-from detector.scoring.settings import Settings
-from detector.scoring.snapshot import Snapshot
+from detector.pipeline.detector import Detector
+from detector.pipeline.snapshot import Snapshot
+from detector.settings import Settings
+from detector.state.packing import pack, unpack
 from detector.wire.flows import Envelope, decode_flows, encode_arrow, encode_json, encode_mark
 from detector.wire.labels import decode_labels
 from detector.wire.scores import decode_scores
-from detector.worker.state_store import Bookmark
+from detector.worker.bookmark import Bookmark
 from producers.topic_flows import decode_sensor_json
 from tests.support.flows import END, stream, traffic
 from tests.support.hostile import HOSTILE
@@ -99,7 +99,7 @@ def test_an_edited_manifest_is_read_or_refused_by_name(tmp_path_factory, changes
 def test_a_newer_snapshot_asks_for_an_upgrade(scorer):
     stored = Detector(scorer, Settings()).snapshot()
     with pytest.raises(MessageError, match="upgrade"):
-        Detector(scorer, Settings()).restore(stored[:4] + b"\x02" + stored[5:])
+        Detector(scorer, Settings()).restore(stored[:4] + b"\x7f" + stored[5:])
 
 
 def test_what_format_1_stored_still_opens_whole():

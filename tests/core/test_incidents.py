@@ -1,4 +1,6 @@
+import json
 from dataclasses import replace
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -6,9 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from detector.flows.addresses import addresses_of
 from detector.incidents.changes import Changes
-from detector.scoring.detector import Detector
-from detector.scoring.settings import Settings
+from detector.pipeline.detector import Detector
+from detector.settings import Settings
 from driftgate.verdicts import RunFinder
 from producers.generated import HTTP_FLOOD, SCAN, UDP_FLOOD
 from tests.support.flows import END, stream, traffic
@@ -18,7 +21,7 @@ from tests.support.flows import END, stream, traffic
 def output(scorer):
     """A scan, an hour later a flood from a thousand sources on the same victim, and then an HTTP flood."""
     flood = traffic(1000, UDP_FLOOD)
-    flood.headers["src_ip"] = [f"172.20.{number // 250}.{number % 250}" for number in range(1000)]
+    flood.headers["src_ip"] = addresses_of(f"172.20.{number // 250}.{number % 250}" for number in range(1000))
     parts = (
         traffic(3000),
         traffic(300, SCAN),
@@ -81,3 +84,16 @@ def test_unrelated_attacks_close_in_time_are_two_incidents_and_a_verdict_finds_i
     finder = RunFinder(changes.grouping.group_of(scan.incident_id))
     rows = set(np.concatenate([finder.flows_in(batch)["row"] for batch in output.scores]))
     assert set(range(1000, 1300)) <= rows <= set(range(960, 1340))
+
+
+def test_an_incident_that_is_over_before_it_is_published_is_still_seen_to_open(output):
+    changes = Changes()
+    changes.take("drift", msgspec.json.encode(output.events[-1]), 0)
+    assert [each.status for each in told(output.alerts[:1], changes)] == ["open", "closed"]
+
+
+def test_the_first_releases_alerts_still_group_by_their_hosts():
+    stored = Path(__file__).parents[1] / "stored/format-1-midstream/later-alerts.json"
+    [incident] = told(json.loads(stored.read_bytes()))
+    assert (incident.victim, incident.runs) == ("10.0.1.8", 2)
+    assert {each.value for each in incident.sources} == {SCAN.source, HTTP_FLOOD.source}

@@ -9,13 +9,13 @@ from sklearn.metrics import f1_score, roc_auc_score
 from detector.flows.labels import LabelledFlows, Labels
 from detector.measurement.join import LabelJoin
 from detector.measurement.scoreboard import results
-from detector.scoring.detector import Detector
-from detector.scoring.settings import Settings
+from detector.pipeline.detector import Detector
+from detector.settings import Settings
 from producers.generated import SCAN
-from tests.support.flows import END, pieces, stream, traffic
+from tests.support.flows import END, pieces, sent_by, stream, traffic
 
 FLOWS = stream(traffic(1000), traffic(2000, SCAN, np.linspace(0, 1, 2000)))
-ATTACKS = FLOWS.headers["src_ip"] == SCAN.source.encode()
+ATTACKS = sent_by(FLOWS, SCAN.source)
 LABELLED = LabelledFlows(FLOWS, Labels(ATTACKS.astype(np.int32), ("Scan",)))
 
 

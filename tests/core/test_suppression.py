@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from detector.errors import InputError
+from detector.flows.addresses import addresses_of
 from detector.flows.batch import FlowBatch
-from detector.scoring.detector import Detector
-from detector.scoring.settings import Settings
+from detector.pipeline.detector import Detector
+from detector.settings import Settings
 from detector.suppression.rules import Rules
 from producers.generated import SCAN
-from tests.support.flows import END, stream, traffic
+from tests.support.flows import END, sent_by, stream, traffic
 
 FLOWS = [
     ("10.0.0.5", "10.9.0.1", 873, "2024-07-01T00:30"),
@@ -34,7 +35,9 @@ FLOWS = [
 )
 def test_a_rule_matches_the_flows_that_meet_all_its_conditions(conditions, matched):
     headers, counts = FlowBatch.blank("lab", len(FLOWS)).headers, Counter()
-    headers["src_ip"], headers["dst_ip"], headers["dst_port"], times = zip(*FLOWS, strict=True)
+    sources, destinations, headers["dst_port"], times = zip(*FLOWS, strict=True)
+    headers["src_ip"] = addresses_of(sources)
+    headers["dst_ip"] = addresses_of(destinations)
     headers["time_us"] = np.array(times, "datetime64[us]").astype(int)
     kept = Rules(f'[[rule]]\nreason = "why"\n{conditions}').kept(headers, counts)
     assert np.flatnonzero(~kept).tolist() == matched and counts == {"why": len(matched)}
@@ -66,7 +69,7 @@ def test_a_faulty_file_is_refused_with_the_cause(text, cause, tmp_path):
 def test_suppressed_flows_are_as_if_they_had_never_come(scorer):
     flows = stream(traffic(1000), traffic(2000, SCAN, 0.8), traffic(500, seed=1))
     scans, rules = (
-        flows.headers["src_ip"] == SCAN.source.encode(),
+        sent_by(flows, SCAN.source),
         Rules(f'[[rule]]\nreason = "scanner"\nsrc = "{SCAN.source}"'),
     )
     output, without = (

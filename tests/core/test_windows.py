@@ -5,9 +5,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from detector.flows.batch import FlowBatch
-from detector.scoring.windower import IDLE_US, Windower
-from detector.scoring.windows import Windows
+from detector.flows.event_time import TimedFlows
+from detector.tuning import TUNING
+from detector.windows.table import Windows
+from detector.windows.windower import Windower
 from tests.support.flows import START_US, pieces
+
+IDLE_US = TUNING.idle_us
+
+
+def timed(flows, now_us=None):
+    times = flows.headers["time_us"]
+    return TimedFlows(flows, times, times, now_us or int(times[-1]), now_us or int(times[-1]))
 
 
 def flows_from(hosts, pauses=()):
@@ -25,14 +34,14 @@ def rows_of(windows):
 
 
 def by_hand(flows):
-    spells, last = defaultdict(list), {}
+    sessions, last = defaultdict(list), {}
     for row, time_us, host in flows.headers[["row", "time_us", "src_ip"]].tolist():
         if time_us - last.get(host, -IDLE_US) > IDLE_US:
-            spells[host].append([])
-        spells[host][-1].append(row)
+            sessions[host].append([])
+        sessions[host][-1].append(row)
         last[host] = time_us
-    every = [spell for own in spells.values() for spell in own]
-    return [spell[max(end - 32, 0) : end] for spell in every for end in {*range(32, len(spell), 4), len(spell)}]
+    every = [session for own in sessions.values() for session in own]
+    return [session[max(end - 32, 0) : end] for session in every for end in {*range(32, len(session), 4), len(session)}]
 
 
 @given(st.integers(1, 400), st.integers(1, 5), st.sets(st.integers(0, 400), max_size=3), st.sets(st.integers(0, 400)))
@@ -41,7 +50,7 @@ def test_windows_are_those_of_a_plain_loop_in_one_order_however_flows_are_batche
     found = []
     for parts in ([flows], pieces(flows, cuts)):
         windower = Windower("lab", "src")
-        found.append(Windows.join([*map(windower.push, parts), windower.finish()]))
+        found.append(Windows.join([*(windower.push(timed(part)) for part in parts), windower.finish()]))
     assert rows_of(found[0]) == rows_of(found[1])
     assert sorted(rows_of(found[1])) == sorted(by_hand(flows))
     assert found[1].spans["fresh"].sum() == count
@@ -49,14 +58,17 @@ def test_windows_are_those_of_a_plain_loop_in_one_order_however_flows_are_batche
 
 def test_a_quiet_host_gets_its_short_window_when_event_time_has_passed():
     windower = Windower("lab", "src")
-    assert not len(windower.push(flows_from([7] * 5))) and not len(windower.tick(START_US + IDLE_US))
-    assert rows_of(windower.tick(START_US + 2 * IDLE_US)) == [[0, 1, 2, 3, 4]] and windower.flows_waiting == 0
+    nothing = FlowBatch.blank("lab")
+    assert not len(windower.push(timed(flows_from([7] * 5))))
+    assert not len(windower.push(timed(nothing, START_US + IDLE_US)))
+    assert rows_of(windower.push(timed(nothing, START_US + 2 * IDLE_US))) == [[0, 1, 2, 3, 4]]
+    assert windower.flows_waiting == 0
 
 
-def test_state_stays_bounded_under_ever_new_hosts_and_evicted_flows_are_still_scored():
-    windower, count = Windower("lab", "src", most_held_flows=1000), 8 * 8192
-    evicted = sum(
-        int(windower.push(part).spans["fresh"].sum())
-        for part in pieces(flows_from(range(count)), range(0, count, 5000))
-    )
-    assert len(windower.snapshot().flows) == windower.flows_waiting == 1000 and evicted == count - 1000
+def test_state_stays_bounded_under_ever_new_hosts_and_evicted_flows_are_still_scored(tune):
+    tune(most_held_flows=1000)
+    windower = Windower("lab", "src")
+    count = 8 * 8192
+    parts = pieces(flows_from(range(count)), range(0, count, 5000))
+    evicted = sum(int(windower.push(timed(part)).spans["fresh"].sum()) for part in parts)
+    assert len(windower.save()["arrivals"]) == windower.flows_waiting == 1000 and evicted == count - 1000

@@ -1,11 +1,9 @@
 """The manual's examples run, and its links and flags exist."""
 
 import json
-import os
 import re
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -13,13 +11,10 @@ import pytest
 from detector.suppression.rules import Rules
 from detector.wire.flows import Envelope, decode_flows
 from driftgate.cli import build_command
+from tests.support.plugins import examples, install_examples
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def examples(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
 def test_the_python_example_runs(week, tmp_path):
@@ -31,19 +26,12 @@ def test_the_python_example_runs(week, tmp_path):
 
 
 def test_the_plug_in_example_trains_and_adapts_and_without_it_the_checkpoint_is_refused(week, tmp_path, cli):
-    (tmp_path / "my_detector.py").write_text(examples("python.md", "python")[1])
-    groups = tomllib.loads(examples("python.md", "toml")[0])["project"]["entry-points"]
-    (package := tmp_path / "my_detector-1.dist-info").mkdir()
-    (package / "METADATA").write_text("Name: my-detector\nVersion: 1\n")
-    (package / "entry_points.txt").write_text(
-        "".join(f"[{group}]\n{name} = {value}\n" for group, own in groups.items() for name, value in own.items())
-    )
+    environment = install_examples(tmp_path)
     script = f"""
 import driftgate, json
 driftgate.train({str(week)!r}, "models", days="mon-wed", model="max-net", epochs=2)
 print(json.dumps(driftgate.evaluate({str(week)!r}, "models", days="thu", adapt="halfway", novelty=False)))
 """
-    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     figures = json.loads(
         subprocess.run(
             [sys.executable, "-c", script], cwd=tmp_path, env=environment, stdout=subprocess.PIPE, check=True

@@ -5,12 +5,12 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
+from detector.inference.scorer import Job, Scorer
 from detector.models.folder import ModelFolder
 from detector.networks import FlowNetwork, blueprints, build_network
 from detector.networks.tad_ids import GROUPS
-from detector.scoring.detector import Detector
-from detector.scoring.scorer import Job, Scorer
-from detector.scoring.settings import Settings
+from detector.pipeline.detector import Detector
+from detector.settings import Settings
 from producers.generated import HTTP_FLOOD, generate_day
 from producers.playlist import Playlist
 from tests.support.flows import END, flagged, stream, traffic
@@ -66,7 +66,7 @@ def test_a_network_trains_loads_scores_as_written_adapts_and_swaps_in(name, day,
     made = train(day, TrainingPlan(name, epochs=1, device="cpu"))
     own = Scorer(folder.load(folder.publish(made)), "cpu", "float32")
     job, has_norms = job_for(own), bool(made.network.norm_layers())
-    assert own.engine.dtype == torch.float32 and ("does nothing" in caplog.text) != has_norms
+    assert own.backend.dtype == torch.float32 and ("does nothing" in caplog.text) != has_norms
 
     [[odds]], logits = own.score([job]), made.network(torch.from_numpy(job.scaled[job.members])).detach()
     assert odds.max(axis=1) == pytest.approx((logits[:, 1] - logits[:, 0]).numpy(), abs=1e-3)
@@ -92,7 +92,7 @@ def test_the_default_path_of_tch_net_agrees_with_the_plain_one_whatever_the_batc
     job = job_for(tuned)
     job.statistics.append(tuned.trained_statistics * 1.2)
     [found], [expected] = tuned.score([job]), plain.score([job])
-    assert tuned.engine.dtype and np.array(found) == pytest.approx(np.array(expected), abs=0.03)
+    assert tuned.backend.dtype and np.array(found) == pytest.approx(np.array(expected), abs=0.03)
     assert np.array_equal(tuned.score([Job(job.scaled, job.members[7:9], job.statistics[1:])])[0][0], found[1][7:9])
 
 
@@ -101,4 +101,4 @@ def test_a_tuned_path_that_disagrees_is_not_used(scorer, monkeypatch, caplog):
         "detector.inference.layers.Affine.forward",
         lambda self, inputs: 1 + inputs @ torch.ones(inputs.shape[-1], len(self.bias)),
     )
-    assert Scorer(scorer.checkpoint, "cpu").engine.dtype is None and "is not used" in caplog.text
+    assert Scorer(scorer.checkpoint, "cpu").backend.dtype is None and "is not used" in caplog.text

@@ -9,7 +9,7 @@ import torch
 
 import driftgate
 from detector.models.folder import ModelFolder
-from detector.scoring.settings import Settings
+from detector.settings import Settings
 from detector.worker.model_watcher import ModelWatcher
 from producers.playlist import Playlist, Selection
 from training.corpus import gather, labelled, split

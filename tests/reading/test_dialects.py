@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from detector.analysers.finding import Conversation
 from detector.flows.vocabulary import COLUMN, SLOTS
 from producers.dialects import DIALECTS
 from producers.inspection import inspect_file
@@ -82,7 +83,10 @@ def test_every_dialect_gives_the_canonical_flow(name, tmp_path):
     if name in ("unsw-nb15", "ciciomt2024"):
         assert found["start"] is None
     else:
-        assert header.tolist()[2:] == (TIME_US, b"10.0.0.1", b"10.0.0.2", 40000, 443, 6)
+        assert (header["time_us"], Conversation.of(header)) == (
+            TIME_US,
+            Conversation("10.0.0.1", 40000, "10.0.0.2", 443, 6),
+        )
 
 
 def test_suricatas_other_events_are_counted_and_skipped(tmp_path):

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from detector.scoring.settings import Settings
+from detector.settings import Settings
 from detector.wire.flows import encode_mark
 from driftgate.offline import load_detector
 from tests.support.flows import END, messages, pieces, plain, read

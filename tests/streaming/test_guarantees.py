@@ -10,11 +10,11 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewTopic
 
 from benchmarks.chaos import Chaos, Outcome, run_chaos
+from detector.inference.scorer import Scorer
 from detector.kafka.topics import partitions_of
 from detector.models.folder import ModelFolder
-from detector.scoring.detector import Detector
-from detector.scoring.scorer import Scorer
-from detector.scoring.settings import Settings
+from detector.pipeline.detector import Detector
+from detector.settings import Settings
 from detector.wire.flows import encode_mark
 from driftgate.offline import load_detector
 from tests.support.flows import END, messages, pieces, plain, read

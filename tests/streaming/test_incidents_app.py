@@ -2,8 +2,8 @@ import msgspec
 
 from detector.incidents.changes import Changes
 from detector.kafka.topics import ensure_topics
-from detector.scoring.detector import Detector
-from detector.scoring.settings import Settings
+from detector.pipeline.detector import Detector
+from detector.settings import Settings
 from tests.support.flows import END, plain, read
 from tests.support.processes import until
 

@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 
 import driftgate
+from detector.inference.scorer import Scorer
 from detector.models.folder import ModelFolder
-from detector.scoring.detector import Detector
-from detector.scoring.scorer import Scorer
-from detector.scoring.settings import Settings
+from detector.pipeline.detector import Detector
+from detector.settings import Settings
 from detector.wire.flows import encode_json, encode_mark
 from producers.generated import write_week
 from tests.support.flows import END, messages, pieces, plain, read

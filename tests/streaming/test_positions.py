@@ -3,8 +3,8 @@
 import pytest
 from confluent_kafka import OFFSET_INVALID, Consumer, KafkaError, TopicPartition
 
-from detector.scoring.detector import Detector
-from detector.scoring.settings import Settings
+from detector.pipeline.detector import Detector
+from detector.settings import Settings
 from detector.wire.flows import encode_mark
 from tests.support.flows import END, messages, plain, read
 

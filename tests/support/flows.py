@@ -7,8 +7,10 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from detector.flows.addresses import parse_address
 from detector.flows.batch import FlowBatch, Mark
 from detector.flows.labels import LabelledFlows
+from detector.flows.vocabulary import COLUMN
 from detector.wire.flows import encode_arrow
 from producers import generated
 from producers.playlist import Playlist, Selection
@@ -43,6 +45,27 @@ def stream(*parts, step_us=1_000_000):
     flows.headers["source"], flows.headers["row"] = b"test", np.arange(len(flows))
     flows.headers["time_us"] = START_US + step_us * np.arange(len(flows))
     return flows
+
+
+def with_odd_times(flows, seed, faults=12):
+    """A copy with long connections, wrong dates, pauses and clock steps, by minutes to days."""
+    draw = np.random.default_rng(seed)
+    flows = flows[np.arange(len(flows))]
+    times = flows.headers["time_us"]
+    for row in draw.integers(len(flows), size=faults):
+        by_us = int(60e6 * 10 ** draw.uniform(0, 3.5))
+        fault = draw.choice(["long", "wrong", "wrong burst", "step"])
+        if fault == "long":
+            times[row] -= by_us
+            flows.values[row, COLUMN["flow_duration"]] = by_us
+        else:
+            rows = {"wrong": 1, "wrong burst": 5, "step": len(flows)}[fault]
+            times[row : row + rows] += by_us * draw.choice([-1, 1])
+    return flows
+
+
+def sent_by(flows, host):
+    return flows.headers["src_ip"] == parse_address(host)
 
 
 def pieces(flows, cuts):

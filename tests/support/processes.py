@@ -97,9 +97,9 @@ class Site:
         assert done.status == 0, done.err
         return done
 
-    def worker(self, models, *arguments):
-        session = [] if self.cluster.is_embedded else ["-Xsession.timeout.ms=3000"]
-        worker = self.start("detect", "--models", models, "--metrics-port", 0, *session, *arguments)
+    def worker(self, models, *arguments, **options):
+        session = ["-Xsession.timeout.ms=3000"] if self.cluster.traits.has_transactions else []
+        worker = self.start("detect", "--models", models, "--metrics-port", 0, *session, *arguments, **options)
         worker.says("reading ")
         return worker
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial
 from typing import Any
 
+from detector.inference.scorer import choose_device
 from detector.networks import blueprint_named
-from detector.scoring.scorer import choose_device
 from producers.playlist import Playlist
 from training.batches import WindowSet
 from training.experiments import published

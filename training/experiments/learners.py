@@ -17,7 +17,7 @@ from torch import Tensor
 from detector.errors import InputError
 from detector.networks import blueprint_named, build_network
 from detector.networks.network import Network
-from detector.scoring.windows import WINDOW
+from detector.windows.table import WINDOW
 from training.batches import WindowSet
 from training.experiments.study import Study
 from training.fitting import RECIPES, Progress, fit, recalibrate_gate

@@ -10,11 +10,11 @@ import torch
 
 from detector.errors import InputError
 from detector.flows.batch import FlowBatch, Mark
+from detector.inference.scorer import Scorer
 from detector.networks.network import Network
-from detector.scoring.detector import Detector
-from detector.scoring.scorer import Scorer
-from detector.scoring.settings import Settings
-from detector.scoring.windows import STRIDE, WINDOW
+from detector.pipeline.detector import Detector
+from detector.settings import Settings
+from detector.windows.table import STRIDE, WINDOW
 from producers.playlist import Playlist
 from training.batches import WindowSet
 from training.evaluation import evaluate

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from detector.errors import InputError
+from detector.flows.scaler import Scaler
 from detector.flows.vocabulary import SLOTS
-from detector.models.scaler import Scaler
-from detector.scoring.windows import STRIDE, WINDOW
+from detector.windows.table import STRIDE, WINDOW
 from training.corpus import Corpus
 from training.experiments.flow_sets import FlowSet
 from training.scaling import fit_scaler

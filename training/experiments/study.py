@@ -14,7 +14,7 @@ import msgspec
 
 from detector.errors import InputError
 from detector.flows.batch import iso_time
-from detector.scoring.scorer import choose_device
+from detector.inference.scorer import choose_device
 from training.fitting import Progress, Recipe
 
 Run = dict[str, Any]

@@ -8,9 +8,9 @@ import numpy as np
 from sklearn.model_selection import train_test_split
 
 from detector.errors import InputError
+from detector.inference.scorer import choose_device
 from detector.networks import blueprint_named
 from detector.networks.tad_ids import COLUMNS
-from detector.scoring.scorer import choose_device
 from producers.playlist import Playlist
 from producers.reading.synthetic_clock import WEEKDAYS
 from training.batches import WindowSet

@@ -1,14 +1,11 @@
-"""What the detection core gives back."""
+"""Windows' scores, as they travel to whatever measures them."""
 
-from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from detector.adaptation.events import DriftEvent
-from detector.alerts.record import Alert
 from detector.flows.batch import SOURCE_BYTES, as_bytes
-from detector.scoring.windows import Windows, compact
+from detector.windows.table import Windows, compact
 
 SCORED_FLOW = np.dtype([("source", f"S{SOURCE_BYTES}"), ("row", "<i8"), ("time_us", "<i8"), ("position", "<i8")])
 
@@ -26,7 +23,7 @@ class ScoreBatch:
     """Of `SCORED_FLOW`."""
     spans: np.ndarray
     keys: np.ndarray
-    """Each window's address, empty when windows are cut by sensor."""
+    """Each window's address as text, empty when windows are cut by sensor."""
     scores: dict[str, np.ndarray]
     """`adapted`, and with a twin `frozen` and `classifier`. A typical window is near 0, and above 1 is flagged.
     Each is (windows, 1), or from a per-flow network (windows, WINDOW), where the highest in a row is the window's.
@@ -37,29 +34,20 @@ class ScoreBatch:
 
     def part(self, start: int, stop: int) -> "ScoreBatch":
         rows, spans = compact(self.spans[start:stop], len(self.flows))
-        scores = {name: each[start:stop] for name, each in self.scores.items()}
-        place = self.sensor, self.first_window + start, self.afresh and start == 0, self.model_version
-        return ScoreBatch(*place, as_bytes(self.flows)[rows].view(SCORED_FLOW), spans, self.keys[start:stop], scores)
+        return replace(
+            self,
+            first_window=self.first_window + start,
+            afresh=self.afresh and start == 0,
+            flows=as_bytes(self.flows)[rows].view(SCORED_FLOW),
+            spans=spans,
+            keys=self.keys[start:stop],
+            scores={name: each[start:stop] for name, each in self.scores.items()},
+        )
 
 
 def scored_flows(windows: Windows) -> np.ndarray:
     flows = np.empty(len(windows.flows), SCORED_FLOW)
     for name in ("source", "row", "time_us"):
         flows[name] = windows.flows.headers[name]
-    flows["position"] = windows.positions
+    flows["position"] = windows.arrivals["position"]
     return flows
-
-
-@dataclass
-class Output:
-    alerts: list[Alert] = field(default_factory=list)
-    scores: list[ScoreBatch] = field(default_factory=list)
-    events: list[DriftEvent] = field(default_factory=list)
-    suppressed: Counter[str] = field(default_factory=Counter)
-    """Flows, by the reason of the rule."""
-
-    def extend(self, later: "Output") -> None:
-        self.alerts += later.alerts
-        self.scores += later.scores
-        self.events += later.events
-        self.suppressed += later.suppressed

@@ -6,7 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from detector.flows.batch import FlowBatch
+from detector.flows.batch import FlowBatch, as_bytes
+from detector.state.columns import load_flows, load_records, save_flows
+from detector.state.sections import Plain
 
 Key = Literal["sensor", "src", "dst"]
 WINDOW = 32
@@ -21,6 +23,13 @@ SPAN = np.dtype(
         ("waited_us", "<i8"),  # between its last flow and its closing
     ]
 )
+ARRIVAL = np.dtype(
+    [
+        ("position", "<i8"),  # the flow's place in its sensor's stream
+        ("clock_us", "<i8"),  # the event clock when it came
+        ("date_us", "<i8"),  # the same moment, as the sensor dates it
+    ]
+)
 
 
 @dataclass(frozen=True)
@@ -28,13 +37,14 @@ class Windows:
     """Windows of one sensor, in the order in which they closed."""
 
     flows: FlowBatch
-    positions: np.ndarray
-    """Each flow's place in the sensor's stream."""
+    arrivals: np.ndarray
+    """One `ARRIVAL` for each flow."""
     spans: np.ndarray
+    """One `SPAN` for each window."""
 
     @classmethod
     def none(cls, sensor: str) -> "Windows":
-        return cls(FlowBatch.blank(sensor), np.zeros(0, np.int64), np.zeros(0, SPAN))
+        return cls(FlowBatch.blank(sensor), np.zeros(0, ARRIVAL), np.zeros(0, SPAN))
 
     @classmethod
     def join(cls, parts: Sequence["Windows"]) -> "Windows":
@@ -42,11 +52,18 @@ class Windows:
         if len(filled) < 2:
             return (filled or parts)[0]
         spans = np.concatenate([part.spans for part in filled])
-        bases = np.cumsum([0, *(len(part.flows) for part in filled[:-1])])
-        spans["start"] += np.repeat(bases, [len(part) for part in filled])
-        return cls(
-            FlowBatch.join([part.flows for part in filled]), np.concatenate([part.positions for part in filled]), spans
-        )
+        first_rows = np.cumsum([0, *(len(part.flows) for part in filled[:-1])])
+        spans["start"] += np.repeat(first_rows, [len(part) for part in filled])
+        flows = FlowBatch.join([part.flows for part in filled])
+        return cls(flows, np.concatenate([part.arrivals for part in filled]), spans)
+
+    @classmethod
+    def load(cls, stored: Plain) -> "Windows":
+        arrivals = load_records(stored["arrivals"], ARRIVAL)
+        return cls(load_flows(stored["flows"]), arrivals, load_records(stored["spans"], SPAN))
+
+    def save(self) -> Plain:
+        return {"flows": save_flows(self.flows), "arrivals": self.arrivals, "spans": self.spans}
 
     def __len__(self) -> int:
         return len(self.spans)
@@ -54,13 +71,21 @@ class Windows:
     def __getitem__(self, chosen: slice | np.ndarray) -> "Windows":
         """A copy that holds only the flows of the chosen windows."""
         rows, spans = compact(self.spans[chosen], len(self.flows))
-        return Windows(self.flows[rows], self.positions[rows], spans)
+        return Windows(self.flows[rows], as_bytes(self.arrivals)[rows].view(ARRIVAL), spans)
 
     def members(self) -> np.ndarray:
         return members(self.spans)
 
+    def rows_of(self, window: int) -> slice:
+        start = int(self.spans["start"][window])
+        return slice(start, start + int(self.spans["length"][window]))
+
     def last_rows(self) -> np.ndarray:
-        return self.spans["start"] + self.spans["length"] - 1
+        return last_rows(self.spans)
+
+    def closing_date_us(self, window: int) -> int:
+        """The event time at which it closed, as the sensor dates it."""
+        return int(self.arrivals["date_us"][self.rows_of(window).stop - 1] + self.spans["waited_us"][window])
 
     def keys(self, key: Key) -> np.ndarray:
         return key_values(self.flows.headers, key)[self.spans["start"]]
@@ -69,6 +94,10 @@ class Windows:
 def members(spans: np.ndarray) -> np.ndarray:
     """(n, WINDOW) rows of the table. A short window repeats its flows until it is full."""
     return spans["start"][:, None] + np.arange(WINDOW) % spans["length"][:, None]
+
+
+def last_rows(spans: np.ndarray) -> np.ndarray:
+    return spans["start"] + spans["length"] - 1
 
 
 def key_values(headers: np.ndarray, key: Key) -> np.ndarray:

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Literal
 
 from detector.errors import InputError
-from detector.scoring.windows import Key
+from detector.windows.table import Key
 
+Precision = Literal["auto", "float32", "plain"]
 DEFAULT_POLICY = "anchored"
 DEFAULT_BUDGET = 0.005
 
@@ -28,8 +29,10 @@ class Settings:
     """Let labels recalibrate the detector."""
     suppress: str | Path | None = None
     """A file of suppression rules."""
-    precision: Literal["auto", "float32", "plain"] = "auto"
+    precision: Precision = "auto"
     """`auto` takes half precision where that pays; `plain` runs the network as it was written."""
+    behaviour: bool = False
+    """Also run the behaviour analysers, those of plug-ins included."""
 
     def __post_init__(self) -> None:
         if self.key not in (None, "sensor", "src", "dst"):

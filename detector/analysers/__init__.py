@@ -1,0 +1,1 @@
+"""Analysers take a sensor's flows and its clock, and return findings."""

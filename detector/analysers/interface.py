@@ -1,0 +1,54 @@
+"""What the pipeline asks of an analyser. docs/python.md shows one from another package."""
+
+from collections.abc import Generator
+from dataclasses import dataclass, field
+
+from detector.adaptation.events import DriftEvent
+from detector.analysers.finding import Finding
+from detector.flows.event_time import TimedFlows
+from detector.inference.job import Job, Odds
+from detector.settings import Settings
+from detector.state.sections import Plain, Section, StoredSections
+from detector.windows.scores import ScoreBatch
+
+Work = Generator[Job, Odds, None]
+"""Yields what a network must score and is sent the answer, so that many sensors can share one micro-batch."""
+
+
+@dataclass
+class Report:
+    """What an analyser has to say after some flows."""
+
+    findings: list[Finding] = field(default_factory=list)
+    scores: list[ScoreBatch] = field(default_factory=list)
+    events: list[DriftEvent] = field(default_factory=list)
+
+
+class Analyser:
+    """Watches one sensor. Its findings must not depend on how flows are batched, and its state must be bounded."""
+
+    def __init__(self, sensor: str, settings: Settings) -> None:
+        self.sensor = sensor
+        self.settings = settings
+
+    def take(self, timed: TimedFlows) -> list[Finding]:
+        """The sensor's next flows. There are none when only time has passed."""
+        raise NotImplementedError
+
+    def finish(self) -> list[Finding]:
+        """The stream has ended. What was learned stays, since more flows may yet come."""
+        return []
+
+    def save(self) -> dict[Section, Plain]:
+        """All its state. Only sections that have changed are written, so keep what changes rarely apart."""
+        return {}
+
+    def load(self, stored: StoredSections) -> None:
+        """A section is missing when the snapshot was taken without this analyser."""
+
+    def work(self, timed: TimedFlows, is_last: bool, report: Report) -> Work:
+        """What the pipeline calls. Only an analyser that runs a network needs to replace it."""
+        report.findings += self.take(timed)
+        if is_last:
+            report.findings += self.finish()
+        yield from ()

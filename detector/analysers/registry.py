@@ -1,0 +1,12 @@
+"""The behaviour analysers that are installed."""
+
+from collections.abc import Mapping
+from functools import cache
+
+from detector.analysers.interface import Analyser
+from detector.plugins import with_plugin_classes
+
+
+@cache
+def behaviour_analysers() -> Mapping[str, type[Analyser]]:
+    return with_plugin_classes({}, "driftgate.analysers", Analyser)

@@ -1,0 +1,1 @@
+"""The window detector: a network and a novelty score, on windows of 32 flows."""

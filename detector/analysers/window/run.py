@@ -1,0 +1,118 @@
+"""One run of flagged windows on one key, and the findings that report it."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+import numpy as np
+
+from detector.analysers.finding import LOW, UNUSUAL, Finding, FlowId, Totals, derived_id
+from detector.analysers.tally import Tally
+from detector.analysers.window.evidence import Explanation
+from detector.flows.addresses import format_address
+from detector.state.sections import Plain
+from detector.tuning import TUNING
+from detector.windows.table import WINDOW, Key, Windows, last_rows
+
+_PHRASES = {
+    "classifier": "resemble a known attack",
+    "novelty": "are unlike normal traffic",
+    "classifier+novelty": "are unusual and resemble a known attack",
+}
+
+
+@dataclass
+class Run:
+    run_id: str
+    key: str
+    counted_until: int
+    """The position of the last flow counted, by this run or by the key's run before it."""
+    tally: Tally = field(default_factory=Tally)
+    windows: int = 0
+    peak: float = 0.0
+    quiet_windows: int = 0
+    """The key's windows since the last flagged one."""
+    clock_us: int = 0
+    """When the last flagged window closed, as is the next."""
+    date_us: int = 0
+    last_flow_clock_us: int = 0
+    both_fired: bool = False
+    reported: Finding | None = None
+
+    @classmethod
+    def opening(cls, windows: Windows, window: int, key: bytes, counted_until: int) -> "Run":
+        first = FlowId.of(windows.flows.headers[windows.spans["start"][window]])
+        name = format_address(key) or windows.flows.sensor
+        return cls(derived_id(windows.flows.sensor, name, first.source, first.row), name, counted_until)
+
+    @classmethod
+    def load(cls, stored: Plain) -> "Run":
+        parts: Plain = {"tally": Tally.load(stored["tally"]), "reported": msgspec.convert(stored["reported"], Finding)}
+        return cls(**stored | parts)
+
+    def save(self) -> Plain:
+        return vars(self) | {"tally": self.tally.save()}
+
+    @property
+    def windows_until_report(self) -> int:
+        return TUNING.run_growth**self._next_update - self.windows
+
+    def extend(self, windows: Windows, chosen: np.ndarray, scores: np.ndarray) -> None:
+        """With more of its key's flagged windows. Windows overlap, and each flow is counted once."""
+        spans = windows.spans[chosen]
+        positions = windows.arrivals["position"]
+        lasts = last_rows(spans)
+        rows = lasts[:, None] + np.arange(1 - WINDOW, 1)
+        counted_until = np.append(self.counted_until, positions[lasts[:-1]])
+        is_new = (rows >= spans["start"][:, None]) & (positions[rows.clip(0)] > counted_until[:, None])
+        self.tally.add(windows.flows.headers_at(rows[is_new]), windows.arrivals["date_us"][rows[is_new]])
+        self.counted_until = int(positions[lasts[-1]])
+        self.windows += len(chosen)
+        self.peak = max(self.peak, float(scores[chosen].max()))
+        self.clock_us = int(spans["clock_us"][-1])
+        self.date_us = windows.closing_date_us(int(chosen[-1]))
+        self.last_flow_clock_us = int(windows.arrivals["clock_us"][lasts[-1]])
+
+    def report(self, sensor: str, key_type: Key, explanation: Explanation, final: bool = False) -> Finding:
+        extent = self.tally.extent
+        assert extent, "every window brings a flow that no earlier one held"
+        totals = self.tally.totals()
+        self.both_fired = explanation.both_fired
+        self.reported = Finding(
+            kind=UNUSUAL,
+            sensor=sensor,
+            run_id=self.run_id,
+            update=self._next_update,
+            final=final,
+            title=title_of(extent.count, totals, explanation.evidence.reason),
+            key_type=key_type,
+            key=self.key,
+            conversation=explanation.conversation,
+            extent=extent,
+            totals=totals,
+            raised_us=self.date_us,
+            score=round(self.peak, 3),
+            severity=LOW - self.both_fired - (self.windows >= TUNING.sustained_windows),
+            window=msgspec.structs.replace(explanation.evidence, windows=self.windows),
+        )
+        return self.reported
+
+    def conclude(self) -> Finding | None:
+        """Its last report again with the final counts, if those have grown since."""
+        last = self.reported
+        if not (last and last.window and self.windows > last.window.windows):
+            return None
+        explanation = Explanation(last.conversation, last.window, self.both_fired)
+        return self.report(last.sensor, last.key_type, explanation, final=True)
+
+    @property
+    def _next_update(self) -> int:
+        return self.reported.update + 1 if self.reported else 0
+
+
+def title_of(flows: int, totals: Totals, reason: str) -> str:
+    words = [f"{flows:,} flows"]
+    if source := totals.sources.majority_of(flows):
+        words.append(f"from {source}" if totals.sources.distinct == 1 else f"mostly from {source}")
+    if destination := totals.destinations.majority_of(flows):
+        words.append(f"to {destination}" if totals.destinations.distinct == 1 else f"mostly to {destination}")
+    return " ".join([*words, _PHRASES[reason]])

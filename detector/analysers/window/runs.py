@@ -1,0 +1,161 @@
+"""Groups each key's flagged windows into runs. A run reports at its 1st, 4th, 16th, 64th... window, and at its end."""
+
+import heapq
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from detector.analysers.finding import Finding
+from detector.analysers.window.evidence import Explanation
+from detector.analysers.window.run import Run
+from detector.flows.addresses import distinct
+from detector.state.sections import Plain
+from detector.tuning import TUNING
+from detector.windows.table import STRIDE, WINDOW, Key, Windows, last_rows
+
+_QUIET_WINDOWS = WINDOW // STRIDE
+"""This many unflagged windows end a run: by then no flow of the run is in the window."""
+_AFTER_EVERY_WINDOW = 1 << 62
+_NO_POSITION = -1
+
+
+@dataclass(frozen=True)
+class Judged:
+    """Consecutive windows of one sensor."""
+
+    windows: Windows
+    scores: np.ndarray
+    explain: Callable[[int], Explanation]
+
+
+class _Moment(NamedTuple):
+    """When a finding is due. Findings are given in this order, so that batching cannot change it."""
+
+    clock_us: int
+    window: int
+    is_report: bool = False
+    """A run that ends at a window comes before the one that opens there."""
+
+
+class Runs:
+    def __init__(self, sensor: str, key_type: Key) -> None:
+        self._sensor = sensor
+        self._key_type = key_type
+        self._open: dict[bytes, Run] = {}
+        self._counted_until: dict[bytes, int] = {}
+        """Of runs that have ended. The key's next window may still hold their flows."""
+        self._due: list[tuple[_Moment, Finding]] = []
+
+    def advance(self, judged: Judged) -> list[Finding]:
+        is_flagged = judged.scores > 1
+        if self._open or is_flagged.any():
+            keys, places = distinct(judged.windows.keys(self._key_type))
+            by_key = np.argsort(places, kind="stable")
+            edges = np.append(0, np.cumsum(np.bincount(places)))
+            flagged_places = set(places[is_flagged].tolist())
+            for place, key in enumerate(keys.tolist()):
+                if place in flagged_places or key in self._open:
+                    self._advance_key(key, by_key[edges[place] : edges[place + 1]], judged)
+        return self.expire(int(judged.windows.spans["clock_us"][-1]))
+
+    def expire(self, clock_us: int) -> list[Finding]:
+        """End the runs whose keys have gone silent by this time."""
+        for key, run in list(self._open.items()):
+            if _expiry(run).clock_us < clock_us:
+                self._end(key, _expiry(run))
+        return self._take_due()
+
+    def close(self, keep: int = 0) -> list[Finding]:
+        """End all runs but the `keep` latest."""
+        oldest_first = sorted((run.clock_us, key) for key, run in self._open.items())
+        for clock_us, key in oldest_first[: max(len(oldest_first) - keep, 0)]:
+            self._end(key, _Moment(clock_us, 0))
+        if len(self._counted_until) > TUNING.most_open_runs:
+            latest = heapq.nlargest(TUNING.most_open_runs, self._counted_until.items(), key=itemgetter(1))
+            self._counted_until = dict(latest)
+        return self._take_due()
+
+    def save(self) -> Plain:
+        return {"open": {key: run.save() for key, run in self._open.items()}, "counted_until": self._counted_until}
+
+    def load(self, stored: Plain) -> None:
+        self._open = {key: Run.load(run) for key, run in stored["open"].items()}
+        self._counted_until = dict(stored["counted_until"])
+
+    def _advance_key(self, key: bytes, key_windows: np.ndarray, judged: Judged) -> None:
+        """A place is an index into `key_windows`. That of a window from an earlier batch is negative."""
+        clocks_us = judged.windows.spans["clock_us"][key_windows]
+        flagged = np.flatnonzero(judged.scores[key_windows] > 1)
+        run = self._open.get(key)
+        last_flagged = -1 - (run.quiet_windows if run else 0)
+
+        def end_run(latest_place: int) -> None:
+            place = min(last_flagged + _QUIET_WINDOWS, latest_place)
+            self._end(key, min(_Moment(int(clocks_us[place]), int(key_windows[place])), _expiry(self._open[key])))
+
+        follows_break = np.diff(flagged, prepend=last_flagged) > _QUIET_WINDOWS
+        follows_break |= _follows_pause(judged.windows, key_windows[flagged], run)
+        for number, stretch in enumerate(np.split(flagged, np.flatnonzero(follows_break))):
+            if not len(stretch):
+                continue
+            if number > 0 and key in self._open:
+                end_run(stretch[0])
+            self._extend(key, key_windows[stretch], judged)
+            last_flagged = int(stretch[-1])
+        run = self._open[key]
+        run.quiet_windows = len(key_windows) - 1 - last_flagged
+        if run.quiet_windows >= _QUIET_WINDOWS:
+            end_run(len(key_windows) - 1)
+
+    def _extend(self, key: bytes, flagged: np.ndarray, judged: Judged) -> None:
+        if key not in self._open:
+            counted_until = self._counted_until.pop(key, _NO_POSITION)
+            self._open[key] = Run.opening(judged.windows, int(flagged[0]), key, counted_until)
+        run = self._open[key]
+        while len(flagged):
+            taken, flagged = np.split(flagged, [run.windows_until_report])
+            run.extend(judged.windows, taken, judged.scores)
+            if not run.windows_until_report:
+                window = int(taken[-1])
+                finding = run.report(self._sensor, self._key_type, judged.explain(window))
+                self._due.append((_Moment(run.clock_us, window, is_report=True), finding))
+
+    def _end(self, key: bytes, moment: _Moment) -> None:
+        run = self._open.pop(key)
+        self._counted_until[key] = run.counted_until
+        if finding := run.conclude():
+            self._due.append((moment, finding))
+
+    def _take_due(self) -> list[Finding]:
+        findings = [finding for _, finding in sorted(self._due, key=lambda due: (due[0], due[1].key))]
+        self._due = []
+        return findings
+
+
+def _longest_silence_us() -> int:
+    """Between a run's windows. It is long enough for a quiet key's last window to close first."""
+    return 2 * TUNING.idle_us
+
+
+def _expiry(run: Run) -> _Moment:
+    return _Moment(run.clock_us + _longest_silence_us(), _AFTER_EVERY_WINDOW)
+
+
+def _follows_pause(windows: Windows, flagged: np.ndarray, run: Run | None) -> np.ndarray:
+    """For each of a key's flagged windows, whether the key fell silent since the one before it.
+
+    The silence is between flows, not windows: a steady flow every 4 minutes makes a window only every 16.
+    """
+    spans = windows.spans[flagged]
+    last_flows_us = windows.arrivals["clock_us"][last_rows(spans)]
+    previous_us = np.append(run.last_flow_clock_us if run else 0, last_flows_us[:-1])
+    has_paused = np.diff(spans["clock_us"], prepend=run.clock_us if run else 0) > _longest_silence_us()
+    for place in np.flatnonzero(~has_paused & (last_flows_us - previous_us > TUNING.run_pause_us)):
+        clocks_us = windows.arrivals["clock_us"][windows.rows_of(flagged[place])]
+        silence_us = np.diff(clocks_us[clocks_us > previous_us[place]], prepend=previous_us[place]).max()
+        usual_gap_us = np.median(np.diff(clocks_us)) if len(clocks_us) > 1 else 0
+        has_paused[place] = silence_us > max(TUNING.run_pause_us, TUNING.run_pause_gaps * usual_gap_us)
+    return has_paused

@@ -1,0 +1,27 @@
+"""What the scorer asks of whatever runs a network. Everything crosses this interface as NumPy arrays."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+ChooseAffine = Callable[[slice, np.ndarray], np.ndarray]
+"""From a BatchNorm layer's channels and its input's mean and variance, its scale and shift. Both are (2, channels)."""
+
+
+class Backend(Protocol):
+    """A window's log-odds must not depend on what else is in its batch."""
+
+    @property
+    def width(self) -> int:
+        """The flows that it judges together: a window's, or 1."""
+
+    @property
+    def description(self) -> str:
+        """Its device and precision, for the log."""
+
+    def odds(self, scaled: np.ndarray, members: np.ndarray, affines: np.ndarray, owners: np.ndarray) -> np.ndarray:
+        """For the windows `members` (n, width) of the flows `scaled`, each with the BatchNorm `affines[owners]`."""
+
+    def observe(self, windows: np.ndarray, choose: ChooseAffine) -> np.ndarray:
+        """The log-odds of scaled `windows` as one batch, with each layer's affine chosen from that layer's input."""

@@ -1,0 +1,106 @@
+"""Runs a checkpoint's network, with the BatchNorm statistics as an input.
+
+Statistics are an array (2, channels): the means and the variances of all layers, side by side. Each window of a batch
+can have its own, so several sensors share one batch.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import get_args
+
+import numpy as np
+
+from detector.errors import CheckpointError, InputError
+from detector.inference.backend import Backend
+from detector.inference.job import Job, Odds
+from detector.inference.torch_backend import best_backend, choose_device
+from detector.models.checkpoint import Checkpoint
+from detector.settings import Precision
+from detector.windows.table import WINDOW
+
+__all__ = ["Job", "Rule", "Scorer", "choose_device"]
+
+Rule = Callable[[slice, np.ndarray], np.ndarray]
+"""From a layer's channels and the statistics (2, its channels) of its input, the statistics that it is to use."""
+
+
+class Scorer:
+    """Not for use by two threads at once."""
+
+    def __init__(self, checkpoint: Checkpoint, device: str = "auto", precision: Precision = "auto") -> None:
+        if precision not in get_args(Precision):
+            raise InputError(f"--precision takes auto, float32 or plain, not {precision!r}")
+        self.checkpoint = checkpoint
+        self.device = choose_device(device)
+        self.trained_statistics = np.stack([self._of_layers("running_mean"), self._of_layers("running_var")])
+        self._weights = self._of_layers("weight")
+        self._biases = self._of_layers("bias")
+        self._epsilons = self._of_layers("eps")
+        features = len(checkpoint.manifest.scaler.features)
+        with np.errstate(invalid="ignore"):  # a negative variance is refused below, by its result
+            affine = self.affine_of(self.trained_statistics)
+            self.backend: Backend = best_backend(checkpoint.network, features, affine, self.device, precision)
+            typical = self.window_odds(np.zeros((1, WINDOW, features), np.float32), self.trained_statistics)
+        if not np.isfinite(typical).all():
+            raise CheckpointError(f"version {checkpoint.version}: gives no finite score for a typical window")
+
+    def describe(self) -> str:
+        return f"{self.checkpoint.manifest.network} version {self.checkpoint.version} on {self.backend.description}"
+
+    def score(self, jobs: Sequence[Job]) -> list[Odds]:
+        """All jobs in shared batches."""
+        if self.backend.width == WINDOW:
+            return [[odds[:, None] for odds in answer] for answer in self._score(jobs)]
+        single_flows = [Job(job.scaled, np.arange(len(job.scaled))[:, None], job.statistics) for job in jobs]
+        answers = zip(jobs, self._score(single_flows), strict=True)
+        return [[odds[job.members] for odds in answer] for job, answer in answers]
+
+    def window_odds(self, windows: np.ndarray, statistics: np.ndarray) -> np.ndarray:
+        """The log-odds of each scaled window (n, WINDOW, features)."""
+        if not len(windows):
+            return np.zeros(0, np.float32)
+        flows = windows.reshape(-1, windows.shape[2])
+        [[odds]] = self.score([Job(flows, np.arange(len(flows)).reshape(-1, WINDOW), [statistics])])
+        return odds.max(axis=1)
+
+    def observe(self, windows: np.ndarray, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
+        """Pass scaled `windows` through as one batch, with `rule` choosing each layer's statistics from its input.
+
+        Returns the statistics chosen and the windows' log-odds under them.
+        """
+        statistics = self.trained_statistics.copy()
+
+        def choose(channels: slice, seen: np.ndarray) -> np.ndarray:
+            statistics[:, channels] = rule(channels, seen)
+            return self.affine_of(statistics, channels)
+
+        odds = self.backend.observe(windows, choose)
+        return statistics, odds
+
+    def affine_of(self, statistics: np.ndarray, channels: slice = slice(None)) -> np.ndarray:
+        """The scale and shift (2, channels) that BatchNorm comes to, with these statistics."""
+        mean, variance = statistics[:, channels]
+        scale = self._weights[channels] / np.sqrt(variance + self._epsilons[channels])
+        return np.stack([scale, self._biases[channels] - mean * scale])
+
+    def _score(self, jobs: Sequence[Job]) -> list[Odds]:
+        members, affines = [], []
+        first_flow = 0
+        for job in jobs:
+            for statistics in job.statistics:
+                members.append(job.members + first_flow)
+                affines.append(self.affine_of(statistics))
+            first_flow += len(job.scaled)
+        counts = [len(each) for each in members]
+        scaled = jobs[0].scaled if len(jobs) == 1 else np.concatenate([job.scaled for job in jobs])
+        owners = np.repeat(np.arange(len(counts)), counts)
+        odds = self.backend.odds(scaled, np.concatenate(members), np.stack(affines), owners)
+        answers = iter(np.split(odds, np.cumsum(counts)))
+        return [[next(answers) for _ in job.statistics] for job in jobs]
+
+    def _of_layers(self, name: str) -> np.ndarray:
+        """One attribute of all BatchNorm layers, with a value for each channel."""
+        parts = [np.zeros(0, np.float32)]
+        for layer in self.checkpoint.network.norm_layers().values():
+            value = getattr(layer, name)
+            parts.append(np.full(layer.num_features, value if name == "eps" else value.tolist(), np.float32))
+        return np.concatenate(parts)

@@ -1,0 +1,1 @@
+"""The detection core: flows in, alerts out. It knows nothing of Kafka."""

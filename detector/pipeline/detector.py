@@ -1,0 +1,131 @@
+"""The detection core that the worker, `score`, `evaluate` and the Python API all drive."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from detector.analysers.interface import Work
+from detector.flows.batch import FlowBatch, Mark, Record
+from detector.flows.labels import LabelBatch
+from detector.inference.job import Job, Odds
+from detector.pipeline.output import Output
+from detector.pipeline.sensor import Sensor
+from detector.pipeline.snapshot import Snapshot
+from detector.settings import Settings
+from detector.state.sections import Section, reading
+from detector.suppression.rules import Rules
+from detector.windows.table import Key
+
+if TYPE_CHECKING:
+    from detector.inference.scorer import Scorer
+
+MOST_SENSORS = 256
+_DETECTOR = Section("detector")
+
+
+class Detector:
+    """Keeps the `MOST_SENSORS` latest sensors. An older one is finished as if its stream had ended."""
+
+    def __init__(self, scorer: "Scorer | None", settings: Settings, rules: Rules | None = None) -> None:
+        """With no `scorer` there is no window detector. `rules` stand in for the file that the settings name."""
+        self.scorer = scorer
+        self.settings = settings
+        self.rules = rules or (Rules.read(settings.suppress) if settings.suppress else Rules())
+        self.key: Key = settings.key or (scorer.checkpoint.manifest.key if scorer else "src")
+        self._sensors: dict[str, Sensor] = {}
+        if scorer:
+            from detector.adaptation.policies import policy_named  # imports PyTorch
+
+            policy_named(settings.adapt)  # an unknown one is refused now, not at the first flow
+
+    @property
+    def sensors(self) -> list[str]:
+        return list(self._sensors)
+
+    @property
+    def model_version(self) -> int:
+        """0 without a model."""
+        return self.scorer.checkpoint.version if self.scorer else 0
+
+    @property
+    def flows_waiting(self) -> int:
+        """Flows taken in that no scored window holds yet."""
+        return sum(sensor.flows_waiting for sensor in self._sensors.values())
+
+    def process(self, records: Iterable[Record]) -> Output:
+        return process_together([(self, records)])[0]
+
+    def swap(self, scorer: "Scorer") -> Output:
+        """Carry on with another model. Open windows and the key stay."""
+        self.scorer = scorer
+        output = Output()
+        for sensor in self._sensors.values():
+            sensor.swap(scorer, output)
+        return output
+
+    def add_labels(self, labels: LabelBatch) -> None:
+        """With `feedback` set, these take effect within a few dozen windows."""
+        if self.settings.feedback and labels.sensor in self._sensors:
+            self._sensors[labels.sensor].add_labels(labels)
+
+    def save(self) -> Snapshot:
+        # The rules are stored so that input is scored again, after a restore, as it first was.
+        own = _DETECTOR.encode({"key": self.key, "rules": self.rules.text, "sensors": self.sensors})
+        return Snapshot.of({_DETECTOR.name: own}, {name: sensor.save() for name, sensor in self._sensors.items()})
+
+    def load(self, snapshot: Snapshot) -> None:
+        with reading("the snapshot"):
+            own = snapshot.shared().require(_DETECTOR)
+            self.key = own["key"]
+            self.rules = Rules(own["rules"])
+            self._sensors = {name: self._new_sensor(name) for name in own["sensors"]}
+            for name, sensor in self._sensors.items():
+                sensor.load(snapshot.of_sensor(name))
+
+    def snapshot(self) -> bytes:
+        """`save`, as one record."""
+        return self.save().encode()
+
+    def restore(self, stored: bytes) -> None:
+        self.load(Snapshot.decode(stored))
+
+    def work(self, records: Iterable[Record], output: Output) -> list[Work]:
+        queues: dict[Sensor, list[Record]] = defaultdict(list)
+        for record in records:
+            if self.rules.each and isinstance(record, FlowBatch):
+                record = record[self.rules.kept(record.headers, output.suppressed)]
+            sensor = self._sensors.pop(record.sensor, None) or self._new_sensor(record.sensor)
+            self._sensors[sensor.name] = sensor  # so the dictionary's order is that of last use
+            queues[sensor].append(record)
+            if len(self._sensors) > MOST_SENSORS:
+                oldest = self._sensors.pop(next(iter(self._sensors)))
+                queues[oldest].append(Mark(oldest.name, "end"))
+        return [sensor.work(queue, output) for sensor, queue in queues.items()]
+
+    def _new_sensor(self, name: str) -> Sensor:
+        return Sensor(name, self.settings, self.scorer, self.key)
+
+
+def process_together(batches: Sequence[tuple[Detector, Iterable[Record]]]) -> list[Output]:
+    """Each detector's output for its records. All sensors that share a model share its micro-batches."""
+    outputs = [Output() for _ in batches]
+    works_by_scorer: dict[Scorer | None, list[Work]] = defaultdict(list)
+    for (detector, records), output in zip(batches, outputs, strict=True):
+        works_by_scorer[detector.scorer] += detector.work(records, output)
+    for scorer, works in works_by_scorer.items():
+        jobs = _next_jobs(dict.fromkeys(works))
+        while scorer and jobs:
+            answers = scorer.score(list(jobs.values()))
+            jobs = _next_jobs(dict(zip(jobs, answers, strict=True)))
+    return outputs
+
+
+def _next_jobs(answers: dict[Work, Odds | None]) -> dict[Work, Job]:
+    """Runs each sensor's work until it needs the network again, or is done."""
+    jobs = {}
+    for work, odds in answers.items():
+        try:
+            jobs[work] = next(work) if odds is None else work.send(odds)
+        except StopIteration:
+            continue
+    return jobs

@@ -1,0 +1,117 @@
+"""One sensor: its event clock, and the analysers that watch its flows."""
+
+import heapq
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from detector.alerts.composing import alert_of
+from detector.analysers.interface import Analyser, Report, Work
+from detector.analysers.registry import behaviour_analysers
+from detector.flows.batch import FlowBatch, Record
+from detector.flows.event_time import EventClock, TimedFlows
+from detector.flows.labels import LabelBatch
+from detector.pipeline.output import Output
+from detector.settings import Settings
+from detector.state.columns import load_flows, save_flows
+from detector.state.sections import Section, StoredSections
+from detector.windows.table import Key
+
+if TYPE_CHECKING:
+    from detector.analysers.window.analyser import WindowAnalyser
+    from detector.inference.scorer import Scorer
+
+_CLOCK = Section("clock")
+_CLOCK_FIELDS = ("date_us", "offset_us", "last_start_us", "last_flow_date_us")
+
+
+class Sensor:
+    _windows: "WindowAnalyser | None"
+    _idle_sections: dict[str, bytes]
+    """Those of analysers that do not run now. They are kept for the day that they do again."""
+
+    def __init__(self, name: str, settings: Settings, scorer: "Scorer | None", key: Key) -> None:
+        self.name = name
+        self._settings = settings
+        self._scorer = scorer
+        self._key = key
+        self._start(afresh=False)
+
+    @property
+    def flows_waiting(self) -> int:
+        return len(self._clock.held) + (self._windows.flows_waiting if self._windows else 0)
+
+    def work(self, records: Iterable[Record], output: Output) -> Work:
+        for record in _joined(records):
+            if isinstance(record, FlowBatch):
+                yield from self._analyse(self._clock.read(record), output)
+            elif record.kind == "tick":
+                yield from self._analyse(self._clock.tick(record.time_us), output)
+            else:
+                yield from self._analyse(self._clock.finish(), output, is_last=True)
+                if record.kind == "start":
+                    self._start(afresh=True)
+                elif self._windows:
+                    output.events += self._windows.end_events()
+
+    def swap(self, scorer: "Scorer", output: Output) -> None:
+        self._scorer = scorer
+        if self._windows:
+            output.alerts += map(alert_of, self._windows.swap(scorer))
+        else:
+            self._windows = self._new_window_analyser(afresh=False)
+
+    def add_labels(self, labels: LabelBatch) -> None:
+        if self._windows:
+            self._windows.add_labels(labels)
+
+    def save(self) -> dict[str, bytes]:
+        """Encoded sections, by name."""
+        clock = {name: getattr(self._clock, name) for name in _CLOCK_FIELDS}
+        sections = {_CLOCK: clock | {"held": save_flows(self._clock.held)}}
+        for analyser in self._analysers():
+            sections |= analyser.save()
+        return self._idle_sections | {section.name: section.encode(content) for section, content in sections.items()}
+
+    def load(self, stored: StoredSections) -> None:
+        clock = stored.require(_CLOCK)
+        self._clock = EventClock(load_flows(clock["held"]), **{name: clock[name] for name in _CLOCK_FIELDS})
+        for analyser in self._analysers():
+            analyser.load(stored)
+        self._idle_sections = stored.unread()
+
+    def _start(self, afresh: bool) -> None:
+        self._clock = EventClock.of(self.name)
+        self._windows = self._new_window_analyser(afresh)
+        kinds = behaviour_analysers().values() if self._settings.behaviour else ()
+        self._behaviour = [kind(self.name, self._settings) for kind in kinds]
+        self._idle_sections = {}
+
+    def _new_window_analyser(self, afresh: bool) -> "WindowAnalyser | None":
+        if self._scorer is None:
+            return None
+        from detector.analysers.window.analyser import WindowAnalyser  # imports PyTorch
+
+        return WindowAnalyser(self.name, self._settings, self._scorer, self._key, afresh)
+
+    def _analysers(self) -> list[Analyser]:
+        return [self._windows, *self._behaviour] if self._windows else self._behaviour
+
+    def _analyse(self, timed: TimedFlows, output: Output, is_last: bool = False) -> Work:
+        reports = []
+        for analyser in self._analysers():
+            reports.append(report := Report())
+            yield from analyser.work(timed, is_last, report)
+            output.scores += report.scores
+            output.events += report.events
+        findings = heapq.merge(*(report.findings for report in reports), key=lambda finding: finding.raised_us)
+        output.alerts += map(alert_of, findings)
+
+
+def _joined(records: Iterable[Record]) -> Iterator[Record]:
+    """Flows that no mark divides, as one batch."""
+    for are_flows, alike in groupby(records, key=lambda record: isinstance(record, FlowBatch)):
+        if are_flows:
+            yield FlowBatch.join([record for record in alike if isinstance(record, FlowBatch)])
+        else:
+            yield from alike

@@ -1,0 +1,1 @@
+"""What is stored: packed records, and the named, versioned sections of a snapshot."""

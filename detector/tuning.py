@@ -1,0 +1,143 @@
+"""Every tuned number of the window detector and the event clock, with its unit and its reason.
+
+`python -m benchmarks.tuning` measures what halving and doubling each one does. docs/adaptation.md has the result.
+"""
+
+from dataclasses import dataclass
+
+_MINUTE_US = 60_000_000
+
+
+@dataclass(frozen=True)
+class Tuning:
+    # Event time
+
+    clock_step_us: int = 5 * _MINUTE_US
+    """The furthest that one flow moves the clock on its own. It is under a run's pause, so no one flow ends a run."""
+    clock_voters: int = 8
+    """Flows that vote on a longer step. Up to four wrongly dated flows in a row are outvoted."""
+    clock_lateness_us: int = 30 * _MINUTE_US
+    """How long after its end a flow may come. Most timeouts stay under this, and summer time's hour is over it."""
+    clock_setback_flows: int = 16
+    """Later flows than that, in a row and in order, which prove that the sensor's clock was set back."""
+
+    # Windows
+
+    idle_us: int = 60 * _MINUTE_US
+    """A key's silence that ends its session. A shorter one would cut ordinary quiet hosts into many short windows."""
+    most_held_flows: int = 100_000
+    """In one sensor's open windows: about 3,000 busy hosts, and 50 MB."""
+    evict_every_flows: int = 8192
+    """Eviction sorts all sessions, so it is done in bulk."""
+
+    # Blocks: a sensor learns between them
+
+    shortest_block: int = 8
+    """Windows. A new sensor is then learned within a few hundred flows."""
+    block_growth: float = 0.25
+    """A block is this share of the windows so far, so that each changes the memory by a like amount."""
+    longest_block: int = 2048
+    """Windows. Learning has a fixed cost of about as much as scoring this many."""
+    longest_busy_block: int = 16_384
+    """Windows, on a sensor that fills them within `busy_block_us`."""
+    busy_block_us: int = 10 * _MINUTE_US
+    """Traffic changes over hours, so learning more often than this gains nothing."""
+    sampled_per_block: int = 32
+    """Windows. The memory then spans at least eight blocks."""
+    drift_event_every: int = 128
+    """Windows between drift events that report no new state."""
+
+    # Coverage: the features that a sensor measures
+
+    coverage_change: float = 0.25
+    """The share of features gained or lost that means another extractor. Optional fields come and go by less."""
+    steady_windows: int = 64
+    """Between such changes, so that two extractors on one topic cannot keep a sensor from ever learning."""
+    low_coverage: float = 0.9
+    """With less of the trained features, the trained baseline and threshold say little about this sensor."""
+    fewest_novelty_features: int = 12
+    """With low coverage and fewer features, benign changes look as novel as attacks."""
+
+    # Learning without labels
+
+    memory_windows: int = 256
+    """Presumed-benign windows kept: three for each feature of a covariance, and 3 MB."""
+    learning_windows: int = 32
+    """Until the memory holds this many, there is no baseline, and any varied window is taken for benign."""
+    fewest_kinds: int = 8
+    """A window with fewer kinds of flow looks like a flood. With low coverage, half as many will do."""
+    alike_distance: float = 0.05
+    """Mean squared difference of scaled features within which two flows are of one kind."""
+    admitted_score: float = 1.1
+    """The highest score that enters the memory. A little over 1 lets the threshold follow a slow change."""
+    flood_share: float = 0.5
+    """If more of a block is over that score, none of it is learned: the rest is probably the attack's edge."""
+    furthest_move: float = 0.4
+    """Of the baseline from its anchor, as a share of the novelty threshold. It bounds what a slow ramp can teach."""
+    furthest_novelty_rise: float = 0.5
+    """Of the novelty threshold over its anchor's, in log distance: a factor of 1.65."""
+    furthest_odds_rise: float = 1.0
+    """Of the classifier's threshold over its anchor's, in log-odds."""
+
+    # Novelty and thresholds
+
+    novelty_clip: float = 3.0
+    """Deviations. Scaled features are clipped here, so that one freak flow cannot move a window far."""
+    novelty_ridge: float = 1e-3
+    """Added to each variance, so that one flow with a rare flag does not make its window novel."""
+    independent_flows: int = 8
+    """Flows come in bursts, so a window varies as much as this many independent ones would."""
+    novelty_margin: float = 1.15
+    """Widens the threshold: two close scores also flag, and a memory lacks the benign windows that were flagged."""
+    narrowest_odds: float = 1.3
+    """The least log-odds from a high benign window to the threshold, since a short memory understates the tail."""
+    narrowest_scale: float = 0.25
+    """The least distance from a typical score to its threshold, so that relative scores stay finite."""
+
+    # The `anchored` policy
+
+    anchored_fewest_windows: int = 4
+    """Fewer give no usable variance. This many are trusted by half."""
+    anchored_ignored_shift: float = 0.5
+    """Deviations of benign training windows. One hour differs from the next by about this much."""
+    anchored_furthest_shift: float = 10.0
+    """Deviations. The scaler clips at the same distance."""
+    anchored_ignored_ratio: float = 1.5
+    """Of the deviations. A memory of 256 overlapping windows is off by about this much on its own."""
+    anchored_widest_ratio: float = 2.0
+    """A wider one would shrink attacks along with the benign traffic."""
+
+    # Learning from labels
+
+    feedback_every_windows: int = 32
+    """New labels are acted on at most this often, since each time costs a pass of the network."""
+    accepted_windows: int = 96
+    """Flagged windows that were labelled benign, and now excuse their like."""
+    accepted_odds_margin: float = 2.0
+    """Log-odds by which a window may be more suspect than the accepted one that excuses it."""
+    accepted_mixture: float = 1.25
+    """How far past an accepted window, seen from the baseline, its excuse reaches."""
+    accepted_score: float = 0.7
+    """What an excused window's scores are capped at: just under 1 / sqrt(2), so that the two together do not flag."""
+    fewest_labelled: int = 16
+    """Windows of a class, before labels move a threshold or judge the ranking."""
+    fewest_mistakes: int = 4
+    """Labelled mistakes before a threshold moves, so that one wrong label cannot move it."""
+    inverted_auc: float = 0.4
+    """Under this, the classifier is said to rank backwards. Chance gives 0.5, give or take 0.1 on 16 windows."""
+
+    # Runs of flagged windows
+
+    run_pause_us: int = 15 * _MINUTE_US
+    """A key's silence that ends its run."""
+    run_pause_gaps: float = 8.0
+    """On a slow key, the silence must also be this many of its median gaps. Random gaps exceed that 1 time in 256."""
+    run_growth: int = 4
+    """A run alerts at its 1st, 4th, 16th... window, so a flood of a million flows gives ten alerts."""
+    sustained_windows: int = 16
+    """A run this long is more severe: it has outlasted two whole windows of flows."""
+    most_open_runs: int = 4096
+    """For each sensor. It bounds the snapshot."""
+
+
+TUNING = Tuning()

@@ -1,0 +1,1 @@
+"""Cutting a sensor's flows into windows."""

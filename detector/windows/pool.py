@@ -1,0 +1,38 @@
+"""The flows that open windows still need, in one table that is appended to."""
+
+import numpy as np
+
+from detector.flows.batch import HEADER, FlowBatch, as_bytes
+from detector.flows.event_time import TimedFlows
+from detector.flows.vocabulary import FEATURES
+from detector.windows.table import ARRIVAL, Windows
+
+
+class FlowPool:
+    def __init__(self, flows: FlowBatch, arrivals: np.ndarray, room: int = 0) -> None:
+        """A copy of these flows, with room for more."""
+        self.filled = len(flows)
+        size = self.filled + room
+        self.flows = FlowBatch(flows.sensor, np.empty(size, HEADER), np.empty((size, len(FEATURES)), np.float32))
+        self.arrivals = np.empty(size, ARRIVAL)
+        as_bytes(self.flows.headers)[: self.filled] = as_bytes(flows.headers)
+        self.flows.values[: self.filled] = flows.values
+        self.arrivals[: self.filled] = arrivals
+
+    @property
+    def room(self) -> int:
+        return len(self.flows) - self.filled
+
+    def add(self, timed: TimedFlows, first_position: int) -> np.ndarray:
+        """Returns the rows that the flows were put in."""
+        rows = slice(self.filled, self.filled + len(timed))
+        as_bytes(self.flows.headers)[rows] = as_bytes(timed.flows.headers)
+        timed.flows.copy_values(self.flows.values[rows])
+        self.arrivals["position"][rows] = np.arange(first_position, first_position + len(timed))
+        self.arrivals["clock_us"][rows] = timed.clocks_us
+        self.arrivals["date_us"][rows] = timed.dates_us
+        self.filled = rows.stop
+        return np.arange(rows.start, rows.stop)
+
+    def windows(self, rows: np.ndarray, spans: np.ndarray) -> Windows:
+        return Windows(self.flows[rows], as_bytes(self.arrivals)[rows].view(ARRIVAL), spans)

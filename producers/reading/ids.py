@@ -1,0 +1,36 @@
+"""The `source` in the ids of a file's flows: a digest of its first flows, as format 1 laid them out.
+
+The layout here is frozen. A feature or a field that is added later must change no flow's id, and so no alert's.
+"""
+
+import hashlib
+
+import numpy as np
+
+from detector.flows.addresses import format_addresses
+from detector.flows.batch import ADDRESS_FIELDS, FlowBatch
+from detector.flows.vocabulary import FORMAT_1_FEATURES, columns_of
+
+DIGEST_FLOWS = 256
+_FORMAT_1_HEADER = np.dtype(
+    [
+        ("source", "S32"),
+        ("row", "<i8"),
+        ("time_us", "<i8"),
+        ("src_ip", "S46"),
+        ("dst_ip", "S46"),
+        ("src_port", "<i4"),
+        ("dst_port", "<i4"),
+        ("protocol", "<i4"),
+    ]
+)
+
+
+def source_digest(flows: FlowBatch, salt: bytes = b"") -> bytes:
+    head = flows[:DIGEST_FLOWS]
+    headers = np.zeros(len(head), _FORMAT_1_HEADER)
+    for name in _FORMAT_1_HEADER.names or ():
+        headers[name] = format_addresses(head.headers[name]) if name in ADDRESS_FIELDS else head.headers[name]
+    values = head.values.take(columns_of(FORMAT_1_FEATURES), axis=1)
+    portable = np.nan_to_num(values, nan=np.inf) + 0.0  # one NaN and one zero on every platform
+    return hashlib.sha256(salt + headers.tobytes() + portable.tobytes()).hexdigest()[:16].encode()
