@@ -31,6 +31,10 @@ class Settings:
     """A file of suppression rules."""
     precision: Precision = "auto"
     """`auto` takes half precision where that pays; `plain` runs the network as it was written."""
+    follow_changes: bool | None = None
+    """Learn a sensor again after a benign change. None means yes, unless `adapt` is off."""
+    static: bool = False
+    """Also score every window with nothing adapting: the trained statistics, baseline and thresholds."""
     behaviour: bool = False
     """Also run the behaviour analysers, those of plug-ins included."""
 
@@ -44,6 +48,10 @@ class Settings:
 
     def with_key(self, default: Key) -> "Settings":
         return replace(self, key=self.key or default)
+
+    @property
+    def follows_changes(self) -> bool:
+        return self.adapt != "off" if self.follow_changes is None else self.follow_changes
 
     @property
     def budget_per_score(self) -> float:

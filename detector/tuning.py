@@ -70,6 +70,8 @@ class Tuning:
     """Mean squared difference of scaled features within which two flows are of one kind."""
     admitted_score: float = 1.1
     """The highest score that enters the memory. A little over 1 lets the threshold follow a slow change."""
+    trusted_false_alarms: float = 0.1
+    """On an unfamiliar network, a classifier that flags less of the first windows is believed when it flags more."""
     flood_share: float = 0.5
     """If more of a block is over that score, none of it is learned: the rest is probably the attack's edge."""
     furthest_move: float = 0.4
@@ -78,6 +80,63 @@ class Tuning:
     """Of the novelty threshold over its anchor's, in log distance: a factor of 1.65."""
     furthest_odds_rise: float = 1.0
     """Of the classifier's threshold over its anchor's, in log-odds."""
+
+    # Following a change in mid-stream
+
+    usual_service_share: float = 0.02
+    """Of the flows, for a port to be a service of its own. That gives its range about 50 flows to rest on."""
+    usual_mix_quantile: float = 0.95
+    """Of a service's share of benign windows. Above it, a window's mix is unusual, and proves nothing."""
+    usual_mix_margin: float = 0.1
+    """Added to that share: three flows of a window."""
+    usual_range_tail: float = 0.05
+    """Of a service's flows, left out of a feature's range at each end."""
+    usual_range_margin: float = 0.1
+    """In signed logarithms, so about a tenth. Many features take only a few values, and must not move by rounding."""
+    evidence_every: int = 4
+    """Windows. Those closer together share most of their flows."""
+    evidence_windows: int = 8
+    """Tested at once: about 140 flows, which is enough for three services."""
+    flagged_per_test: int = 2
+    """Flagged windows of evidence that call for a test. Without any, there is one for each quarter of a block."""
+    fewest_service_flows: int = 6
+    """For a service to count in a test."""
+    moved_flows_share: float = 0.6
+    """Of a service's flows that must lie on one side of a feature's range. By chance, 5% do."""
+    moved_services_share: float = 0.5
+    """Of the services in which one feature must move the same way. A change to TCP alone spares DNS and NTP."""
+    fewest_moved_services: int = 2
+    """One service alone may be under attack."""
+    returned_flows_share: float = 0.1
+    """Under this share, a change has gone again. It is far below the share that shows one, so that nothing flaps."""
+    fewest_founders: int = 64
+    """Windows, before their ranges are trusted."""
+    probation_score: float = 2.0
+    """On probation, a window with the usual mix is excused and learned up to this score."""
+    new_covariance_share: float = 0.5
+    """In a local anchor. The rest is the trained covariance, which knows hours that the new windows have not seen."""
+
+    new_novelty_rise: float = 0.1
+    """Of that anchor's threshold, in log distance, since it has seen less than the trained one."""
+
+    # A lasting crowd of copies
+
+    crowd_windows: int = 32
+    """Disjoint windows that a crowd must last: a thousand flows. Benign bursts last a few hundred."""
+    crowd_test_every: int = 64
+    """Windows: a quarter of that stretch."""
+    crowd_lasting_quantile: float = 0.33
+    """The service must be crowded in all but this share of those windows."""
+    crowd_excess: float = 0.15
+    """Of all flows, beyond the service's usual share. Windows with half as much are then flagged."""
+    crowd_kind_share: float = 0.02
+    """Of all recent flows, that a flow must resemble to count as a copy."""
+    crowd_growth: float = 4.0
+    """Times as common as among the founders. A shift in the mix of services seldom more than doubles a kind."""
+    crowd_unusualness: float = 0.5
+    """The typical score of those windows against the anchor. An hour of mostly DNS, which is all copies, stays under."""
+    crowd_unseen_share: float = 0.25
+    """If more of those windows were flagged anyway, the attack needs no help."""
 
     # Novelty and thresholds
 
@@ -117,7 +176,7 @@ class Tuning:
     """Log-odds by which a window may be more suspect than the accepted one that excuses it."""
     accepted_mixture: float = 1.25
     """How far past an accepted window, seen from the baseline, its excuse reaches."""
-    accepted_score: float = 0.7
+    excused_score: float = 0.7
     """What an excused window's scores are capped at: just under 1 / sqrt(2), so that the two together do not flag."""
     fewest_labelled: int = 16
     """Windows of a class, before labels move a threshold or judge the ranking."""

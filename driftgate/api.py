@@ -14,9 +14,12 @@ if TYPE_CHECKING:
     from detector.pipeline.detector import Detector
     from detector.windows.table import Key
     from producers.playlist import Playlist
+    from training.evaluation import Evaluation
 
 Paths = str | Path | Iterable[str | Path]
 Days = str | Iterable[str] | None
+Change = str | Mapping[str, Any] | None
+"""A change's name, or a dictionary with `name` and any of `onset`, `shape`, `span_flows` and `seed`."""
 
 
 class Model:
@@ -99,13 +102,14 @@ def score(
     days: Days = None,
     version: int | None = None,
     device: str = "auto",
+    drift: Change = None,
     **settings: Any,
 ) -> Iterator[dict[str, Any]]:
     """The alerts of `driftgate score`."""
     from driftgate.offline import alerts_of, records_of
 
     detector = _detector(models, version, device, settings)
-    return (_plain(alert) for alert in alerts_of(detector, records_of(_playlist(paths, days), detector)))
+    return (_plain(alert) for alert in alerts_of(detector, records_of(_playlist(paths, days, drift), detector)))
 
 
 def evaluate(
@@ -115,14 +119,29 @@ def evaluate(
     days: Days = None,
     version: int | None = None,
     device: str = "auto",
+    drift: Change = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """The figures of `driftgate evaluate --json`."""
-    from training import evaluation
+    detector = _detector(models, version, device, settings | {"twin": True})
+    done = _evaluated(_playlist(paths, days, drift), detector, keep_windows=drift is not None)
+    recovery = done.recovery(detector.settings.false_alarm_budget)
+    return done.results() | ({"recovery": recovery} if recovery else {})
 
-    detector, playlist = _detector(models, version, device, settings | {"twin": True}), _playlist(paths, days)
-    playlist.require(detector.key, f"--key {detector.key}")
-    return evaluation.evaluate(playlist, {"": detector})[""].results()
+
+def window_scores(
+    paths: Paths,
+    models: str | Path,
+    *,
+    days: Days = None,
+    version: int | None = None,
+    device: str = "auto",
+    drift: Change = None,
+    **settings: Any,
+) -> "pd.DataFrame":
+    """One row for each window, as `driftgate evaluate --scores` writes them."""
+    detector = _detector(models, version, device, settings | {"twin": True})
+    return _evaluated(_playlist(paths, days, drift), detector, keep_windows=True).window_rows().to_pandas()
 
 
 def alerts(
@@ -151,11 +170,20 @@ def _detector(models: str | Path, version: int | None, device: str, settings: di
     return load_detector(Path(models), Settings(**settings), device, version)
 
 
-def _playlist(paths: Paths, days: Days) -> "Playlist":
+def _evaluated(playlist: "Playlist", detector: "Detector", keep_windows: bool) -> "Evaluation":
+    from training import evaluation
+
+    playlist.require(detector.key, f"--key {detector.key}")
+    return evaluation.evaluate(playlist, {"": detector}, keep_windows=keep_windows)[""]
+
+
+def _playlist(paths: Paths, days: Days, drift: Change = None) -> "Playlist":
+    from producers.altering.drift import Drift
     from producers.playlist import Playlist, Selection
     from producers.reading.synthetic_clock import parse_days
 
-    selection = Selection(days=None if days is None else parse_days(days))
+    change = Drift(drift) if isinstance(drift, str) else Drift(**drift) if drift else None
+    selection = Selection(days=None if days is None else parse_days(days), drift=change)
     return Playlist([paths] if isinstance(paths, str | Path) else list(paths), selection)
 
 

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import msgspec
 
+from detector.adaptation.events import notice_of
 from detector.errors import DriftgateError, InputError
 from detector.kafka.cluster import Cluster, Names
 from detector.kafka.reader import Reader
@@ -24,9 +25,10 @@ from detector.windows.table import Key
 from driftgate.brokers.embedded import embedded_broker
 from driftgate.monitor import Monitor
 from driftgate.training_run import train_with_progress
-from driftgate.views.tables import ALERT_HEADER, alert_line, number, results_view
+from driftgate.views.tables import ALERT_HEADER, alert_line, number, recovery_view, results_view
 from driftgate.views.terminal import out, say
 from driftgate.web.server import serve_page
+from producers.altering.drift import Drift
 from producers.generated import write_week
 from producers.pacing import Pace, paced
 from producers.playlist import Playlist, Selection
@@ -49,6 +51,7 @@ class DemoPlan:
     key: Key
     exit: bool
     open_browser: bool = True
+    change: str | None = None
 
 
 def run_demo(plan: DemoPlan) -> None:
@@ -56,6 +59,7 @@ def run_demo(plan: DemoPlan) -> None:
         raise InputError(
             "--train-days and --replay-days overlap; a model must not be measured on days that it has seen"
         )
+    drift = Drift(plan.change) if plan.change else None
     for each in (signal.SIGINT, signal.SIGTERM):  # a script's background job starts with SIGINT ignored
         signal.signal(each, signal.default_int_handler)
     with ExitStack() as stack, suppress(KeyboardInterrupt):
@@ -65,19 +69,25 @@ def run_demo(plan: DemoPlan) -> None:
             write_week(Path(data))
             say("This week of traffic is generated, so its figures say nothing about real networks. Try --data PATH.")
         earlier, later = (Playlist([data], Selection(parse_days(days))) for days in (plan.train_days, plan.replay_days))
+        later = later.altered(drift)
         say(f"Training on {plan.train_days} of {label}", "bold")
         models, second = ModelFolder(scratch / "models"), ModelFolder(scratch / "second")
         train_with_progress(earlier, TrainingPlan(key=plan.key), models)
 
         cluster, names = Cluster(stack.enter_context(embedded_broker())), Names()
-        monitor, alerts = Monitor(cluster, names.prefix), Reader(cluster, names, [names.own("alerts")], from_start=True)
+        monitor, alerts = (
+            Monitor(cluster, names.prefix, keep_windows=True),
+            Reader(cluster, names, [names.own("alerts")], from_start=True),
+        )
         stack.callback(monitor.close)
         stack.callback(alerts.close)
         page, broker = stack.enter_context(serve_page(monitor, names)), ("-b", cluster.bootstrap_servers)
         say(f"The live page is at {page}", "bold")
         if plan.open_browser and not plan.exit and sys.stdout.isatty():
             _open(page)
-        worker = stack.enter_context(_process(scratch, "detect", "--models", models.path, "--twin", *broker))
+        worker = stack.enter_context(
+            _process(scratch, "detect", "--models", models.path, "--twin", "--static", *broker)
+        )
         incidents = stack.enter_context(_process(scratch, "incidents", "--json", *broker))
         retraining = ("--models", second.path, "--days", plan.train_days, "--key", plan.key, "--seed", _SECOND_SEED)
         trainer = stack.enter_context(_process(scratch, "train", *retraining, "--", data))
@@ -85,6 +95,9 @@ def run_demo(plan: DemoPlan) -> None:
             f"Replaying {plan.replay_days} through {cluster.bootstrap_servers}, while a second model trains",
             "bold",
         )
+        if drift:
+            label += f", altered by {drift.name}"
+            say(f"The second half is altered by a benign change, {drift.name}. The detector is not told.", "bold")
 
         stopping, threads = threading.Event(), stack.enter_context(ThreadPoolExecutor(1))
         stack.callback(stopping.set)
@@ -94,6 +107,8 @@ def run_demo(plan: DemoPlan) -> None:
         count = _watch(monitor, alerts, replay, worker)
         out.print()
         out.print(results_view(f"{plan.replay_days} of {label}", monitor.results()))
+        for sensor, figures in monitor.recovery().items():
+            out.print(recovery_view(sensor, figures))
         versions = ", ".join(
             f"{flows:,} by version {version}" for version, flows in sorted(monitor.flows_by_version.items())
         )
@@ -104,8 +119,9 @@ def run_demo(plan: DemoPlan) -> None:
         )
         incidents.check()
         out.print(
-            "adapted is the default pipeline; frozen lacks BatchNorm adaptation; "
-            "classifier also lacks novelty and moving thresholds.",
+            "adapted is the default pipeline. frozen follows no change and has no BatchNorm adaptation, static adapts "
+            "nothing at all, and classifier is the bare network. What recovers from a change is the novelty baseline, "
+            "which is learned again; BatchNorm adds little.",
             soft_wrap=True,
         )
         if not plan.exit:
@@ -191,7 +207,8 @@ def _replay(
 
 def _watch(monitor: Monitor, alerts: Reader, replay: Future[int], worker: _Process) -> int:
     """Show alerts and figures until every replayed flow is scored. Returns the number of alerts."""
-    count, shown_flows, shown_at, heard_at = 0, 0, time.monotonic(), time.monotonic()
+    count = shown_flows = notices = 0
+    shown_at = heard_at = time.monotonic()
     out.print(ALERT_HEADER, no_wrap=True, overflow="crop")
     while not (
         replay.done() and monitor.flows_by_version.total() >= replay.result() and time.monotonic() > heard_at + 1
@@ -199,6 +216,9 @@ def _watch(monitor: Monitor, alerts: Reader, replay: Future[int], worker: _Proce
         worker.check()
         if monitor.poll(0.05):
             heard_at = time.monotonic()
+        for event in monitor.changes[""][notices:]:
+            out.print(f"-- {notice_of(event)}", style="yellow", soft_wrap=True)
+            notices += 1
         for message in alerts.read(0):
             out.print(alert_line(msgspec.json.decode(message.value() or b"")), no_wrap=True, overflow="ellipsis")
             count += 1

@@ -20,6 +20,7 @@ from detector.kafka.topics import ensure_topics
 from detector.kafka.writer import Writer
 from detector.measurement.join import LabelJoin
 from detector.measurement.scoreboard import results
+from detector.settings import DEFAULT_BUDGET
 from detector.wire.labels import decode_labels
 from detector.wire.scores import decode_scores
 from driftgate.verdicts import header_of
@@ -27,13 +28,16 @@ from driftgate.verdicts import header_of
 log = logging.getLogger(__name__)
 
 RECENT_S = 120
+_KEPT_CHANGES = 1000
 _PUBLISH_EVERY_S = 5.0
 
 
 class Monitor:
     """Reads its topics from their start, so it can be started at any time."""
 
-    def __init__(self, cluster: Cluster, prefix: str, workers: Sequence[str] = ("",)) -> None:
+    def __init__(
+        self, cluster: Cluster, prefix: str, workers: Sequence[str] = ("",), keep_windows: bool = False
+    ) -> None:
         """Incidents, throughput and lag are those of the first worker."""
         self.cluster, self._names, self.workers = cluster, Names(prefix), list(workers)
         self.first, self.lock = Names(prefix, workers[0]), threading.Lock()
@@ -45,10 +49,12 @@ class Monitor:
         self._topics[self.first.own("alerts")] = ("alerts", workers[0])
         self.reader = Reader(cluster, self._names, list(self._topics), from_start=True)
         self._writer = Writer(cluster.producer())
-        self.join = LabelJoin()
+        self.join = LabelJoin(keep_windows)
         self.join.workers.update({worker: {} for worker in workers})
         self.drift: dict[str, dict[str, DriftEvent]] = {worker: {} for worker in workers}
         """The latest event, by worker and sensor."""
+        self.changes: dict[str, list[DriftEvent]] = {worker: [] for worker in workers}
+        """By worker, the latest events that announced a turn."""
         self.flows_by_version = Counter[int]()
         """Scored by the first worker."""
         self.flows_by_second = Counter[int]()
@@ -77,11 +83,17 @@ class Monitor:
         """As `evaluate --json` gives them."""
         return results(self.join.workers[self.workers[0] if worker is None else worker])
 
+    def recovery(self) -> dict[str, Any]:
+        """The first worker's, at the default budget. It is empty unless windows are kept and traffic was altered."""
+        worker = self.workers[0]
+        return self.join.log.recovery(worker, self.changes[worker], DEFAULT_BUDGET) if self.join.log else {}
+
     def close(self) -> None:
         self._publish()
         self._writer.producer.flush(PATIENCE_S)
         self.reader.close()
-        self.join.close()
+        if not self.join.log:  # its rows still need the labels
+            self.join.close()
 
     def _take(self, message: Message) -> None:
         (kind, worker), value = self._topics[message.topic() or ""], message.value() or b""
@@ -96,6 +108,8 @@ class Monitor:
         elif kind == "drift":
             event = msgspec.json.decode(value, type=DriftEvent)
             self.drift[worker][event.sensor] = event
+            if event.change:
+                self.changes[worker] = [*self.changes[worker][-_KEPT_CHANGES:], event]
             if worker == self.workers[0]:
                 self.grouping.add_event(event)
         else:

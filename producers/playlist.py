@@ -16,6 +16,7 @@ from detector.errors import InputError, UnrelatedFileError
 from detector.flows.addresses import distinct, format_addresses
 from detector.flows.batch import Mark, check_sensor, weekdays_of
 from detector.flows.labels import LabelledFlows
+from producers.altering.drift import NEW_SERVICE, Drift, altered
 from producers.reading.flow_file import FlowFile
 from producers.reading.mapping import ReadOptions
 from producers.reading.sources import sources_in
@@ -36,10 +37,14 @@ class Selection:
     shards: int = 1
     shard_by: Literal["src", "dst"] = "src"
     read: ReadOptions = field(default_factory=ReadOptions)
+    drift: Drift | None = None
+    """A benign change to lay over each sensor's flows."""
 
     def __post_init__(self) -> None:
         if self.sensor is not None:
             check_sensor(self.sensor)
+        if self.drift and self.shards > 1:
+            raise InputError("--drift marks one onset for each sensor, so it does not go with --shards")
         if not 1 <= self.shards <= MOST_SHARDS:
             raise InputError(f"--shards takes 1 to {MOST_SHARDS}, not {self.shards}")
 
@@ -54,7 +59,7 @@ class Selection:
         hosts, places = distinct(item.flows.headers[f"{self.shard_by}_ip"])
         shards = np.array([zlib.crc32(host) % self.shards for host in format_addresses(hosts).tolist()])[places]
         parts = {names[shard]: item[shards == shard] for shard in np.unique(shards)}
-        return [LabelledFlows(replace(part.flows, sensor=name), part.labels) for name, part in parts.items()]
+        return [part.of_sensor(name) for name, part in parts.items()]
 
 
 class Playlist:
@@ -73,6 +78,11 @@ class Playlist:
         chosen.sensors = {sensor: self.sensors[sensor] for sensor in sensors}
         return chosen
 
+    def altered(self, drift: Drift | None) -> "Playlist":
+        chosen = copy.copy(self)
+        chosen.selection = replace(self.selection, drift=drift)
+        return chosen
+
     def require(self, key: str | None, flag: str) -> None:
         """Refuse to cut by an address that none of the files gives."""
         if key in ("src", "dst") and not any(f"{key}_ip" in file.header_fields for file in self.files):
@@ -85,12 +95,24 @@ class Playlist:
     @property
     def rows(self) -> int:
         """At least the number of flows that will play."""
-        return sum(file.rows for file in self.files)
+        drift = self.selection.drift
+        rows = sum(file.rows for file in self.files)
+        return rows + rows // 4 + 100 if drift and drift.name == NEW_SERVICE else rows  # it adds about a seventh
 
     def play(self, sensor: str) -> Iterator[Played]:
         """One sensor's whole stream, from its start mark to its end mark, not yet divided into shards."""
         yield Mark(sensor, "start")
-        after_us, seen = EPOCH_US, Counter[int]()
+        if drift := self.selection.drift:
+            yield from altered(self._batches(sensor), drift, lambda: sum(map(len, self._batches(sensor))))
+        else:
+            yield from self._batches(sensor)
+        for file in self.sensors[sensor]:
+            file.warn_of_skipped_rows()
+        yield Mark(sensor, "end")
+
+    def _batches(self, sensor: str) -> Iterator[LabelledFlows]:
+        after_us = EPOCH_US
+        seen = Counter[int]()
         for file in self.sensors[sensor]:
             # Files that begin alike, such as one given twice, must not share flow ids.
             salt = b"." * seen[file.start_us]
@@ -98,9 +120,7 @@ class Playlist:
             for batch in file.batches(after_us, salt):
                 after_us = int(batch.flows.headers["time_us"][-1]) + STEP_US
                 if len(batch := self._on_chosen_days(batch, file)):
-                    yield LabelledFlows(replace(batch.flows, sensor=sensor), batch.labels)
-            file.warn_of_skipped_rows()
-        yield Mark(sensor, "end")
+                    yield batch.of_sensor(sensor)
 
     def __iter__(self) -> Iterator[Played]:
         """All sensors at once, taking turns by batch."""
@@ -128,11 +148,14 @@ class Playlist:
 
 
 def _data_sets(paths: Sequence[str | Path], selection: Selection) -> dict[str, list[FlowFile]]:
-    """Files of one dialect are one data set, unless they came from different folders or archives."""
+    """Files of one dialect are one data set, unless they came from different folders or archives.
+
+    Under one `--sensor`, each PATH is a data set of its own, so that they play in the order given.
+    """
     if not paths:
         raise InputError("no PATH was given")
     groups: dict[tuple[str, str], list[FlowFile]] = defaultdict(list)
-    for path in paths:
+    for number, path in enumerate(paths):
         sources = sources_in(path)
         is_collection = len(sources) > 1 or Path(path).is_dir()
         refusals = []
@@ -146,7 +169,8 @@ def _data_sets(paths: Sequence[str | Path], selection: Selection) -> dict[str, l
                 refusals.append(error)
                 continue
             if selection.days is None or file.has_day:
-                groups[file.dialect.name, str(path) if is_collection else ""].append(file)
+                origin = str(number) if selection.sensor else str(path) if is_collection else ""
+                groups[file.dialect.name, origin].append(file)
             else:
                 log.warning("%s: left out by --days, since it has no clock and no day in its name", file.path)
         if len(refusals) == len(sources):

@@ -54,7 +54,7 @@ class Publisher:
             values = [encode_arrow(part.flows)] if self._format == "arrow" else list(encode_json(part.flows))
             if not self._send(part.flows.sensor, values):
                 return
-            if (part.labels.codes != UNKNOWN).any():
+            if part.onset or (part.labels.codes != UNKNOWN).any():
                 self._writer.send(self._names.shared("labels"), part.flows.sensor, encode_labels(part.label_batch()))
             self.flows += len(part)
 

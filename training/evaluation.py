@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from detector.adaptation.events import DriftEvent
 from detector.errors import InputError
@@ -14,6 +15,7 @@ from detector.flows.event_time import EventClock
 from detector.flows.labels import LabelledFlows
 from detector.measurement.join import LabelJoin
 from detector.measurement.scoreboard import SensorScores, results
+from detector.measurement.window_log import WindowLog
 from detector.pipeline.detector import Detector
 from detector.pipeline.output import Output
 
@@ -52,6 +54,16 @@ class Evaluation:
     busy_us: Counter[str] = field(default_factory=Counter)
     suppressed: Counter[str] = field(default_factory=Counter)
     events: list[DriftEvent] = field(default_factory=list)
+    name: str = ""
+    log: WindowLog | None = None
+    """Shared by the detectors of one evaluation, if it keeps its windows."""
+
+    def window_rows(self) -> pa.Table:
+        return self.log.table(self.name) if self.log else pa.table({})
+
+    def recovery(self, budget: float) -> dict[str, Any]:
+        """By sensor. It is empty unless the traffic was altered."""
+        return self.log.recovery(self.name, self.events, budget) if self.log else {}
 
     def results(self) -> dict[str, dict[str, Any]]:
         return results(self.sensors)
@@ -82,11 +94,12 @@ def evaluate(
     detectors: Mapping[str, Detector],
     feed: LabelFeed | None = None,
     on_flows: Callable[[int], None] = lambda count: None,
+    keep_windows: bool = False,
 ) -> dict[str, Evaluation]:
-    join = LabelJoin()
+    join = LabelJoin(keep_windows)
     feeder = _Feeder(feed) if feed else None
     busy = _BusyTime()
-    evaluations = {name: Evaluation(join.workers[name], busy_us=busy.us) for name in detectors}
+    evaluations = {name: Evaluation(join.workers[name], busy_us=busy.us, name=name, log=join.log) for name in detectors}
     for item in played:
         busy.add(item)
         if isinstance(item, LabelledFlows):
@@ -100,7 +113,8 @@ def evaluate(
                     join.add_scores(batch, name)
                 for labelled in due:
                     detector.add_labels(labelled.label_batch())
-    join.close()
+    if not keep_windows:  # their rows still need its labels
+        join.close()
     return evaluations
 
 

@@ -43,7 +43,7 @@ class Corrections:
         flagged = np.flatnonzero(scores.final > 1)
         excused = flagged[self._resemblance(windows[flagged]).any(axis=1)]
         for relative in (scores.by_flow, scores.by_novelty):
-            relative[excused] = relative[excused].clip(max=TUNING.accepted_score)
+            relative[excused] = relative[excused].clip(max=TUNING.excused_score)
 
     def take_labels(self, benign: Memory, attacks: Memory) -> None:
         """Flagged windows labelled benign become normal however odd they look. Those labelled attacks never do."""

@@ -1,18 +1,30 @@
 """What a sensor's traffic looks like beside the training traffic, described without labels."""
 
+from typing import NamedTuple
+
 import numpy as np
 
+from detector.adaptation.changes import Change
 from detector.adaptation.events import DriftEvent, Feature, State
+from detector.adaptation.judge import Judge
 from detector.adaptation.memory import Memory
 from detector.adaptation.novelty import Baseline, means_of
 from detector.adaptation.track import Track
 from detector.flows.batch import iso_time
 from detector.flows.scaler import Scaler
-from detector.flows.vocabulary import unit_of
+from detector.flows.vocabulary import columns_of, unit_of
 from detector.tuning import TUNING
 
 _SHOWN_FEATURES = 5
+_SHOWN_CHANGED = 10
 _MOVED_DEVIATIONS = 1.0  # any one benign window is off by about this much
+
+
+class Moment(NamedTuple):
+    sensor: str
+    date_us: int
+    windows: int
+    """Judged so far."""
 
 
 def leading_features(scaler: Scaler, baseline: Baseline, windows: np.ndarray) -> list[Feature]:
@@ -20,29 +32,26 @@ def leading_features(scaler: Scaler, baseline: Baseline, windows: np.ndarray) ->
     deviations = baseline.deviations(_median(means_of(scaler.scale(windows))))
     values = _median(scaler.typical(windows))
     usual = scaler.unscale(baseline.mean)
-    features = []
-    for column in np.argsort(-np.abs(deviations), kind="stable")[:_SHOWN_FEATURES].tolist():
-        if baseline.used[column]:
-            name = scaler.features[column]
-            distance = round(float(deviations[column]), 1)
-            features.append(Feature(name, _rounded(values[column]), _rounded(usual[column]), unit_of(name), distance))
-    return features
+    leading = np.argsort(-np.abs(deviations), kind="stable")[:_SHOWN_FEATURES].tolist()
+    return [_feature(scaler.features[at], values[at], usual[at], deviations[at]) for at in leading if baseline.used[at]]
 
 
-def describe_drift(track: Track, sample: Memory, sensor: str, date_us: int, windows: int) -> DriftEvent:
+def describe_drift(track: Track, sample: Memory, moment: Moment) -> DriftEvent:
     judge = track.judge
     checkpoint = judge.scorer.checkpoint
     scaler = checkpoint.manifest.baseline_scaler
     distance = judge.distance(sample)
     state: State = "unfamiliar" if judge.anchor.is_local or distance > 1 else "familiar"
-    if judge.is_learning and windows < TUNING.memory_windows:
+    if judge.is_on_probation:
+        state = "unfamiliar"
+    elif judge.is_learning and moment.windows < TUNING.memory_windows:
         state = "learning"
     moved = leading_features(scaler, judge.trained.baseline, sample.values)
     auc = track.corrections.auc
     return DriftEvent(
-        timestamp=iso_time(date_us),
-        sensor=sensor,
-        windows=windows,
+        timestamp=iso_time(moment.date_us),
+        sensor=moment.sensor,
+        windows=moment.windows,
         model_version=checkpoint.version,
         state=state,
         distance=round(distance, 3),
@@ -51,6 +60,23 @@ def describe_drift(track: Track, sample: Memory, sensor: str, date_us: int, wind
         labelled_auc=auc,
         ranking_inverted=auc is not None and auc < TUNING.inverted_auc,
     )
+
+
+def changed_features(change: Change, judge: Judge) -> list[Feature]:
+    """Those that moved in the most services first, and of those the ones that moved furthest."""
+    scaler = judge.scorer.checkpoint.manifest.baseline_scaler
+    if not change.breadth.any():
+        return []
+    before, after = (_median(means_of(scaler.scale(each.values))) for each in (change.before, change.after))
+    usual, values = (_median(scaler.typical(each.values)) for each in (change.before, change.after))
+    deviations = judge.trained.baseline.deviations(after) - judge.trained.baseline.deviations(before)
+    breadth = change.breadth[columns_of(scaler.features)]
+    leading = np.lexsort((-np.abs(deviations), -breadth))[:_SHOWN_CHANGED]
+    return [_feature(scaler.features[at], values[at], usual[at], deviations[at]) for at in leading if breadth[at]]
+
+
+def _feature(name: str, value: float, usual: float, deviations: float) -> Feature:
+    return Feature(name, _rounded(value), _rounded(usual), unit_of(name), round(float(deviations), 1))
 
 
 def _median(rows: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import msgspec
 log = logging.getLogger(__name__)
 
 State = Literal["learning", "familiar", "unfamiliar"]
+Turn = Literal["suspected", "accepted", "returned"]
 _MOST_SENSORS = 10_000
 
 
@@ -42,6 +43,14 @@ class DriftEvent(msgspec.Struct, frozen=True, kw_only=True):
     ranking_inverted: bool
     ended: bool = False
     """The sensor's stream has ended, and this repeats its last event."""
+    cause: Literal["change", "attack"] | None = None
+    """Why traffic is off its baseline. A change is broad, and is being learned. An attack is narrow, and is not."""
+    change: Turn | None = None
+    """Set only in the one event that announces this turn."""
+    changed: list[Feature] = []
+    """With a turn: the features that moved in most services, with their values after and before it."""
+    flagged_share: float = 0.0
+    """Of the windows since the last block ended."""
 
 
 class DriftLog:
@@ -59,6 +68,22 @@ class DriftLog:
             for subject in cautions.keys() - logged:
                 log.warning("sensor %s: %s", event.sensor, cautions[subject])
             logged.update(cautions)
+            if event.change:
+                log.warning("sensor %s: %s", event.sensor, notice_of(event))
+
+
+def notice_of(event: DriftEvent) -> str:
+    """For an event that announces a turn."""
+    moved = ", ".join(f"{each.name} from {each.baseline:,.6g} to {each.value:,.6g}" for each in event.changed[:3])
+    at = event.timestamp[:19]
+    if event.change == "suspected":
+        return (
+            f"at {at}, flows changed across most services ({moved}). That is a change of sensor or network rather than "
+            "an attack, so it is being learned. Until then, an attack that keeps the usual mix of ports may be missed"
+        )
+    if event.change == "accepted":
+        return f"at {at}, the change was accepted as the new normal. The classifier was not trained on it; retrain"
+    return f"at {at}, traffic went back to a state that was known before"
 
 
 def cautions_of(event: DriftEvent) -> dict[str, str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from detector.flows.batch import flow_ids
+from detector.flows.vocabulary import COLUMN, PORT
 from detector.state.columns import load_values, save_values
 from detector.state.sections import Plain
 from detector.windows.table import Windows, members
@@ -35,6 +36,10 @@ class Memory:
 
     def save(self) -> Plain:
         return {**save_values(self.values), "lengths": self.lengths, "flow_ids": self.flow_ids}
+
+    def ports(self) -> np.ndarray:
+        """(n, WINDOW) destination ports, NaN where unknown."""
+        return self.values[:, :, COLUMN[PORT]]
 
     def measured(self) -> np.ndarray:
         """(n, len(FEATURES)): which features each window has."""

@@ -98,8 +98,14 @@ def fit_baseline(windows: np.ndarray, lengths: np.ndarray, used: np.ndarray) -> 
 
 def variety(windows: np.ndarray, used: np.ndarray) -> np.ndarray:
     """How many kinds of flow each scaled window holds, from 1 for a flood of copies to 32."""
-    flows = clipped(windows[:, :, used]).astype(np.float64)
-    products = flows @ flows.transpose(0, 2, 1)
-    norms = np.diagonal(products, axis1=1, axis2=2)
-    squared = (norms[:, :, None] + norms[:, None, :] - 2 * products) / max(int(used.sum()), 1)
-    return (1 / np.exp(-squared / TUNING.alike_distance).sum(axis=2)).sum(axis=1)
+    flows = clipped(windows[:, :, used])
+    return (1 / likeness(flows, flows).sum(axis=2)).sum(axis=1)
+
+
+def likeness(flows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """For each pair of scaled flows (..., n, features) and (..., m, features): 1 for copies, near 0 for other kinds."""
+    flows = flows.astype(np.float64)
+    others = others.astype(np.float64).swapaxes(-1, -2)
+    squared = np.square(flows).sum(axis=-1, keepdims=True) + np.square(others).sum(axis=-2, keepdims=True)
+    squared = (squared - 2 * flows @ others) / max(flows.shape[-1], 1)
+    return np.exp(-squared / TUNING.alike_distance)

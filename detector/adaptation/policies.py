@@ -1,12 +1,18 @@
-"""The ways to choose a sensor's BatchNorm statistics: an array (2, channels) of means and variances."""
+"""The policies that `--adapt` names."""
 
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
 
+from detector.adaptation.policy import Evidence, Policy, StatefulPolicy
+from detector.adaptation.published.eata import Eata
+from detector.adaptation.published.note import Note
+from detector.adaptation.published.rotta import Rotta
+from detector.adaptation.published.sar import Sar
+from detector.adaptation.published.tent import Tent
 from detector.errors import InputError
 from detector.inference.scorer import Scorer
 from detector.networks import NO_CLASSIFIER
@@ -14,33 +20,9 @@ from detector.networks.network import without_norm_layers
 from detector.plugins import with_plugins
 from detector.tuning import TUNING
 
+__all__ = ["Evidence", "Policy", "StatefulPolicy", "policies", "policy_named"]
+
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """What a policy may learn from when a block of windows ends. Windows are scaled, (n, WINDOW, features)."""
-
-    statistics: np.ndarray
-    """Those in use until now."""
-    sample: np.ndarray
-    """Taken evenly from the block, attacks included. Empty after a model swap."""
-    block_windows: int
-    presumed_benign: np.ndarray
-
-
-class Policy:
-    """Keeps the training statistics. Policies hold no state, so a sensor's snapshot is complete without them."""
-
-    own_block = 0
-    """If set, windows wait until there are this many, and are normalised by `of_own_block`."""
-
-    def update(self, scorer: Scorer, evidence: Evidence) -> np.ndarray:
-        """The statistics for the next block."""
-        return evidence.statistics
-
-    def of_own_block(self, scorer: Scorer, windows: np.ndarray) -> np.ndarray:
-        return scorer.observe(windows, lambda _, seen: seen)[0] if len(windows) > 1 else scorer.trained_statistics
 
 
 class PerBatch(Policy):
@@ -92,6 +74,7 @@ class Anchored(Policy):
 @cache
 def policies() -> Mapping[str, Policy]:
     own = {"anchored": Anchored(), "ema": MovingAverage(), "batch": PerBatch(), "off": Policy()}
+    own |= {"tent": Tent(), "eata": Eata(), "sar": Sar(), "note": Note(), "rotta": Rotta()}
     return with_plugins(own, "driftgate.policies", Policy)
 
 
@@ -105,3 +88,28 @@ def warn_if_idle(scorer: Scorer, policy: str) -> None:
     network = scorer.checkpoint.manifest.network
     if policy != "off" and not scorer.trained_statistics.size and network != NO_CLASSIFIER:
         log.warning("%s", without_norm_layers(network))
+
+
+@contextmanager
+def warning_if_trained(scorer: Scorer, policy: Policy) -> Iterator[None]:
+    """Windows are scored by a copy of the checkpoint's network, so a plug-in that trains that changes nothing."""
+    if type(policy).__module__.startswith("detector."):
+        yield
+        return
+    before = _checksum(scorer)
+    yield
+    if _checksum(scorer) != before:
+        _warn_of_training(type(policy).__name__)
+
+
+def _checksum(scorer: Scorer) -> list[float]:
+    return [float(tensor.sum()) for tensor in scorer.checkpoint.network.state_dict().values()]
+
+
+@cache  # once for each policy
+def _warn_of_training(policy: str) -> None:
+    log.warning(
+        "the policy %s changed the checkpoint's network, which has no effect on scores; "
+        "to learn weights, subclass StatefulPolicy and use scorer.tuner",
+        policy,
+    )

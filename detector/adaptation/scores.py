@@ -1,6 +1,6 @@
 """A window's two scores, and how they come together."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,9 +22,17 @@ class WindowScores:
     by_novelty: np.ndarray
     """Relative."""
 
+    def first(self, count: int) -> "WindowScores":
+        arrays = {name: getattr(self, name)[:count] for name in ("odds", "novelty", "by_flow", "by_novelty")}
+        return replace(self, **arrays)
+
     @property
     def by_classifier(self) -> np.ndarray:
         return self.by_flow.max(axis=1)
+
+    @property
+    def parts(self) -> np.ndarray:
+        return np.stack([self.by_classifier, self.by_novelty], axis=1).astype(np.float32)
 
     @property
     def final(self) -> np.ndarray:

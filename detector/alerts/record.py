@@ -51,7 +51,7 @@ class Details(msgspec.Struct, frozen=True, kw_only=True):
     reason: str
     """Which of the window detector's scores fired. For another analyser, the kind."""
     score: float
-    """That of the reason, as is the threshold. When two scores fire only together, their combination, against 1."""
+    """That of the reason, as is the threshold. Against a threshold of 1, it is a combination or a crowd's."""
     threshold: float
     peak: float
     """The run's highest score so far, on a scale where a typical window is 0 and the threshold is 1."""

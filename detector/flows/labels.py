@@ -1,7 +1,7 @@
 """Ground truth, kept apart from the flows so that it cannot reach the scorer by accident."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -42,6 +42,15 @@ class Labels:
 
 
 @dataclass(frozen=True)
+class Onset:
+    """Where a change that was laid over a replay truly begins: at the flow with this id."""
+
+    change: str
+    source: bytes
+    row: int
+
+
+@dataclass(frozen=True)
 class LabelBatch:
     """Labels addressed by flow id, as they travel on the labels topic."""
 
@@ -49,6 +58,7 @@ class LabelBatch:
     sources: np.ndarray
     rows: np.ndarray
     labels: Labels
+    onset: Onset | None = None
 
 
 @dataclass(frozen=True)
@@ -57,16 +67,28 @@ class LabelledFlows:
 
     flows: FlowBatch
     labels: Labels
+    onset: Onset | None = None
+    """Set where these flows hold it."""
 
     @classmethod
     def join(cls, parts: Sequence["LabelledFlows"]) -> "LabelledFlows":
-        return cls(FlowBatch.join([part.flows for part in parts]), Labels.join([part.labels for part in parts]))
+        flows = FlowBatch.join([part.flows for part in parts])
+        onset = next((part.onset for part in parts if part.onset), None)
+        return cls(flows, Labels.join([part.labels for part in parts]), onset)
 
     def __len__(self) -> int:
         return len(self.flows)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "LabelledFlows":
-        return LabelledFlows(self.flows[rows], self.labels[rows])
+        flows = self.flows[rows]
+        onset = self.onset
+        if onset and not ((flows.headers["row"] == onset.row) & (flows.headers["source"] == onset.source)).any():
+            onset = None
+        return LabelledFlows(flows, self.labels[rows], onset)
+
+    def of_sensor(self, sensor: str) -> "LabelledFlows":
+        return replace(self, flows=replace(self.flows, sensor=sensor))
 
     def label_batch(self) -> LabelBatch:
-        return LabelBatch(self.flows.sensor, self.flows.headers["source"], self.flows.headers["row"], self.labels)
+        headers = self.flows.headers
+        return LabelBatch(self.flows.sensor, headers["source"], headers["row"], self.labels, self.onset)

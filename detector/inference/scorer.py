@@ -1,10 +1,12 @@
 """Runs a checkpoint's network, with the BatchNorm statistics as an input.
 
 Statistics are an array (2, channels): the means and the variances of all layers, side by side. Each window of a batch
-can have its own, so several sensors share one batch.
+can have its own, so several sensors share one batch. A policy that also learns the layers' weights and biases puts those
+below them, as (4, channels).
 """
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import get_args
 
 import numpy as np
@@ -13,6 +15,7 @@ from detector.errors import CheckpointError, InputError
 from detector.inference.backend import Backend
 from detector.inference.job import Job, Odds
 from detector.inference.torch_backend import best_backend, choose_device
+from detector.inference.tuner import Tuner
 from detector.models.checkpoint import Checkpoint
 from detector.settings import Precision
 from detector.windows.table import WINDOW
@@ -32,8 +35,7 @@ class Scorer:
         self.checkpoint = checkpoint
         self.device = choose_device(device)
         self.trained_statistics = np.stack([self._of_layers("running_mean"), self._of_layers("running_var")])
-        self._weights = self._of_layers("weight")
-        self._biases = self._of_layers("bias")
+        self.trained_parameters = np.stack([self._of_layers("weight"), self._of_layers("bias")])
         self._epsilons = self._of_layers("eps")
         features = len(checkpoint.manifest.scaler.features)
         with np.errstate(invalid="ignore"):  # a negative variance is refused below, by its result
@@ -42,6 +44,10 @@ class Scorer:
             typical = self.window_odds(np.zeros((1, WINDOW, features), np.float32), self.trained_statistics)
         if not np.isfinite(typical).all():
             raise CheckpointError(f"version {checkpoint.version}: gives no finite score for a typical window")
+
+    @cached_property
+    def tuner(self) -> Tuner:
+        return Tuner(self.checkpoint.network, self.device)
 
     def describe(self) -> str:
         return f"{self.checkpoint.manifest.network} version {self.checkpoint.version} on {self.backend.description}"
@@ -62,25 +68,30 @@ class Scorer:
         [[odds]] = self.score([Job(flows, np.arange(len(flows)).reshape(-1, WINDOW), [statistics])])
         return odds.max(axis=1)
 
-    def observe(self, windows: np.ndarray, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
+    def observe(
+        self, windows: np.ndarray, rule: Rule, parameters: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Pass scaled `windows` through as one batch, with `rule` choosing each layer's statistics from its input.
 
         Returns the statistics chosen and the windows' log-odds under them.
         """
-        statistics = self.trained_statistics.copy()
+        chosen = np.concatenate(
+            [self.trained_statistics, self.trained_parameters if parameters is None else parameters]
+        )
 
         def choose(channels: slice, seen: np.ndarray) -> np.ndarray:
-            statistics[:, channels] = rule(channels, seen)
-            return self.affine_of(statistics, channels)
+            chosen[:2, channels] = rule(channels, seen)
+            return self.affine_of(chosen, channels)
 
         odds = self.backend.observe(windows, choose)
-        return statistics, odds
+        return chosen[:2], odds
 
     def affine_of(self, statistics: np.ndarray, channels: slice = slice(None)) -> np.ndarray:
         """The scale and shift (2, channels) that BatchNorm comes to, with these statistics."""
-        mean, variance = statistics[:, channels]
-        scale = self._weights[channels] / np.sqrt(variance + self._epsilons[channels])
-        return np.stack([scale, self._biases[channels] - mean * scale])
+        mean, variance = statistics[:2, channels]
+        weight, bias = (statistics[2:] if len(statistics) > 2 else self.trained_parameters)[:, channels]
+        scale = weight / np.sqrt(variance + self._epsilons[channels])
+        return np.stack([scale, bias - mean * scale]).astype(np.float32)
 
     def _score(self, jobs: Sequence[Job]) -> list[Odds]:
         members, affines = [], []

@@ -10,6 +10,7 @@ import numpy as np
 from detector.flows.batch import flow_ids
 from detector.flows.labels import UNKNOWN, LabelBatch, Labels
 from detector.measurement.scoreboard import SensorScores
+from detector.measurement.window_log import WindowLog
 from detector.state.packing import pack, unpack
 from detector.windows.scores import ScoreBatch
 
@@ -34,7 +35,8 @@ class _Waiting:
 class LabelJoin:
     """A score batch is counted at once with the labels known, and counted again as the rest arrive."""
 
-    def __init__(self) -> None:
+    def __init__(self, keep_windows: bool = False) -> None:
+        self.log = WindowLog(self._labels_of) if keep_windows else None
         self.workers: dict[str, dict[str, SensorScores]] = defaultdict(dict)
         """By worker name, then sensor."""
         self._next_window: dict[tuple[str, str], int] = {}
@@ -55,6 +57,8 @@ class LabelJoin:
             return
         batch = batch.part(repeated, len(batch)) if repeated > 0 else batch
         self._next_window[stream] = batch.first_window + len(batch)
+        if self.log:
+            self.log.add(worker, batch)
         labels = self._labels_of(batch)
         sensors.setdefault(batch.sensor, SensorScores()).add(batch, labels)
         if (unknown := batch.flows[labels.codes == UNKNOWN]).size:
@@ -64,7 +68,10 @@ class LabelJoin:
             self._disk.executemany("INSERT INTO needs VALUES (?, ?, ?, ?)", pages)
 
     def add_labels(self, batch: LabelBatch) -> None:
-        codes, waiting = batch.labels.recoded(self._families), set[tuple[int]]()
+        if self.log and batch.onset:
+            self.log.onsets[batch.sensor] = batch.onset
+        codes = batch.labels.recoded(self._families)
+        waiting: set[tuple[int]] = set()
         known = np.flatnonzero(codes != UNKNOWN)
         for page, chosen in _pages(batch.sources[known], batch.rows[known]):
             place, stored = (batch.sensor, *page), self._page(batch.sensor, page)

@@ -17,6 +17,28 @@ from detector.windows.table import WINDOW, members
 _NEVER = np.iinfo(np.int64).max
 
 
+@dataclass(frozen=True)
+class WindowLabels:
+    codes: np.ndarray
+    """(windows, WINDOW): each flow's label. The rest of a short window counts as benign."""
+    is_labelled: np.ndarray
+    attack_flows: np.ndarray
+    kinds: np.ndarray
+
+    @classmethod
+    def of(cls, batch: ScoreBatch, labels: Labels) -> "WindowLabels":
+        lengths = batch.spans["length"]
+        codes = np.where(np.arange(WINDOW) < lengths[:, None], labels.codes[members(batch.spans)], BENIGN)
+        attack_flows = (codes > BENIGN).sum(axis=1)
+        kinds = np.where(2 * attack_flows > lengths, ATTACK, np.where(attack_flows > 0, MIXED, CLEAN))
+        return cls(codes, np.all(codes != UNKNOWN, axis=1), attack_flows, kinds)
+
+    def leading_family(self) -> np.ndarray:
+        """The code of each window's commonest attack family, or 0."""
+        counts = [(self.codes == code).sum(axis=1) * (code > BENIGN) for code in range(max(self.codes.max(), 0) + 1)]
+        return np.argmax(counts, axis=0)
+
+
 @dataclass
 class _Family:
     counts: np.ndarray = field(default_factory=lambda: np.zeros((2, 2), np.int64))
@@ -42,20 +64,22 @@ class SensorScores:
 
     def add(self, batch: ScoreBatch, labels: Labels, weight: int = 1) -> None:
         """Count `batch` with one label for each of its flows. A weight of -1 takes an earlier count back."""
-        spans, rows = batch.spans, members(batch.spans)
-        lengths, steps = spans["length"], np.arange(WINDOW)
-        own = steps < lengths[:, None]
-        codes = np.where(own, labels.codes[rows], BENIGN)
-        labelled, attacks = (codes != UNKNOWN).all(axis=1), (codes > BENIGN).sum(axis=1)
-        kinds = np.where(2 * attacks > lengths, ATTACK, np.where(attacks > 0, MIXED, CLEAN))
+        spans = batch.spans
+        lengths = spans["length"]
+        windows = WindowLabels.of(batch, labels)
+        codes = windows.codes
+        kinds = windows.kinds
+        labelled = windows.is_labelled
         # A flow is judged in the first window that holds it: by its own score, or else by the window's.
-        judges, places = np.nonzero(own & (steps >= (lengths - spans["fresh"])[:, None]) & (codes != UNKNOWN))
+        steps = np.arange(WINDOW)
+        is_fresh = (steps < lengths[:, None]) & (steps >= (lengths - spans["fresh"])[:, None])
+        judges, places = np.nonzero(is_fresh & (codes != UNKNOWN))
         flow_codes = codes[judges, places]
         self.windows += weight * len(batch)
         self.flows += weight * int(spans["fresh"].sum())
         self.timeline.add(batch, kinds, labelled, weight)
         judged = {
-            name: (scores.max(axis=1), np.broadcast_to(scores, own.shape)[judges, places])
+            name: (scores.max(axis=1), np.broadcast_to(scores, codes.shape)[judges, places])
             for name, scores in batch.scores.items()
         }
         for name, (of_windows, of_flows) in judged.items():

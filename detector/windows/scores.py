@@ -1,6 +1,6 @@
 """Windows' scores, as they travel to whatever measures them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -28,6 +28,8 @@ class ScoreBatch:
     """`adapted`, and with a twin `frozen` and `classifier`. A typical window is near 0, and above 1 is flagged.
     Each is (windows, 1), or from a per-flow network (windows, WINDOW), where the highest in a row is the window's.
     """
+    parts: dict[str, np.ndarray] = field(default_factory=dict)
+    """For each track, (windows, 2): the classifier's and the novelty score that its own is made of."""
 
     def __len__(self) -> int:
         return len(self.spans)
@@ -42,6 +44,7 @@ class ScoreBatch:
             spans=spans,
             keys=self.keys[start:stop],
             scores={name: each[start:stop] for name, each in self.scores.items()},
+            parts={name: each[start:stop] for name, each in self.parts.items()},
         )
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from detector.errors import InputError, MessageError
 from detector.flows.batch import SOURCE_BYTES, fixed_width
-from detector.flows.labels import BENIGN, UNKNOWN, LabelBatch, Labels
+from detector.flows.labels import BENIGN, UNKNOWN, LabelBatch, Labels, Onset
 from detector.wire.arrow import FORMAT, check_format, decode_table, encode_table, is_arrow
 
 _BENIGN, _UNKNOWN = "benign", "unknown"
@@ -28,6 +28,9 @@ def encode_labels(batch: LabelBatch) -> bytes:
     columns = {
         name: pa.array(np.ascontiguousarray(each)) for name, each in (("source", batch.sources), ("row", batch.rows))
     }
+    if onset := batch.onset:
+        is_onset = (batch.rows == onset.row) & (batch.sources == onset.source)
+        columns["onset"] = pa.array(np.full(len(is_onset), onset.change), mask=~is_onset)
     return encode_table(columns | {"label": names}, batch.sensor)
 
 
@@ -47,6 +50,13 @@ def decode_labels(value: bytes, key: bytes = b"") -> LabelBatch:
             encoded.indices.to_numpy()
         ]
         sources, rows = fixed_width(table["source"], SOURCE_BYTES, "source"), table["row"].cast(pa.int64()).to_numpy()
-        return LabelBatch(sensor or key.decode(), sources, rows, Labels(codes, tuple(families)))
+        return LabelBatch(
+            sensor or key.decode(), sources, rows, Labels(codes, tuple(families)), _onset(table, sources, rows)
+        )
     except (msgspec.DecodeError, RecursionError, KeyError, InputError, pa.ArrowException, UnicodeError) as error:
         raise MessageError(f"not labels: {error}") from error
+
+
+def _onset(table: pa.RecordBatch, sources: np.ndarray, rows: np.ndarray) -> Onset | None:
+    changes = table["onset"].cast(pa.string()).to_pylist() if "onset" in table.schema.names else []
+    return next((Onset(change, bytes(sources[at]), int(rows[at])) for at, change in enumerate(changes) if change), None)

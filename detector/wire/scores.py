@@ -15,7 +15,13 @@ _MOST_BYTES = 900_000  # under Kafka's 1 MB even if nothing compresses
 
 
 def encode_scores(batch: ScoreBatch) -> Iterator[bytes]:
-    if sum(each.nbytes for each in (batch.flows, batch.spans, batch.keys, *batch.scores.values())) <= _MOST_BYTES:
+    if (
+        sum(
+            each.nbytes
+            for each in (batch.flows, batch.spans, batch.keys, *batch.scores.values(), *batch.parts.values())
+        )
+        <= _MOST_BYTES
+    ):
         yield pack(batch, _KIND, FORMAT)
         return
     yield from encode_scores(batch.part(0, len(batch) // 2))
@@ -30,6 +36,7 @@ def decode_scores(value: bytes) -> ScoreBatch:
         or not spans.size
         or batch.keys.shape != spans.shape
         or batch.first_window < 0
+        or any(part.shape != (len(spans), 2) or part.dtype.kind != "f" for part in batch.parts.values())
     ):
         raise MessageError("scores of another layout")
     inside = (spans["start"] >= 0) & (spans["start"] + spans["length"] <= len(batch.flows))

@@ -61,7 +61,13 @@ def build_command() -> Any:
             app.command(rich_help_panel=panel)(with_option_groups(command))
     app.add_typer(models.models, rich_help_panel="Files and models")
     studies = typer.Typer(name="experiment", no_args_is_help=True, help=experiments.ABOUT)
-    for protocol in (experiments.temporal, experiments.bridge, experiments.lodo, experiments.ablation):
+    for protocol in (
+        experiments.drift,
+        experiments.temporal,
+        experiments.bridge,
+        experiments.lodo,
+        experiments.ablation,
+    ):
         studies.command()(with_option_groups(protocol, study=experiments.study_options))
     app.add_typer(studies, rich_help_panel="Files and models")
     root = typer.main.get_command(app)

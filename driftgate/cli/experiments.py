@@ -1,21 +1,22 @@
-"""The published protocols."""
+"""The drift experiment, and the published protocols."""
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from detector.errors import InputError
-from driftgate.cli.options import Device, Json, Paths
+from driftgate.cli.options import CHANGES, Device, DriftAt, DriftShape, DriftSpan, Json, Paths
 from driftgate.views.terminal import out, print_json, progress_bar, say
 
 if TYPE_CHECKING:
     from training.experiments.study import Study
     from training.fitting import Progress
 
-ABOUT = "Redo the studies of TAD-IDS and BRIDGE. Run a command again to resume it."
+ABOUT = "Measure who follows drift, or redo the studies of TAD-IDS and BRIDGE. Run a command again to resume it."
 _QUICK = {"seeds": "42,123", "epochs": 2, "batch": 128, "training_flows": 400}
 
 
@@ -80,14 +81,55 @@ def ablation(paths: Paths, study: "Study", json: Json = False) -> None:
     _run(lambda progress: in_distribution("ablation", Playlist(paths), study, progress), study, json)
 
 
+def drift(
+    paths: Paths,
+    study: "Study",
+    changes: Annotated[
+        list[str] | None, Option("--drift", metavar="NAME", help=f"Only this change; repeat for more: {CHANGES}.")
+    ] = None,
+    train_days: Annotated[str, Option(help="The days to train on.")] = "mon,tue,wed",
+    test_days: Annotated[str, Option(help="The later days, which are streamed.")] = "thu,fri",
+    drift_at: DriftAt = "fri",
+    drift_shape: DriftShape = "sudden",
+    drift_span: DriftSpan = 4000,
+    json: Json = False,
+) -> None:
+    """Benign changes in mid-stream, by methods by seeds. --model chooses methods, such as default, tent or kitnet."""
+    from driftgate.views.tables import table
+    from producers.altering import drift as altering
+    from producers.playlist import Playlist, Selection
+    from producers.reading.synthetic_clock import parse_days
+    from training.experiments.drift import Streams, drift_study
+    from training.experiments.drift_report import headline, write_drift_report
+
+    if parse_days(train_days) & parse_days(test_days):
+        raise InputError("--train-days and --test-days overlap")
+    if study.batch or study.training_flows:  # --quick sets both
+        study = replace(study, batch=None, training_flows=None)
+        say("This experiment trains as `train` does, on all flows and with the recipe's own batch.")
+    earlier, later = (Playlist(paths, Selection(parse_days(days), "stream")) for days in (train_days, test_days))
+    drifts = [altering.Drift(name.lower(), drift_at, drift_shape, drift_span) for name in changes or altering.CHANGES]
+    record = _with_progress(lambda progress: drift_study(Streams(earlier, later, drifts), study, progress))
+    rows = headline(record)
+    if json:
+        print_json(record)
+    else:
+        out.print(table("Altered traffic: F1 / false alarms", rows[0], (row.values() for row in rows)))
+    say(f"wrote {write_drift_report(record, study.folder)}, with JSON, CSV, LaTeX and PDF files beside it")
+
+
+def _with_progress(experiment: Callable[["Progress"], dict[str, Any]]) -> dict[str, Any]:
+    with progress_bar() as bar:
+        task = bar.add_task("reading", total=1)
+        return experiment(lambda share, news: bar.update(task, completed=share, description=news))
+
+
 def _run(experiment: Callable[["Progress"], dict[str, Any]], study: "Study", json: bool) -> None:
     from driftgate.views.tables import table
     from training.experiments.report import write_report
     from training.experiments.tables import tables_of
 
-    with progress_bar() as bar:
-        task = bar.add_task("reading", total=1)
-        record = experiment(lambda share, news: bar.update(task, completed=share, description=news))
+    record = _with_progress(experiment)
     if json:
         print_json(record)
     else:

@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from detector.errors import InputError
+from driftgate.views.terminal import say
 
 if TYPE_CHECKING:
     from detector.kafka.cluster import Cluster, Names
     from detector.settings import Settings
+    from producers.altering.drift import Drift
     from producers.playlist import Selection
 
 PATHS_HELP = "Files, folders or archives of flows, or packet captures; - is standard input."
@@ -33,7 +35,23 @@ def _in(panel: str) -> Callable[..., Any]:
     return functools.partial(Option, rich_help_panel=panel)
 
 
-_input, _scoring, _kafka = _in("Reading"), _in("Detection"), _in("Kafka")
+_input = _in("Reading")
+_altering = _in("Altered traffic")
+_scoring = _in("Detection")
+_kafka = _in("Kafka")
+CHANGES = "one-direction, header-bytes, sampling, short-timeout, slow-links or new-service"
+DriftAt = Annotated[
+    str, _altering(metavar="ONSET", help="A number of flows, a share of them, a weekday or an ISO 8601 time.")
+]
+DriftShape = Annotated[
+    Literal["sudden", "gradual", "recurring"], _altering(metavar="SHAPE", help="sudden, gradual or recurring.")
+]
+DriftSpan = Annotated[
+    int, _altering(metavar="FLOWS", help="What a gradual change takes, or how long a recurring one stays on and off.")
+]
+WindowScoresFile = Annotated[
+    Path | None, Option("--scores", metavar="FILE.parquet", help="Write one row for each window, with its scores.")
+]
 Suppress = Annotated[Path | None, _scoring(metavar="FILE", help="TOML rules for flows that are to be left out.")]
 FlowsTopic = Annotated[
     str, _kafka("--flows-topic", metavar="NAME", help="A topic that Zeek or Suricata fills, instead of PREFIX.flows.")
@@ -42,7 +60,7 @@ FlowsTopic = Annotated[
 
 def reading(
     days: Annotated[str | None, _input(help="Only these weekdays, such as mon,tue,wed or thu-fri.")] = None,
-    sensor: Annotated[str | None, _input(help="Play all PATHs one after another, as this one sensor.")] = None,
+    sensor: Annotated[str | None, _input(help="Play all PATHs in the order given, as this one sensor.")] = None,
     shards: Annotated[int, _input(help="Split each sensor by host into this many.")] = 1,
     shard_by: Annotated[Literal["src", "dst"], _input(help="The address that --shards goes by.")] = "src",
     date_order: Annotated[Literal["dmy", "mdy"] | None, _input(help="How to read a date such as 01/02/2024.")] = None,
@@ -58,9 +76,30 @@ def reading(
     return Selection(chosen, sensor, shards, shard_by, ReadOptions(attempted_is_attack, date_order))
 
 
+def altering(
+    drift: Annotated[
+        str | None, _altering(metavar="NAME", help=f"Lay a benign change over all flows: {CHANGES}.")
+    ] = None,
+    drift_at: DriftAt = "50%",
+    drift_shape: DriftShape = "sudden",
+    drift_span: DriftSpan = 4000,
+    drift_seed: Annotated[int, _altering(help="The same seed alters the same way.")] = 0,
+) -> "Drift | None":
+    from producers.altering.drift import Drift
+
+    if drift is None:
+        return None
+    change = Drift(drift.lower(), drift_at, drift_shape, drift_span, drift_seed)
+    say(f"This traffic is altered: {change.name}, {drift_shape}, from {drift_at}.")
+    return change
+
+
 def detection(
     adapt: Annotated[
-        str, _scoring(metavar="POLICY", help="BatchNorm adaptation: anchored, ema, batch or off.")
+        str,
+        _scoring(
+            metavar="POLICY", help="BatchNorm adaptation: anchored, ema, batch, tent, eata, sar, note, rotta or off."
+        ),
     ] = "anchored",
     key: Annotated[
         KeyName | None,
@@ -74,6 +113,10 @@ def detection(
         Literal["auto", "float32", "plain"],
         _scoring(metavar="MODE", help="auto takes half precision where that pays, float32 never; plain tunes nothing."),
     ] = "auto",
+    follow_changes: Annotated[
+        bool | None, _scoring(help="Learn a sensor again after a benign change. It is on, except with --adapt off.")
+    ] = None,
+    static: Annotated[bool, _scoring("--static", help="Also score a track in which nothing adapts.")] = False,
     behaviour: Annotated[bool, _scoring("--behaviour", help="Also run the behaviour analysers.")] = False,
 ) -> "Settings":
     from detector.adaptation.policies import policy_named
@@ -88,6 +131,8 @@ def detection(
         novelty=novelty,
         suppress=suppress,
         precision=precision,
+        follow_changes=follow_changes,
+        static=static,
         behaviour=behaviour,
     )
 
@@ -131,7 +176,12 @@ def connection(
     return Connection(Cluster(bootstrap_servers or from_file, settings), prefix)
 
 
-_GROUPS: dict[str, Callable[..., Any]] = {"selection": reading, "settings": detection, "kafka": connection}
+_GROUPS: dict[str, Callable[..., Any]] = {
+    "selection": reading,
+    "change": altering,
+    "settings": detection,
+    "kafka": connection,
+}
 
 
 def with_option_groups(command: Callable[..., None], **more: Callable[..., Any]) -> Callable[..., None]:
@@ -165,3 +215,10 @@ def stop_on_signal() -> threading.Event:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
     return stopping
+
+
+def check_folder_of(*paths: Path | None) -> None:
+    """Of files that are written only at the end of a long run."""
+    for path in paths:
+        if path and not path.parent.is_dir():
+            raise InputError(f"{path.parent}: no such folder")

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from detector.errors import InputError
-from driftgate.cli.options import Device, Json, Models, Paths, Version
+from driftgate.cli.options import Device, Json, Models, Paths, Version, WindowScoresFile, check_folder_of
 from driftgate.views.terminal import out, print_json, progress_bar, say
 
 if TYPE_CHECKING:
     from detector.settings import Settings
+    from producers.altering.drift import Drift
     from producers.playlist import Selection
     from training.evaluation import Evaluation
 
@@ -20,6 +21,7 @@ def score(
     paths: Paths,
     models: Models,
     selection: "Selection",
+    change: "Drift | None",
     settings: "Settings",
     model_version: Version = None,
     device: Device = "auto",
@@ -29,7 +31,7 @@ def score(
     from producers.playlist import Playlist
 
     detector = load_detector(models, settings, device, model_version)
-    for alert in alerts_of(detector, records_of(Playlist(paths, selection), detector)):
+    for alert in alerts_of(detector, records_of(Playlist(paths, replace(selection, drift=change)), detector)):
         print_json(alert)
 
 
@@ -37,11 +39,13 @@ def evaluate(
     paths: Paths,
     models: Models,
     selection: "Selection",
+    change: "Drift | None",
     settings: "Settings",
     json: Json = False,
     report: Annotated[
         Path | None, Option(metavar="FILE.html", help="Draw the timeline, with a PDF and a CSV beside it.")
     ] = None,
+    scores: WindowScoresFile = None,
     compare: Annotated[
         list[str] | None, Option(metavar="POLICY|DIR", help="Also run this policy or model folder.")
     ] = None,
@@ -54,10 +58,11 @@ def evaluate(
     from detector.adaptation.events import DriftLog
     from detector.pipeline.detector import Detector
     from driftgate.offline import load_detector, tell_suppressed
-    from driftgate.views.tables import results_view
+    from driftgate.views.tables import recovery_view, results_view
     from producers.playlist import Playlist
     from training import evaluation
 
+    check_folder_of(scores)
     main = load_detector(models, replace(settings, twin=True), device, model_version)
     detectors, feed = {"": main}, None
     for other in compare or ():
@@ -70,11 +75,13 @@ def evaluate(
     if label_delay is not None or label_fraction is not None:
         feed = evaluation.LabelFeed(label_delay or 0, 1.0 if label_fraction is None else label_fraction)
         detectors["with labels"] = Detector(main.scorer, replace(settings, twin=True, feedback=True))
-    playlist = Playlist(paths, selection)
+    playlist = Playlist(paths, replace(selection, drift=change))
     playlist.require(settings.key, f"--key {main.key}")
     with progress_bar() as bar:
         task = bar.add_task("evaluating", total=playlist.rows)
-        done = evaluation.evaluate(playlist, detectors, feed, lambda count: bar.advance(task, count))
+        done = evaluation.evaluate(
+            playlist, detectors, feed, lambda count: bar.advance(task, count), keep_windows=bool(scores or change)
+        )
         bar.update(task, completed=playlist.rows)
     DriftLog().tell(event for name in ("", "with labels") if name in done for event in done[name].events)
     tell_suppressed(done[""].suppressed)
@@ -84,21 +91,31 @@ def evaluate(
     extras: dict[str, Any] = {"compared": compared} if compared else {}
     if feed:
         extras["with_labels"] = done["with labels"].results()
+    if recovery := done[""].recovery(settings.false_alarm_budget):
+        extras["recovery"] = recovery
     has_labels = results["adapted"]["windows"]["count"] > 0
     if json:
         print_json(results | extras | ({} if has_labels else {"alert_rate": done[""].alert_rate()}))
     else:
         if has_labels:
-            out.print(results_view("No labels used", results | compared))
+            out.print(
+                results_view("Altered traffic, no labels used" if change else "No labels used", results | compared)
+            )
         else:
             out.print("These flows have no labels, so there is no F1 to give.")
+        for sensor, figures in recovery.items():
+            out.print(recovery_view(sensor, figures))
         if feed:
             out.print(results_view("With labels fed back", extras["with_labels"]))
         out.print(_alert_rate(done[""], all(file.has_clock for file in playlist.files)))
+    if scores and (log := done[""].log):
+        log.write(scores)
+        say(f"wrote {scores}")
     if report:
         from driftgate.views.report import write_report
 
         files = ", ".join(file.name for file in playlist.files)
+        files += f", altered by {change.name}" if change else ""
         title = f"{files}; model version {main.model_version}, --adapt {settings.adapt}"
         written = write_report(report, title, {name: each.sensors for name, each in done.items()})
         say(f"wrote {', '.join(map(str, written))}")

@@ -9,6 +9,7 @@ from typer import Option
 
 from detector.errors import BrokerError, InputError
 from driftgate.cli.options import (
+    CHANGES,
     Connection,
     Device,
     FlowsTopic,
@@ -24,6 +25,7 @@ from driftgate.views.terminal import progress_bar, say, start_log
 
 if TYPE_CHECKING:
     from detector.settings import Settings
+    from producers.altering.drift import Drift
     from producers.playlist import Selection
 
 log = logging.getLogger(__name__)
@@ -38,11 +40,16 @@ def demo(
     replay_days: Annotated[str, Option(help="The later days to replay.")] = "thu,fri",
     key: Annotated[KeyName, Option(help="Cut windows by the whole sensor, by source or by destination.")] = "sensor",
     browser: Annotated[bool, Option(help="Open the live page in a browser.")] = True,
+    drift: Annotated[
+        str | None,
+        Option(metavar="NAME", help=f"Alter the replay's second half: {CHANGES}; or none. Generated traffic gets one."),
+    ] = None,
 ) -> None:
     """Everything at once on a local broker: train, replay later days, detect, hot-load, and show it on a page."""
     from driftgate.demo import DemoPlan, run_demo
 
-    run_demo(DemoPlan(data, train_days, replay_days, key, exit, browser))
+    change = (drift or ("none" if data else "one-direction")).lower()
+    run_demo(DemoPlan(data, train_days, replay_days, key, exit, browser, None if change == "none" else change))
 
 
 def broker(
@@ -74,6 +81,7 @@ def broker(
 def replay(
     paths: Paths,
     selection: "Selection",
+    change: "Drift | None",
     kafka: Connection,
     speed: Annotated[
         str | None, Option(metavar="N|max", help="N times real time. By default it takes about a minute.")
@@ -93,9 +101,9 @@ def replay(
     from producers.playlist import Playlist
     from producers.publishing import Publisher
 
-    if follow and (len(paths) > 1 or speed or selection.days):
-        raise InputError("--follow takes one PATH, and no --speed or --days")
-    playlist = None if follow else Playlist(paths, selection)
+    if follow and (len(paths) > 1 or speed or selection.days or change):
+        raise InputError("--follow takes one PATH, and no --speed, --days or --drift")
+    playlist = None if follow else Playlist(paths, replace(selection, drift=change))
     total = playlist.rows if playlist else None
     pace, stopping = Pace.parse(speed, total or 0), stop_on_signal()
     publisher = Publisher(kafka.cluster, kafka.names(), stopping, format, wait_for or [""], partitions)
@@ -112,7 +120,7 @@ def replay(
     finally:
         publisher.close()
     outcome = "stopped after" if stopping.is_set() else "published"
-    say(f"{outcome} {publisher.flows:,} flows to {kafka.names().shared('flows')}")
+    say(f"{outcome} {publisher.flows:,} {'altered ' if change else ''}flows to {kafka.names().shared('flows')}")
 
 
 def detect(

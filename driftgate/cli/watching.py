@@ -11,7 +11,15 @@ from typing import Annotated, Any
 from typer import Option
 
 from detector.errors import InputError
-from driftgate.cli.options import Connection, FlowsTopic, Json, WorkerName, stop_on_signal
+from driftgate.cli.options import (
+    Connection,
+    FlowsTopic,
+    Json,
+    WindowScoresFile,
+    WorkerName,
+    check_folder_of,
+    stop_on_signal,
+)
 from driftgate.views.terminal import out, print_json, say
 
 log = logging.getLogger(__name__)
@@ -88,6 +96,7 @@ def monitor(
         float | None, Option(min=0, metavar="SECONDS", help="Exit after this long without a score, once one has come.")
     ] = None,
     save: Annotated[Path | None, Option(metavar="FILE.parquet", help="Keep the timeline of figures here.")] = None,
+    scores: WindowScoresFile = None,
     port: Annotated[
         int | None, Option(min=0, max=65535, help="The page's port. By default 8470, or any if that is taken.")
     ] = None,
@@ -98,13 +107,13 @@ def monitor(
     """Serve the live page, and measure workers against the labels topic. Run them with --twin to compare."""
     from driftgate.monitor import Monitor
     from driftgate.views.live import live_view, side_by_side
-    from driftgate.views.tables import results_view
+    from driftgate.views.tables import recovery_view, results_view
     from driftgate.web.server import check_address, serve_page
 
     check_address(host, token)
-    if save and not save.parent.is_dir():
-        raise InputError(f"{save.parent}: no such folder")
-    stopping, watcher = stop_on_signal(), Monitor(kafka.cluster, kafka.prefix, name or [""])
+    check_folder_of(save, scores)
+    stopping = stop_on_signal()
+    watcher = Monitor(kafka.cluster, kafka.prefix, name or [""], keep_windows=bool(scores))
     printed_at = heard_at = time.monotonic()
     with closing(watcher), serve_page(watcher, kafka.names(watcher.workers[0], flows_topic), host, port, token) as page:
         say(f"The live page is at {page}" + ("?token=TOKEN" if token else ""), "bold")
@@ -116,11 +125,17 @@ def monitor(
             if not json and heard_at > printed_at and time.monotonic() > printed_at + _PRINT_EVERY_S:
                 out.print(live_view(watcher))
                 printed_at = time.monotonic()
+    recovery = watcher.recovery()
     if json:
         others = {worker: watcher.results(worker).get("adapted") for worker in watcher.workers[1:]}
-        print_json(watcher.results() | ({"compared": others} if others else {}))
+        extras = {"compared": others, "recovery": recovery}
+        print_json(watcher.results() | {key: value for key, value in extras.items() if value})
     elif lines := side_by_side(watcher):
         out.print(results_view("Final figures", lines))
+        for sensor, figures in recovery.items():
+            out.print(recovery_view(sensor, figures))
+    if scores and watcher.join.log:
+        watcher.join.log.write(scores)
     if save:
         from driftgate.views.report import timeline_frame
 

@@ -80,6 +80,24 @@ def results_view(title: str, results: Mapping[str, Any]) -> Group:
     return Group(*parts, *([families_table(results)] if first["families"] else []))
 
 
+def recovery_view(sensor: str, figures: Mapping[str, Any]) -> Table:
+    reported = figures["flows_to_report"]
+    title = f"{sensor}, altered by {figures['change']} from flow {figures['onset_flow']:,}: " + (
+        "no change was reported" if reported is None else f"a change was reported after {reported:,} flows"
+    )
+    rows = [
+        (
+            name,
+            "never" if track["flows_to_recover"] is None else f"{track['flows_to_recover']:,}",
+            f"{track['false_alarms_until_recovered']:,}",
+            *(number(track[f"recall_{period}"], ".2f") for period in ("before", "during", "after")),
+        )
+        for name, track in figures["tracks"].items()
+    ]
+    columns = "", "flows until back in budget", "false alarms until then", "recall before", "during", "after"
+    return table(title, columns, rows)
+
+
 def alert_line(alert: Mapping[str, Any]) -> Text:
     details, (level, style) = alert["driftgate"], _SEVERITY[alert["alert"]["severity"]]
     port = "" if alert["dest_port"] is None else f":{alert['dest_port']}"

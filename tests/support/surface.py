@@ -19,11 +19,17 @@ DOCUMENTED = {
 }
 
 
+def choices(parameter):
+    """typer has kept them in more than one place."""
+    described = getattr(parameter, "type_descriptor", None)
+    return getattr(described or parameter.type, "choices", None) or ()
+
+
 def flags(command, path):
     for each in command.params:
         for flag in each.opts + each.secondary_opts:
             yield f"{path} {flag} = {each.default}"
-            yield from (f"{path} {flag} takes {choice}" for choice in getattr(each.type, "choices", ()))
+            yield from (f"{path} {flag} takes {choice}" for choice in choices(each))
     for name, child in getattr(command, "commands", {}).items():
         yield from flags(child, f"{path} {name}")
 

@@ -46,17 +46,26 @@ def write_report(record: Mapping[str, Any], folder: Path) -> Path:
         f"Published figures are from {published.TAD_IDS if experiment == 'temporal' else published.BRIDGE}, on the "
         "complete data sets. All others were measured on the flows listed at the end, with "
         + (f"these changes to the published recipe: {changes}." if changes else "the published recipe."),
-        f"Seeds {', '.join(map(str, record['seeds']))}; on {record['device']}; finished {record['finished'][:19]} UTC; "
-        + ", ".join(f"{name} {number}" for name, number in record["versions"].items()),
-    ]
-    data = [
-        {"data set": name, "files": str(len(each["files"]))}
-        | {"flows": f"{each['flows']:,}", "attacks": f"{each['attacks']:,}", "SHA-256": each["sha256"][:16]}
-        for name, each in record["data"].items()
+        provenance(record),
     ]
     path = folder / f"{experiment}.html"
     with drawing_style():
         path.write_text(
-            page(title, paragraphs, dict([main, *charts_of(record).items(), *others, ("Data", data)])), "utf-8"
+            page(title, paragraphs, dict([main, *charts_of(record).items(), *others, ("Data", data_table(record))])),
+            "utf-8",
         )
     return path
+
+
+def provenance(record: Mapping[str, Any]) -> str:
+    seeds = ", ".join(map(str, record["seeds"]))
+    versions = ", ".join(f"{name} {number}" for name, number in record["versions"].items())
+    return f"Seeds {seeds}; on {record['device']}; finished {record['finished'][:19]} UTC; {versions}"
+
+
+def data_table(record: Mapping[str, Any]) -> list[dict[str, str]]:
+    return [
+        {"data set": name, "files": str(len(each["files"]))}
+        | {"flows": f"{each['flows']:,}", "attacks": f"{each['attacks']:,}", "SHA-256": each["sha256"][:16]}
+        for name, each in record["data"].items()
+    ]

@@ -66,7 +66,12 @@ class Journal:
         for number, case in enumerate(cases):
             depends = [protocol, case, self._data, self._study.departures(), self._versions, self._device]
             path = self._study.folder / "runs" / f"{hashlib.sha256(msgspec.json.encode(depends)).hexdigest()[:20]}.json"
-            tell = partial(self._tell, number, len(cases), " ".join(map(str, case.values())))
+            tell = partial(
+                self._tell,
+                number,
+                len(cases),
+                " ".join(str(each) for each in case.values() if isinstance(each, str | int)),
+            )
             if not path.exists():
                 tell(0, "")
                 _write(path, case | run(**case, progress=tell))

@@ -1,15 +1,17 @@
 """One sensor's way from flows to findings: cut windows, score them, report runs, and learn when a block ends."""
 
+from collections.abc import Generator
 from functools import partial
 
-import msgspec
 import numpy as np
 
-from detector.adaptation.drift import describe_drift
+from detector.adaptation.changes import Change
+from detector.adaptation.drift import Moment
 from detector.adaptation.events import DriftEvent
 from detector.adaptation.feedback import Feedback
 from detector.adaptation.memory import Memory
 from detector.adaptation.policies import policy_named
+from detector.adaptation.scores import WindowScores
 from detector.analysers.finding import Finding
 from detector.analysers.interface import Analyser, Report, Work
 from detector.analysers.window.blocks import Blocks
@@ -17,10 +19,11 @@ from detector.analysers.window.coverage import Coverage, count_features
 from detector.analysers.window.drift_reports import DriftReports
 from detector.analysers.window.evidence import explain
 from detector.analysers.window.runs import Judged, Runs
-from detector.analysers.window.tracks import Scored, Tracks
+from detector.analysers.window.tracks import Tracks
 from detector.flows.addresses import format_addresses
 from detector.flows.event_time import TimedFlows
 from detector.flows.labels import LabelBatch
+from detector.inference.job import Job, Odds
 from detector.inference.scorer import Scorer
 from detector.settings import Settings
 from detector.state.sections import Plain, Section, StoredSections
@@ -30,7 +33,7 @@ from detector.windows.table import Key, Windows
 from detector.windows.windower import Windower
 
 _OPEN = Section("window.open")
-_PROGRESS = Section("window.progress")
+_PROGRESS = Section("window.progress", [lambda old: old | {"drift": {"last_event": old["last_drift_event"]}}])
 _RUNS = Section("window.runs")
 _FEEDBACK = Section("window.feedback")
 
@@ -86,7 +89,7 @@ class WindowAnalyser(Analyser):
             "afresh": self._afresh,
             "blocks": self._blocks.save(),
             "coverage": self._coverage.save(),
-            "last_drift_event": self._drift.last_event,
+            "drift": self._drift.save(),
             "has_tracks": self._tracks is not None,
             "pending": self._pending.save(),
             "own_block_end": self._own_block_end,
@@ -100,7 +103,7 @@ class WindowAnalyser(Analyser):
         self._afresh = progress["afresh"]
         self._blocks = Blocks.load(progress["blocks"])
         self._coverage = Coverage.load(progress["coverage"])
-        self._drift = DriftReports(msgspec.convert(progress["last_drift_event"], DriftEvent | None))
+        self._drift = DriftReports.load(progress["drift"])
         self._pending = Windows.load(progress["pending"])
         self._own_block_end = progress["own_block_end"]
         self._windower.load(stored.require(_OPEN))
@@ -129,38 +132,52 @@ class WindowAnalyser(Analyser):
             if own_block:
                 count = min(count, self._own_block_end - blocks.judged)
             stretch = windows if count == len(windows) else windows[done : done + count]
-            yield from self._judge(stretch, self._tracks, report)
-            done += count
+            done += yield from self._judge(stretch, self._tracks, report)
         self._pending = windows[done:] if done < len(windows) else Windows.none(self.sensor)
 
-    def _judge(self, windows: Windows, tracks: Tracks, report: Report) -> Work:
-        self._feedback.pass_on_news(tracks.each, self._blocks.judged)
+    def _judge(self, windows: Windows, tracks: Tracks, report: Report) -> Generator[Job, Odds, int]:
+        """Returns how many were judged: all, or those up to a change."""
+        blocks = self._blocks
+        judge = tracks.adapted.judge
+        self._feedback.pass_on_news(tracks.each, blocks.judged)
         scored = yield from tracks.score(windows)
-        explain_window = partial(explain, tracks.adapted.judge, windows, scored.adapted)
-        findings = self._runs.advance(Judged(windows, scored.adapted.final, explain_window))
+        count, change = tracks.adapted.changes.watch(
+            judge, windows, scored["adapted"].final > 1, blocks.judged, blocks.length
+        )
+        if count < len(windows):
+            windows = windows[:count]
+            scored = {name: scores.first(count) for name, scores in scored.items()}
+        tracks.adapted.flag_crowds(windows, scored["adapted"], blocks.judged, blocks.length)
+        explain_window = partial(explain, judge, windows, scored["adapted"])
+        findings = self._runs.advance(Judged(windows, scored["adapted"].final, explain_window))
         report.findings += findings
         report.scores.append(self._score_batch(windows, scored))
         if findings and self.settings.feedback:
             last_flows = windows.flows.headers["row"][windows.last_rows()]
             is_reported = np.isin(last_flows, [finding.extent.last.row for finding in findings])
             self._feedback.add_alerted(Memory.of(windows, np.flatnonzero(is_reported)))
-        self._blocks.add(windows)
-        if not self._blocks.room:
+        blocks.add(windows)
+        self._drift.count(scored["adapted"].final > 1)
+        if change:
+            self._end_block(windows, tracks, report, change)
+            blocks.restart()
+        elif not blocks.room:
             self._end_block(windows, tracks, report)
+        return count
 
-    def _end_block(self, latest: Windows, tracks: Tracks, report: Report) -> None:
+    def _end_block(self, latest: Windows, tracks: Tracks, report: Report, change: Change | None = None) -> None:
         blocks = self._blocks
-        if (gained := self._coverage.gained_in(blocks.sample)).any():
-            self._coverage.measured = self._coverage.measured | gained
-            tracks = self._rebuild_tracks(needed=gained) or tracks
-        for track in tracks.each:
-            track.learn(blocks.sample, blocks.length)
-        if self.settings.feedback:
-            self._feedback.end_block(blocks.sample, tracks.each, blocks.judged)
-        date_us = latest.closing_date_us(len(latest) - 1)
-        report.events += self._drift.due(
-            describe_drift(tracks.adapted, blocks.sample, self.sensor, date_us, blocks.judged)
-        )
+        if change:
+            tracks.adapted.follow(change)
+        else:
+            if (gained := self._coverage.gained_in(blocks.sample)).any():
+                self._coverage.measured = self._coverage.measured | gained
+                tracks = self._rebuild_tracks(needed=gained) or tracks
+            change, *_ = [track.learn(blocks.sample, blocks.length) for track in tracks.each]
+            if self.settings.feedback:
+                self._feedback.end_block(blocks.sample, tracks.each, blocks.judged)
+        moment = Moment(self.sensor, latest.closing_date_us(len(latest) - 1), blocks.judged)
+        report.events += self._drift.due(tracks.adapted, blocks.sample, moment, change)
         report.findings += self._runs.close(keep=TUNING.most_open_runs)
         blocks.begin_next(int(latest.spans["clock_us"][-1]))
 
@@ -179,11 +196,10 @@ class WindowAnalyser(Analyser):
         return self._tracks
 
     def _normalise_by(self, own_block: Windows, tracks: Tracks) -> None:
-        scaled = self._scorer.checkpoint.manifest.scaler.scale(own_block.flows.values)[own_block.members()]
-        tracks.adapted.judge.statistics = self._policy.of_own_block(self._scorer, scaled)
+        tracks.adapted.judge.normalise_by(own_block.flows.values[own_block.members()])
         self._own_block_end = self._blocks.judged + len(own_block)
 
-    def _score_batch(self, windows: Windows, scored: Scored) -> ScoreBatch:
+    def _score_batch(self, windows: Windows, scored: dict[str, WindowScores]) -> ScoreBatch:
         keys = windows.keys(self._key)
         return ScoreBatch(
             sensor=self.sensor,
@@ -193,5 +209,6 @@ class WindowAnalyser(Analyser):
             flows=scored_flows(windows),
             spans=windows.spans,
             keys=keys if self._key == "sensor" else format_addresses(keys),
-            scores=scored.by_track,
+            scores={name: scores.final_by_flow for name, scores in scored.items()},
+            parts={name: scores.parts for name, scores in scored.items()},
         )

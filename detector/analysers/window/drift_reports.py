@@ -1,23 +1,60 @@
-"""Which drift events a sensor publishes: each change of state, and otherwise one now and then."""
+"""Which drift events a sensor publishes: each piece of news, and otherwise one now and then."""
 
 from dataclasses import dataclass
 
 import msgspec
+import numpy as np
 
+from detector.adaptation.changes import Change
+from detector.adaptation.drift import Moment, changed_features, describe_drift
 from detector.adaptation.events import DriftEvent
+from detector.adaptation.memory import Memory
+from detector.adaptation.track import Track
+from detector.state.sections import Plain
 from detector.tuning import TUNING
 
 
 @dataclass
 class DriftReports:
     last_event: DriftEvent | None = None
+    windows: int = 0
+    """In the block under way, as is the next."""
+    flagged: int = 0
 
-    def due(self, event: DriftEvent) -> list[DriftEvent]:
+    @classmethod
+    def load(cls, stored: Plain) -> "DriftReports":
+        return msgspec.convert(stored, cls)
+
+    def save(self) -> Plain:
+        return {"last_event": self.last_event, "windows": self.windows, "flagged": self.flagged}
+
+    def count(self, is_flagged: np.ndarray) -> None:
+        self.windows += len(is_flagged)
+        self.flagged += int(is_flagged.sum())
+
+    def due(self, track: Track, sample: Memory, moment: Moment, change: Change | None) -> list[DriftEvent]:
+        """At the end of a block."""
+        flagged_share = self.flagged / max(self.windows, 1)
+        self.windows = self.flagged = 0
+        is_attack = flagged_share > TUNING.flood_share
+        event = msgspec.structs.replace(
+            describe_drift(track, change.after if change else sample, moment),
+            cause="change"
+            if change or (track.judge.is_on_probation and not is_attack)
+            else "attack"
+            if is_attack
+            else None,
+            change=change.turn if change else None,
+            changed=changed_features(change, track.judge) if change else [],
+            flagged_share=round(flagged_share, 3),
+        )
         last = self.last_event
-        if last and event.state == last.state and event.windows < last.windows + TUNING.drift_event_every:
+        is_news = change or not last or (event.state, event.cause) != (last.state, last.cause)
+        if last and not is_news and event.windows < last.windows + TUNING.drift_event_every:
             return []
         self.last_event = event
         return [event]
 
     def at_end(self) -> list[DriftEvent]:
-        return [msgspec.structs.replace(self.last_event, ended=True)] if self.last_event else []
+        last = self.last_event
+        return [msgspec.structs.replace(last, ended=True, change=None, changed=[])] if last else []

@@ -38,7 +38,8 @@ def explain(judge: Judge, windows: Windows, scores: WindowScores, window: int) -
         fired = classifier
     elif by_novelty:
         reason = "novelty"
-        fired = novelty
+        is_crowd = scores.novelty[window] <= scores.novelty_scale.threshold
+        fired = Reading(round(float(scores.by_novelty[window]), 6), 1.0) if is_crowd else novelty
     else:  # each only came close, so it is their combination that passed its threshold
         reason = "classifier+novelty"
         fired = Reading(round(float(scores.final[window]), 6), 1.0)

@@ -1,7 +1,11 @@
-"""A sensor's adapted track and, if asked for, its frozen twin: the same with adaptation off."""
+"""The ways in which one sensor's windows are scored.
+
+`adapted` raises the alerts. To measure it by, there may also be its `frozen` twin, which has no policy and follows no
+change, the bare `classifier`, and `static`, in which nothing adapts at all.
+"""
 
 from collections.abc import Generator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,27 +20,37 @@ from detector.settings import Settings
 from detector.state.sections import Plain, Section, StoredSections
 from detector.windows.table import Windows
 
-_TRACKS = Section("window.tracks")
-_FOUNDERS = Section("window.founders")
+
+def _with_changes_and_policy_state(stored: Plain) -> Plain:
+    tracks = {
+        policy: track | {"has_changed": False, "fitted": track["fitted"] | {"policy_state": None}}
+        for policy, track in stored["tracks"].items()
+    }
+    return stored | {"tracks": tracks}
 
 
-@dataclass(frozen=True)
-class Scored:
-    adapted: WindowScores
-    by_track: dict[str, np.ndarray]
-    """As a `ScoreBatch` holds them."""
+def _with_earlier_founders(stored: Plain) -> Plain:
+    return {policy: {"present": founders, "earlier": Memory.empty().save()} for policy, founders in stored.items()}
+
+
+_TRACKS = Section("window.tracks", [_with_changes_and_policy_state])
+_FOUNDERS = Section("window.founders", [_with_earlier_founders])
+_CHANGES = Section("window.changes")
 
 
 class Tracks:
     def __init__(self, scorer: Scorer, settings: Settings, measured: np.ndarray) -> None:
         self._scorer = scorer
         self._settings = settings
-        policies = [settings.adapt, "off"] if settings.twin else [settings.adapt]
-        self._by_policy = {name: Track(scorer, replace(settings, adapt=name), measured) for name in policies}
-        self.each = list(self._by_policy.values())
+        wanted = [settings]
+        if settings.twin or settings.static:
+            wanted.append(replace(settings, adapt="off", follow_changes=False))
+        self._by_name = {_name_of(each): Track(scorer, each, measured) for each in wanted}
+        self.each = list(self._by_name.values())
         self.adapted = self.each[0]
 
-    def score(self, windows: Windows) -> Generator[Job, Odds, Scored]:
+    def score(self, windows: Windows) -> Generator[Job, Odds, dict[str, WindowScores]]:
+        """By the track's name."""
         manifest = self._scorer.checkpoint.manifest
         members = windows.members()
         scaled = manifest.scaler.scale(windows.flows.values)
@@ -49,37 +63,45 @@ class Tracks:
         if manifest.baseline_scaler != manifest.scaler:
             scaled = manifest.baseline_scaler.scale(windows.flows.values)
         reading = Reading(odds[0], window_means(scaled, members), windows.spans["length"])
+        frozen_reading = replace(reading, flow_odds=odds[-1])
 
         def flows_of(chosen: np.ndarray) -> np.ndarray:
             return scaled[members[chosen]]
 
-        adapted = self.adapted.score(reading, flows_of)
-        by_track = {"adapted": adapted.final_by_flow}
+        scores = {"adapted": self.adapted.score(windows, reading, flows_of)}
         if self._settings.twin:
-            by_track["frozen"] = twin.score(replace(reading, flow_odds=odds[-1]), flows_of).final_by_flow
-            bare = twin.judge.trained.classifier.at(manifest.thresholds.classifier)
-            by_track["classifier"] = bare.relative(odds[-1])
-        return Scored(adapted, by_track)
+            scores["frozen"] = twin.score(windows, frozen_reading, flows_of)
+            scores["classifier"] = twin.judge.score_bare(frozen_reading)
+        if self._settings.static:
+            scores["static"] = twin.judge.score(frozen_reading, twin.judge.trained)
+        return scores
 
     def inherit(self, earlier: "Tracks", needed: np.ndarray | None = None) -> None:
         for track, before in zip(self.each, earlier.each, strict=True):
             track.inherit(before, needed)
 
     def save(self) -> dict[Section, Plain]:
-        by_policy = self._by_policy.items()
+        by_name = self._by_name.items()
         return {
-            _TRACKS: {"fitted_to": self._fitted_to(), "tracks": {name: track.save() for name, track in by_policy}},
-            _FOUNDERS: {name: track.judge.founders.save() for name, track in by_policy},
+            _TRACKS: {"fitted_to": self._fitted_to(), "tracks": {name: track.save() for name, track in by_name}},
+            _FOUNDERS: {name: track.save_founders() for name, track in by_name},
+            _CHANGES: {name: track.save_watches() for name, track in by_name},
         }
 
     def load(self, stored: StoredSections) -> None:
         """Under another model, budget or policy, a track is rebuilt from the stored windows, as for a swap."""
         saved = stored.require(_TRACKS)
         founders = stored.require(_FOUNDERS)
-        for name, track in self._by_policy.items():
+        watches = stored.get(_CHANGES) or {}
+        for name, track in self._by_name.items():
             nearest = name if name in saved["tracks"] else next(iter(saved["tracks"]))
             is_same = nearest == name and saved["fitted_to"] == self._fitted_to()
-            track.load(saved["tracks"][nearest], Memory.load(founders[nearest]), is_same)
+            track.load(saved["tracks"][nearest], founders[nearest], watches.get(nearest), is_same)
 
     def _fitted_to(self) -> Plain:
         return {"model": self._scorer.checkpoint.manifest.weights_sha256, "budget": self._settings.budget_per_score}
+
+
+def _name_of(settings: Settings) -> str:
+    """That of the policy, which is all that tells a track from its twin, but for one case."""
+    return "off, following" if settings.adapt == "off" and settings.follows_changes else settings.adapt

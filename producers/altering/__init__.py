@@ -1,0 +1,1 @@
+"""Benign changes, laid over a replay to measure how a detector follows drift. Such traffic is called altered."""
