@@ -87,8 +87,8 @@ class Tuning:
     """Of the flows, for a port to be a service of its own. That gives its range about 50 flows to rest on."""
     usual_mix_quantile: float = 0.95
     """Of a service's share of benign windows. Above it, a window's mix is unusual, and proves nothing."""
-    usual_mix_margin: float = 0.1
-    """Added to that share: three flows of a window."""
+    usual_mix_margin: float = 0.15
+    """Added to that share: five flows of a window. With three, F1 after a lost direction was 0.01 lower."""
     usual_range_tail: float = 0.05
     """Of a service's flows, left out of a feature's range at each end."""
     usual_range_margin: float = 0.1
@@ -115,7 +115,6 @@ class Tuning:
     """On probation, a window with the usual mix is excused and learned up to this score."""
     new_covariance_share: float = 0.5
     """In a local anchor. The rest is the trained covariance, which knows hours that the new windows have not seen."""
-
     new_novelty_rise: float = 0.1
     """Of that anchor's threshold, in log distance, since it has seen less than the trained one."""
 
@@ -134,7 +133,7 @@ class Tuning:
     crowd_growth: float = 4.0
     """Times as common as among the founders. A shift in the mix of services seldom more than doubles a kind."""
     crowd_unusualness: float = 0.5
-    """The typical score of those windows against the anchor. An hour of mostly DNS, which is all copies, stays under."""
+    """The typical score of those windows against the anchor. An hour of mostly DNS, all copies, stays under."""
     crowd_unseen_share: float = 0.25
     """If more of those windows were flagged anyway, the attack needs no help."""
 

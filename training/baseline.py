@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from detector.adaptation.novelty import Baseline, fit_baseline, means_of
-from detector.adaptation.thresholds import fit_tail, novelty_scale
+from detector.adaptation.novelty import fit_baseline
+from detector.adaptation.thresholds import fit_tail
 from detector.errors import InputError
 from detector.flows.batch import Mark
 from detector.flows.labels import LabelledFlows
@@ -16,14 +16,11 @@ from detector.networks.network import Silent
 from detector.windows.table import Key
 from training.calibration import BASELINE_WINDOWS, scaled_windows
 from training.corpus import gather
+from training.outliers import presumed_benign, without_dominant_hosts
 from training.scaling import fit_baseline_scaler
 from training.trainer import with_record
 
 FEWEST_WINDOWS = 48
-_CORE_SHARE = 0.75
-_CORE_STEPS = 4
-_OUTLIER_SHARE = 0.001
-"""A window is set aside as a likely attack if benign ones would be that far out only this often."""
 
 
 def train_baseline(played: Iterable[LabelledFlows | Mark], most_flows: int, key: Key, names: list[str]) -> Checkpoint:
@@ -32,10 +29,13 @@ def train_baseline(played: Iterable[LabelledFlows | Mark], most_flows: int, key:
     if len(corpus.windows) < FEWEST_WINDOWS:
         raise InputError(f"too few flows for a baseline: they make {len(corpus.windows)} of {FEWEST_WINDOWS} windows")
     scaler = fit_baseline_scaler(corpus.values, corpus.flow_rows())
-    chosen = np.arange(0, len(corpus.windows), len(corpus.windows) // BASELINE_WINDOWS + 1)
-    windows, lengths = scaled_windows(corpus, chosen, scaler), corpus.lengths[chosen]
-    kept = _presumed_benign(windows, lengths)
-    baseline, novelty = _fitted(windows[kept], lengths[kept])
+    hosts = np.zeros(len(corpus.windows), int) if corpus.keys is None else corpus.keys[corpus.windows[:, 0]]
+    chosen = without_dominant_hosts(hosts)
+    chosen = chosen[:: len(chosen) // BASELINE_WINDOWS + 1]
+    windows = scaled_windows(corpus, chosen, scaler)
+    lengths = corpus.lengths[chosen]
+    kept = presumed_benign(windows, lengths, hosts[chosen])
+    baseline, novelty = fit_baseline(windows[kept], lengths[kept], np.ones(windows.shape[2], bool))
     manifest = Manifest(
         network=NO_CLASSIFIER,
         key=key,
@@ -49,20 +49,3 @@ def train_baseline(played: Iterable[LabelledFlows | Mark], most_flows: int, key:
     return with_record(
         checkpoint, windows=len(kept), set_aside=int((~kept).sum()), files=names, flows_by_source=corpus.sources
     )
-
-
-def _fitted(windows: np.ndarray, lengths: np.ndarray) -> tuple[Baseline, np.ndarray]:
-    return fit_baseline(windows, lengths, np.ones(windows.shape[2], bool))
-
-
-def _presumed_benign(windows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Attacks in a baseline widen it until they look normal. So find its dense core first, and grow from there."""
-    means = means_of(windows)
-    distance = np.square(means - np.median(means, axis=0)).sum(axis=1) * lengths
-    for _ in range(_CORE_STEPS):
-        kept = distance <= np.quantile(distance, _CORE_SHARE)
-        distance = _fitted(windows[kept], lengths[kept])[0].novelty(means, lengths)
-    for _ in range(_CORE_STEPS):
-        kept = distance <= novelty_scale(distance[kept], _OUTLIER_SHARE).threshold
-        distance = _fitted(windows[kept], lengths[kept])[0].novelty(means, lengths)
-    return kept

@@ -36,6 +36,8 @@ class Corpus:
     """Flows by source digest."""
     majority: float = 0.5
     """A window is an attack when more than this share of its flows are."""
+    keys: np.ndarray | None = None
+    """Each flow's key, as a number."""
 
     def single_flows(self) -> "Corpus":
         """Each flow of these windows as a window of its own."""
@@ -94,6 +96,7 @@ def gather(played: Iterable[LabelledFlows | Mark], key: Key, most_flows: int, ma
         np.repeat(np.arange(len(windows)), [len(each) for each in windows]),
         sources,
         majority,
+        lanes[:filled],
     )
 
 

@@ -1,7 +1,7 @@
 """Runs a checkpoint's network, with the BatchNorm statistics as an input.
 
 Statistics are an array (2, channels): the means and the variances of all layers, side by side. Each window of a batch
-can have its own, so several sensors share one batch. A policy that also learns the layers' weights and biases puts those
+can have its own, so several sensors share one batch. A policy that also learns weights and biases puts those
 below them, as (4, channels).
 """
 

@@ -12,8 +12,8 @@ from detector.measurement.figures import ratio
 if TYPE_CHECKING:
     import pandas as pd
 
-CALM_WINDOWS = 512
-"""Benign windows in a row that must be within budget. At the default budget, that allows three false alarms."""
+CALM_WINDOWS = 256
+"""Benign windows in a row that must be within budget. At the default budget, that allows two false alarms."""
 
 
 def recovery(rows: "pd.DataFrame", scores: np.ndarray, budget: float) -> dict[str, Any]:

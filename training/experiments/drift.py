@@ -88,7 +88,7 @@ class _Runner:
 
     def run(self, seed: int, change: str, model: str, drift: dict[str, Any] | None, progress: Progress) -> Run:
         """The seed draws the weights and the change's own randomness."""
-        altering = Drift(**drift | {"seed": seed}) if drift else None
+        altering = replace(Drift(**drift), seed=seed) if drift else None
         later = self._streams.later.altered(altering)
         from_start = replace(altering, onset="0", shape="sudden") if altering and model == RETRAINED else None
         scorer = self._scorer(seed, from_start)

@@ -36,7 +36,7 @@ def write_drift_report(record: Record, folder: Path) -> Path:
         figures = {change: _curves(record, change) for change in dict.fromkeys(run["change"] for run in record["runs"])}
         for change, figure in figures.items():
             figure.savefig(folder / f"drift-{change}.pdf")
-        sections = {
+        sections: dict[str, Any] = {
             "F1 / false alarms": headline(record),
             "The same by the classifier's score alone, which is all that a BatchNorm policy can change": _by_change(
                 record, lambda row: _pair(row, "classifier_f1", "classifier_false_alarm_rate")
@@ -68,14 +68,18 @@ def _number(value: float | None, form: str, absent: str = "-") -> str:
     return absent if value is None else format(value, form)
 
 
+def _with_interval(row: Record, name: str, form: str) -> str:
+    return f"{_number(row[name], form)} ± {_number(row[f'{name}_interval'], form)}"
+
+
 def _details(row: Record) -> dict[str, str]:
     never = "-" if row["change"] == UNALTERED else "never"
     return {
         "change": row["change"],
         "method": row["model"],
-        "F1": f"{_number(row['f1'], '.3f')} ± {_number(row['f1_interval'], '.3f')}",
+        "F1": _with_interval(row, "f1", ".3f"),
         "p": _number(row["p"], ".2g"),
-        "false alarms": f"{_number(row['false_alarm_rate'], '.1%')} ± {_number(row['false_alarm_rate_interval'], '.1%')}",
+        "false alarms": _with_interval(row, "false_alarm_rate", ".1%"),
         "flows to report": _number(row["flows_to_report"], ",.0f", never),
         "flows to recover": _number(row["flows_to_recover"], ",.0f", never),
         **{f"recall {period}": _number(row[f"recall_{period}"], ".2f") for period in ("before", "during", "after")},
