@@ -16,7 +16,7 @@ from detector.networks.network import Silent
 from detector.windows.table import Key
 from training.calibration import BASELINE_WINDOWS, scaled_windows
 from training.corpus import gather
-from training.outliers import presumed_benign, without_dominant_hosts
+from training.outliers import presumed_benign, without_dominant_hosts, without_odd_stretch
 from training.scaling import fit_baseline_scaler
 from training.trainer import with_record
 
@@ -41,7 +41,7 @@ def train_baseline(played: Iterable[LabelledFlows | Mark], most_flows: int, key:
         key=key,
         scaler=scaler,
         baseline_scaler=scaler,
-        thresholds=Thresholds(0.0, fit_tail(np.full(1, Silent.odds)), fit_tail(novelty)),
+        thresholds=Thresholds(0.0, fit_tail(np.full(1, Silent.odds)), fit_tail(without_odd_stretch(novelty))),
     )
     checkpoint = Checkpoint(
         manifest, Silent(), Reference(baseline.mean, baseline.covariance, np.zeros((2, 0), np.float32))

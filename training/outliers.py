@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from detector.adaptation.novelty import fit_baseline, means_of
+from detector.adaptation.novelty import FOLDS, fit_baseline, means_of
 from detector.adaptation.thresholds import novelty_scale
 
 _CORE_SHARE = 0.75  # so up to a quarter of the windows can be attacks
@@ -11,6 +11,7 @@ _OUTLIER_SHARE = 0.001  # a window is an outlier if benign ones would be that fa
 _SUSPECT_SHARE = 0.5  # of a host's windows that are outliers, for none of them to be used
 _RESIDENT_SHARE = 0.15  # of all windows. Attackers' hosts are seldom both this busy and always there
 _RESIDENT_STRETCHES = 0.7  # of ten equal stretches of the traffic
+_ODD_STRETCH = 0.4  # in log distance, so half as far again as the others
 _UNCAPPED_WINDOWS = 256  # a host may always give as many windows as a sensor's whole memory
 
 
@@ -46,6 +47,17 @@ def presumed_benign(windows: np.ndarray, lengths: np.ndarray, hosts: np.ndarray)
     return kept
 
 
+def without_odd_stretch(held_out_novelty: np.ndarray) -> np.ndarray:
+    """The scores to set a threshold by. Each stretch of the traffic was scored against the others.
+
+    One that is unlike all others scores high, though the baseline holds it. It would lift the threshold over attacks.
+    """
+    stretches = np.array_split(held_out_novelty, FOLDS)
+    highs = np.array([np.quantile(stretch, 0.75) for stretch in stretches])
+    is_odd = highs > np.median(highs) + _ODD_STRETCH
+    return np.concatenate([stretch for stretch, odd in zip(stretches, is_odd, strict=True) if not odd])
+
+
 def _core(windows: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Which windows are in it, and every window's novelty against it."""
     means = means_of(windows)
@@ -65,4 +77,6 @@ def _residents(hosts: np.ndarray) -> list[int]:
     """Busy hosts that are there throughout. A burst is not."""
     busy = np.flatnonzero(np.bincount(hosts) >= _RESIDENT_SHARE * len(hosts))
     stretches = np.array_split(hosts, 10)
-    return [host for host in busy.tolist() if np.mean([host in stretch for stretch in stretches]) >= _RESIDENT_STRETCHES]
+    return [
+        host for host in busy.tolist() if np.mean([host in stretch for stretch in stretches]) >= _RESIDENT_STRETCHES
+    ]

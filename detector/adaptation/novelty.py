@@ -9,7 +9,7 @@ import torch
 from detector.tuning import TUNING
 from detector.windows.table import WINDOW
 
-_FOLDS = 4
+FOLDS = 4
 
 
 @dataclass(frozen=True)
@@ -70,9 +70,9 @@ def window_means(scaled: np.ndarray, members: np.ndarray) -> np.ndarray:
 
 def fit_baseline(windows: np.ndarray, lengths: np.ndarray, used: np.ndarray) -> tuple[Baseline, np.ndarray]:
     """The baseline of benign scaled `windows` in stream order, and the novelty of each against the other stretches."""
-    folds = np.array_split(np.arange(len(windows)), _FOLDS)
+    folds = np.array_split(np.arange(len(windows)), FOLDS)
     means = np.empty((len(windows), len(used)))
-    flow_moments = np.empty((_FOLDS, len(used), len(used)))
+    flow_moments = np.empty((FOLDS, len(used), len(used)))
     for number, fold in enumerate(folds):
         flows = clipped(windows[fold]).astype(np.float64)
         means[fold] = flows.mean(axis=1)
@@ -90,10 +90,10 @@ def fit_baseline(windows: np.ndarray, lengths: np.ndarray, used: np.ndarray) -> 
         return Baseline(mean, covariance + TUNING.novelty_ridge * np.eye(len(used)), used)
 
     held_out = [
-        fitted([other for other in range(_FOLDS) if other != number]).novelty(means[fold], lengths[fold])
+        fitted([other for other in range(FOLDS) if other != number]).novelty(means[fold], lengths[fold])
         for number, fold in enumerate(folds)
     ]
-    return fitted(list(range(_FOLDS))), np.concatenate(held_out)
+    return fitted(list(range(FOLDS))), np.concatenate(held_out)
 
 
 def variety(windows: np.ndarray, used: np.ndarray) -> np.ndarray:

@@ -18,10 +18,20 @@ from detector.inference.scorer import Scorer
 from detector.models.folder import ModelFolder
 from detector.pipeline import detector as core
 from detector.pipeline.detector import Detector
-from detector.pipeline.output import Output
 from detector.settings import Settings
 from producers.generated import HTTP_FLOOD, SCAN
-from tests.support.flows import END, flagged, pieces, plain, stream, traffic, with_odd_times
+from tests.support.flows import (
+    END,
+    assert_same,
+    flagged,
+    in_pieces,
+    pieces,
+    plain,
+    scores_of,
+    stream,
+    traffic,
+    with_odd_times,
+)
 
 FLOWS = stream(
     traffic(500), traffic(400, HTTP_FLOOD, 0.9), traffic(500, drift=1), traffic(200, SCAN, 0.9), step_us=20_000_000
@@ -31,31 +41,6 @@ FLOWS = stream(
 @cache
 def at_once(scorer, chosen):
     return Detector(scorer, chosen).process([FLOWS, END])
-
-
-def scores_of(output):
-    return np.concatenate([batch.scores["adapted"] for batch in output.scores])
-
-
-def in_pieces(scorer, chosen, flows, steps, with_ticks):
-    """Cut at each of `steps`, with a restore from a snapshot where its value is true."""
-    output = Output()
-    detector = Detector(scorer, chosen)
-    for part in pieces(flows, steps):
-        if with_ticks:
-            output.extend(detector.process([Mark("lab", "tick", int(part.headers["time_us"][0]))]))
-        output.extend(detector.process([part]))
-        if steps.get(int(part.headers["row"][0])):
-            stored = detector.snapshot()
-            detector = Detector(scorer, chosen)
-            detector.restore(stored)
-    output.extend(detector.process([END]))
-    return output
-
-
-def assert_same(output, expected):
-    assert expected.alerts and (output.alerts, output.events) == (expected.alerts, expected.events)
-    assert np.array_equal(scores_of(output), scores_of(expected))
 
 
 STEPS = st.dictionaries(st.integers(2, len(FLOWS)), st.booleans(), min_size=3, max_size=12)

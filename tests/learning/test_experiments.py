@@ -125,3 +125,15 @@ def test_an_experiment_refuses_what_it_cannot_do(two_sets, week, tmp_path, cli):
         (["temporal", week, "--train-days", "mon"], "too few flows on mon"),
     ):
         assert cause in cli("experiment", *arguments, "--out", tmp_path).refusal()
+
+
+def test_the_drift_experiment_sets_methods_and_peers_side_by_side_in_every_format(week, tmp_path, cli):
+    methods = "--model", "default,static,tent,retrained,half-space-trees,kitnet"
+    flags = "--drift", "one-direction", "--seeds", "1,2", "--epochs", 2, "--out", tmp_path, "--json"
+    [record] = cli("experiment", "drift", week, *methods, *flags).records()
+    rows = {row["model"]: row for row in record["summary"] if row["change"] == "one-direction"}
+    assert len(rows) == 6 and rows["default"]["false_alarm_rate"] < rows["static"]["false_alarm_rate"] / 4
+    assert rows["default"]["flows_to_report"] and rows["static"]["p"] > 0 and rows["tent"]["f1_interval"] is not None
+    assert (tmp_path / "drift-one-direction.pdf").read_bytes().startswith(b"%PDF")
+    assert "<svg" in (tmp_path / "drift.html").read_text() and "kitnet &" in (tmp_path / "drift.tex").read_text()
+    assert len((tmp_path / "drift.csv").read_text().splitlines()) == 1 + 6 + 5

@@ -71,7 +71,7 @@ def test_by_host_the_ddos_is_one_incident_apart_from_the_scan_and_few_are_false(
     assert sum("DDoS" in each for each in found) == 1 and len(found) - len(leading) <= 5
 
 
-@pytest.mark.parametrize(("rows", "least_recall"), [(3000, 0.95), (5000, 0.8)])
+@pytest.mark.parametrize(("rows", "least_recall"), [(3000, 0.95), (5000, 0.8), (8000, 0.8)])
 def test_a_baseline_from_unlabelled_unsw_flows_finds_the_later_attacks(samples, tmp_path, rows, least_recall):
     flows = pd.read_csv(next((samples / "unsw-nb15-raw").iterdir()), dtype=str)
     flows.iloc[:rows, :-2].to_csv(tmp_path / "early.csv", index=False)

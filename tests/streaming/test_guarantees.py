@@ -47,6 +47,21 @@ def test_after_a_kill_old_flows_keep_their_model_and_new_ones_get_the_next(apach
     assert apache.read("alerts") == plain(expected + detector.process([parts[2], END]).alerts)
 
 
+def test_tent_through_a_killed_worker_gives_the_alerts_of_score(apache, week, trained, cli):
+    flows = read(week, "thu,fri").flows
+    *early, last = pieces(flows, [1950, 4100])
+    for part, stop_signal in zip(early, (15, 9), strict=True):  # a clean stop stores what tent has learned
+        worker = apache.worker(trained, "--adapt", "tent")
+        apache.send(messages(part))
+        until(lambda part=part, worker=worker: worker.metric("flows_consumed_total") >= len(part))
+        worker.stop(stop_signal)
+    apache.send([*messages(last), encode_mark(END)])
+    apache.run("detect", "--models", trained, "--adapt", "tent", "--until-idle", 0.5)
+    flags = "--days", "thu,fri", "--sensor", "lab", "--models", trained
+    expected = cli("score", week, *flags, "--adapt", "tent").records()
+    assert apache.read("alerts") == expected != cli("score", week, *flags, "--adapt", "off").records()
+
+
 def test_a_worker_stops_while_the_broker_is_frozen_and_the_next_loses_nothing(apache, apache_kafka, week, trained):
     parts, worker = pieces(read(week, "thu").flows, [100, 1950]), apache.worker(trained)
     for part in parts[:2]:  # the second is in no snapshot, so the worker has one to write when it stops

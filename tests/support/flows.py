@@ -11,6 +11,8 @@ from detector.flows.addresses import parse_address
 from detector.flows.batch import FlowBatch, Mark
 from detector.flows.labels import LabelledFlows
 from detector.flows.vocabulary import COLUMN
+from detector.pipeline.detector import Detector
+from detector.pipeline.output import Output
 from detector.wire.flows import encode_arrow
 from producers import generated
 from producers.playlist import Playlist, Selection
@@ -83,3 +85,28 @@ def flagged(output, track="adapted"):
 
 def plain(alerts):
     return msgspec.json.decode(msgspec.json.encode(alerts))
+
+
+def scores_of(output):
+    return np.concatenate([batch.scores["adapted"] for batch in output.scores] or [[]])
+
+
+def in_pieces(scorer, chosen, flows, steps, with_ticks=False):
+    """Cut at each of `steps`, with a restore from a snapshot where its value is true."""
+    output = Output()
+    detector = Detector(scorer, chosen)
+    for part in pieces(flows, steps):
+        if with_ticks:
+            output.extend(detector.process([Mark("lab", "tick", int(part.headers["time_us"][0]))]))
+        output.extend(detector.process([part]))
+        if steps.get(int(part.headers["row"][0])):
+            stored = detector.snapshot()
+            detector = Detector(scorer, chosen)
+            detector.restore(stored)
+    output.extend(detector.process([END]))
+    return output
+
+
+def assert_same(output, expected):
+    assert expected.alerts and (output.alerts, output.events) == (expected.alerts, expected.events)
+    assert np.array_equal(scores_of(output), scores_of(expected))

@@ -1,0 +1,42 @@
+"""Changes in mid-stream on real flows, with one seed. `driftgate experiment drift` gives the means of three."""
+
+import pandas as pd
+import pytest
+
+import driftgate
+from producers.altering.drift import CHANGES
+
+
+@pytest.fixture(scope="module")
+def old_extractor(samples, tmp_path_factory):
+    driftgate.train(samples / "cicids2017", folder := tmp_path_factory.mktemp("old"), days="mon-wed")
+    return folder
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_an_altered_friday_is_followed(samples, old_extractor, change):
+    drift = {"name": change, "onset": "fri"}
+    windows = driftgate.evaluate(samples / "cicids2017", old_extractor, days="thu,fri", drift=drift)["adapted"][
+        "windows"
+    ]
+    assert windows["f1"] >= 0.89 and windows["false_alarm_rate"] <= 0.035
+
+
+def test_the_corrected_extractor_takes_over_in_mid_stream(samples, old_extractor, tmp_path, cli):
+    old = next((samples / "cicids2017").glob("Monday*"))
+    paths = old, *(samples / f"cicids2017-corrected/{day}.csv.gz" for day in ("monday", "friday"))
+    done = cli("evaluate", *paths, "--sensor", "lab", "--models", old_extractor, "--scores", tmp_path / "s.parquet")
+    rows = pd.read_parquet(tmp_path / "s.parquet")
+    later = rows[rows.position >= 3868].assign(flagged=lambda own: own.adapted_score > 1)
+    benign = later[later.label == "benign"]
+    assert "flows changed across most services" in done.err
+    assert benign.flagged.sum() <= 300 and benign.flagged[300:].mean() < 0.02
+    assert later[later.label == "attack"].flagged.mean() >= 0.9
+
+
+def test_the_default_does_no_harm_on_the_corrected_friday(samples, tmp_path):
+    driftgate.train(samples / "cicids2017-corrected", tmp_path, days="mon-wed")
+    figures = driftgate.evaluate(samples / "cicids2017-corrected", tmp_path, days="fri")
+    adapted, bare = figures["adapted"], figures["classifier"]
+    assert adapted["windows"]["f1"] >= bare["windows"]["f1"] - 0.03
+    assert adapted["families"]["Botnet"]["recall"] >= bare["families"]["Botnet"]["recall"] - 0.1
