@@ -1,7 +1,4 @@
-"""Every tuned number of the window detector and the event clock, with its unit and its reason.
-
-`python -m benchmarks.tuning` measures what halving and doubling each one does. docs/adaptation.md has the result.
-"""
+"""Every tuned number of the window detector and the event clock, with its unit and its reason."""
 
 from dataclasses import dataclass
 

@@ -132,9 +132,10 @@ class ChangeWatch:
             return None
         if self._signature.any() and self._departures(self.earlier_founders, recent).are_free_of(self._signature):
             return self._change("returned", judge.founders, recent)
-        if len(judge.founders) >= TUNING.fewest_founders and self._departures(judge.founders, recent).breadth().any():
-            return self._change("suspected", judge.founders, recent)
-        return None
+        if len(judge.founders) < TUNING.fewest_founders or not self._departures(judge.founders, recent).breadth().any():
+            return None
+        is_known = self._signature.any() and not self._departures(self.earlier_founders, recent).breadth().any()
+        return self._change("returned" if is_known else "suspected", judge.founders, recent)
 
     def _departures(self, founders: Memory, recent: Memory) -> Departures:
         return self._ranges_of(founders).departures_of(recent)

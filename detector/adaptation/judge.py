@@ -11,6 +11,7 @@ from detector.adaptation.novelty import Baseline, fit_baseline, means_of, variet
 from detector.adaptation.policies import Anchored, policy_named, warning_if_trained
 from detector.adaptation.policy import Evidence, StatefulPolicy
 from detector.adaptation.scores import WindowScores
+from detector.adaptation.services import ServiceMix
 from detector.adaptation.thresholds import local_classifier_scale, novelty_scale, trained_classifier_scale
 from detector.flows.vocabulary import columns_of
 from detector.inference.scorer import Scorer
@@ -115,13 +116,20 @@ class Judge:
 
     def learn(self, sample: Memory, block_windows: int, is_vouched_for: np.ndarray | None = None) -> None:
         """A block has ended: remember those of its sampled windows that pass for benign, and adapt."""
-        admitted = sample[self._passes_for_benign(sample, is_vouched_for)]
+        is_suspect = self._suspects_among(sample)
+        admitted = sample[self._passes_for_benign(sample, is_suspect, is_vouched_for)]
         is_founding = self.admitted < TUNING.memory_windows
         self.memory = (self.memory + admitted)[-TUNING.memory_windows :]
         self.admitted += len(admitted)
         if is_founding:
             self.founders = self.memory
-        self._adapt(sample, block_windows, refound=is_founding)
+        # So few founders may be half an attack's first windows, and statistics from them would hide the rest.
+        is_wary = isinstance(self.policy, Anchored) and len(self.founders) < TUNING.fewest_founders and is_suspect.any()
+        if is_wary:
+            self.statistics = self.scorer.trained_statistics
+        else:
+            self._update_statistics(sample, block_windows)
+        self._update_normal(refound=is_founding)
 
     def normalise_by(self, own_block: np.ndarray) -> None:
         """For a policy that needs its own block: these raw windows are the next to be scored."""
@@ -139,7 +147,8 @@ class Judge:
         self.memory = memory
         self.founders = founders
         self.admitted = admitted
-        self._adapt(Memory.empty(), 0, refound=True)
+        self._update_statistics(Memory.empty(), 0)
+        self._update_normal(refound=True)
 
     def begin_probation(self) -> None:
         """Until there are enough new founders, windows that are not excused are scored against the old normal."""
@@ -176,17 +185,24 @@ class Judge:
     def _probation_score(self) -> float:
         return np.inf if self.is_learning else TUNING.probation_score
 
-    def _passes_for_benign(self, sample: Memory, is_vouched_for: np.ndarray | None) -> np.ndarray:
+    def _passes_for_benign(
+        self, sample: Memory, is_suspect: np.ndarray, is_vouched_for: np.ndarray | None
+    ) -> np.ndarray:
         scores = self.normal.unusualness(self.read(sample))
         if self.is_on_probation and is_vouched_for is not None:
             return is_vouched_for & (scores <= self._probation_score)
-        is_suspect = self._frozen_flags(sample) if self._trusts_classifier() else np.zeros(len(sample), bool)
         if self.is_learning:
             is_varied = self._is_varied(self._baseline_scaler.scale(sample.values), sample.lengths)
             return ((scores <= 1) | is_varied) & ~is_suspect
         is_ordinary = (scores <= TUNING.admitted_score) & ~is_suspect
         is_flood = np.mean(~is_ordinary) > TUNING.flood_share
         return is_ordinary & ~is_flood
+
+    def _suspects_among(self, sample: Memory) -> np.ndarray:
+        """Windows that a trusted classifier flags, and that also crowd a service as the founders never did."""
+        if not (len(sample) and self._trusts_classifier()):
+            return np.zeros(len(sample), bool)
+        return self._frozen_flags(sample) & ~ServiceMix.fit(self.founders).is_usual(sample.ports())
 
     def _trusts_classifier(self) -> bool:
         """An unfamiliar network is being learned, and the classifier has shown no false alarms there to unlearn."""
@@ -200,18 +216,13 @@ class Judge:
         odds = self.scorer.window_odds(self._scaler.scale(windows.values), self.scorer.trained_statistics)
         return odds > self.trained.classifier.threshold
 
-    def _adapt(self, sample: Memory, block_windows: int, refound: bool) -> None:
+    def _update_statistics(self, sample: Memory, block_windows: int) -> None:
         presumed_benign = self._scaler.scale(self.memory.values)
         evidence = Evidence(self.statistics, self._scaler.scale(sample.values), block_windows, presumed_benign)
-        if (
-            isinstance(self.policy, Anchored)
-            and len(self.founders) < TUNING.fewest_founders
-            and self._trusts_classifier()
-        ):
-            self.statistics = self.scorer.trained_statistics  # so few founders may be half an attack's first windows
-        else:
-            with warning_if_trained(self.scorer, self.policy):
-                self.statistics = self.policy.update(self.scorer, evidence)
+        with warning_if_trained(self.scorer, self.policy):
+            self.statistics = self.policy.update(self.scorer, evidence)
+
+    def _update_normal(self, refound: bool) -> None:
         if len(self.memory) < TUNING.learning_windows:
             return
         if refound:

@@ -16,7 +16,7 @@ def surface(folder):
 
 def test_every_released_flag_default_route_and_import_is_still_there(release):
     released = surface(release)
-    assert {"driftgate detect --batch-ms = 20", "GET /api/state", "driftgate.load(models at 0)"} <= released
+    assert {"driftgate detect --batch-ms = 20", "GET /api/state", "driftgate.load.(models at 0)"} <= released
     assert "driftgate detect --precision takes plain" in released
     assert not released - surface(ROOT)
 

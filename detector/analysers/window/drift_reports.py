@@ -37,13 +37,12 @@ class DriftReports:
         flagged_share = self.flagged / max(self.windows, 1)
         self.windows = self.flagged = 0
         is_attack = flagged_share > TUNING.flood_share
+        cause = "attack" if is_attack else None
+        if change or (track.judge.is_on_probation and not is_attack):
+            cause = "change"
         event = msgspec.structs.replace(
             describe_drift(track, change.after if change else sample, moment),
-            cause="change"
-            if change or (track.judge.is_on_probation and not is_attack)
-            else "attack"
-            if is_attack
-            else None,
+            cause=cause,
             change=change.turn if change else None,
             changed=changed_features(change, track.judge) if change else [],
             flagged_share=round(flagged_share, 3),
