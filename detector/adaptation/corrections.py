@@ -41,16 +41,19 @@ class Corrections:
         if not len(self.accepted):
             return
         flagged = np.flatnonzero(scores.final > 1)
-        excused = flagged[self._resemblance(windows[flagged]).any(axis=1)]
+        excused = flagged[self.resemble_accepted(windows[flagged])]
         for relative in (scores.by_flow, scores.by_novelty):
             relative[excused] = relative[excused].clip(max=TUNING.excused_score)
+
+    def resemble_accepted(self, windows: Reading) -> np.ndarray:
+        return self._resemblance(windows).any(axis=1)
 
     def take_labels(self, benign: Memory, attacks: Memory) -> None:
         """Flagged windows labelled benign become normal however odd they look. Those labelled attacks never do."""
         normal = self._judge.normal
         benign = benign[~benign.among(self.accepted)]
         reading = self._judge.read(benign)
-        is_false_alarm = (normal.unusualness(reading) > 1) & ~self._resemblance(reading).any(axis=1)
+        is_false_alarm = (normal.unusualness(reading) > 1) & ~self.resemble_accepted(reading)
         if is_false_alarm.any():
             self.accept((self.accepted + benign[is_false_alarm])[-TUNING.accepted_windows :])
         if len(self.accepted) and len(attacks):
@@ -67,7 +70,7 @@ class Corrections:
         attacks = self._judge.read(attack_windows)
         if min(len(benign_windows), len(attack_windows)) >= TUNING.fewest_labelled:
             self.auc = float((np.sign(attacks.odds[:, None] - benign.odds).mean() + 1) / 2)
-        is_excused = self._resemblance(benign).any(axis=1) & (normal.unusualness(benign) > 1)
+        is_excused = self.resemble_accepted(benign) & (normal.unusualness(benign) > 1)
         if (~is_excused).sum() < TUNING.fewest_labelled:
             return
         benign = benign[~is_excused]

@@ -36,11 +36,14 @@ class Track:
         return scores
 
     def flag_crowds(self, windows: Windows, scores: WindowScores, first_window: int, block_windows: int) -> None:
-        """Raises, in place, the novelty score of windows that hold a lasting crowd."""
+        """Raises, in place, the novelty score of windows that hold a lasting crowd, unless labels excuse it."""
         if self.changes.mix and self.judge.uses_novelty:
             by_crowd = self.crowds.score(
                 self.judge, self.changes.mix, windows, scores.final > 1, first_window, block_windows
             )
+            if len(self.corrections.accepted) and len(crowded := np.flatnonzero(by_crowd > 1)):
+                is_accepted = self.corrections.resemble_accepted(self.judge.read(Memory.of(windows, crowded)))
+                by_crowd[crowded[is_accepted]] = -np.inf
             np.maximum(scores.by_novelty, by_crowd, out=scores.by_novelty)
 
     def learn(self, sample: Memory, block_windows: int) -> Change | None:
