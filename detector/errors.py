@@ -13,6 +13,10 @@ class UnrelatedFileError(InputError):
     """A readable file holds something other than flows."""
 
 
+class NoFlowsError(InputError):
+    """A file has the columns of flows, and not one row that is a flow."""
+
+
 class MessageError(DriftgateError):
     """A Kafka message or a stored snapshot cannot be decoded."""
 

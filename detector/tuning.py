@@ -1,4 +1,4 @@
-"""Every tuned number of the window detector and the event clock, with its unit and its reason."""
+"""Every tuned number of the window detector, the event clock and pairing, with its unit and its reason."""
 
 from dataclasses import dataclass
 
@@ -17,6 +17,13 @@ class Tuning:
     """How long after its end a flow may come. Most timeouts stay under this, and summer time's hour is over it."""
     clock_setback_flows: int = 16
     """Later flows than that, in a row and in order, which prove that the sensor's clock was set back."""
+
+    # Pairing one-way records
+
+    pairing_period_us: int = _MINUTE_US // 2
+    """A record waits one to two of these. Routers expire both directions within their idle timeout, mostly 15 s."""
+    pairing_period_records: int = 50_000
+    """A period also ends after this many, so at most twice as many wait: 55 MB."""
 
     # Windows
 

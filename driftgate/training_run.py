@@ -14,6 +14,7 @@ from driftgate.offline import tell_suppressed
 from driftgate.views.tables import number
 from driftgate.views.terminal import progress_bar, say
 from producers.playlist import Playlist
+from producers.reading.mapping import ReadOptions
 from producers.topic_flows import stretch_of
 from training.baseline import train_baseline
 from training.trainer import TrainingPlan, train
@@ -41,9 +42,15 @@ def baseline_of_files(playlist: Playlist, key: Key | None, suppress: Path | None
 
 
 def baseline_of_topic(
-    cluster: Cluster, names: Names, last_s: float | None, key: Key | None, suppress: Path | None, folder: ModelFolder
+    cluster: Cluster,
+    names: Names,
+    last_s: float | None,
+    options: ReadOptions,
+    key: Key | None,
+    suppress: Path | None,
+    folder: ModelFolder,
 ) -> int:
-    batches = stretch_of(cluster, names, last_s)
+    batches = stretch_of(cluster, names, last_s, options)
     key = key or ("src" if any((each.flows.headers["src_ip"] != b"").any() for each in batches) else "sensor")
     return _baseline(batches, sum(map(len, batches)), [names.shared("flows")], key, suppress, folder)
 

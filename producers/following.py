@@ -20,6 +20,7 @@ from detector.errors import InputError
 from detector.flows.batch import SECOND_US, Mark
 from detector.flows.event_time import EventClock
 from detector.flows.labels import LabelledFlows
+from producers.dialects.user_columns import UserColumns
 from producers.playlist import Played, Selection
 from producers.reading.delimited import HEADER_WITHIN_LINES
 from producers.reading.flow_file import fill_missing_times
@@ -70,15 +71,15 @@ def _batches(chunks: Iterator[bytes], path: str, selection: Selection) -> Iterat
     head, layout = b"", None
     for chunk in chunks:
         head += chunk
-        if chunk and (layout := _layout_of(head, path)):
+        if chunk and (layout := _layout_of(head, path, selection.read.columns)):
             break
         yield None, ""
     if layout is None:
         if head.strip():
-            find_text_layout(_whole_lines(head + b"\n", path), path)  # raises with the cause
+            find_text_layout(_whole_lines(head + b"\n", path), path, selection.read.columns)  # raises with the cause
         return
     table = Columns(path, layout.dialect, layout.columns, getattr(layout, "decimal", "."))
-    mapping = ColumnMapping(table, selection.read, lambda: True)
+    mapping = ColumnMapping(table, selection.read)
     for lines in text_blocks(chain([head], chunks), path):
         report = ReadReport()
         lines = layout.data_lines(lines, report) if len(lines) else lines
@@ -91,11 +92,11 @@ def _batches(chunks: Iterator[bytes], path: str, selection: Selection) -> Iterat
         yield batch, layout.dialect.name
 
 
-def _layout_of(head: bytes, path: str) -> TextLayout | None:
+def _layout_of(head: bytes, path: str, own: UserColumns) -> TextLayout | None:
     """None while the header may still be on its way."""
     lines = _whole_lines(head, path)
     try:
-        return find_text_layout(lines, path)
+        return find_text_layout(lines, path, own)
     except InputError:
         if len(lines) >= HEADER_WITHIN_LINES:
             raise

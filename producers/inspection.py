@@ -1,14 +1,16 @@
 """What a file holds."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from detector.flows.batch import iso_time
-from detector.flows.labels import BENIGN, UNKNOWN
+from detector.flows.labels import BENIGN, UNKNOWN, LabelledFlows
 from detector.flows.vocabulary import SLOTS
 from producers.reading.flow_file import FlowFile
+from producers.reading.paired import paired
 
 _MEDIAN_FLOWS = 250_000
 
@@ -17,7 +19,8 @@ def inspect_file(file: FlowFile) -> dict[str, Any]:
     """Medians are exact up to `_MEDIAN_FLOWS` flows, and from an even sample beyond."""
     kinds, families, stride = np.zeros(3, np.int64), Counter[str](), file.rows // _MEDIAN_FLOWS + 1
     samples, times = [], []
-    for batch in file.batches():
+    one_way = Counter[bool]()
+    for batch in paired(_counted(file.batches(), one_way)):
         kinds += np.bincount(batch.labels.codes.clip(max=1) - UNKNOWN, minlength=3)
         families.update(batch.labels.family_counts())
         samples.append(batch.flows.values[batch.flows.headers["row"] % stride == 0, : len(SLOTS)])
@@ -29,6 +32,7 @@ def inspect_file(file: FlowFile) -> dict[str, Any]:
         "path": file.path,
         "dialect": file.dialect.name,
         "flows": report.flows,
+        "conversations": int(kinds.sum()) if one_way[True] else None,
         "skipped_rows": report.skipped.total(),
         "skipped": report.skip_summaries(),
         "labels": {"benign": int(kinds[BENIGN + 1]), "attack": int(kinds[2]), "unknown": int(kinds[0])},
@@ -40,5 +44,12 @@ def inspect_file(file: FlowFile) -> dict[str, Any]:
         "repairs": report.repairs.total(),
         "repairs_by_fault": dict(report.repairs),
         "median": medians,
+        "unused_columns": file.unused_columns,
         "notes": report.notes,
     }
+
+
+def _counted(batches: Iterable[LabelledFlows], one_way: Counter[bool]) -> Iterator[LabelledFlows]:
+    for batch in batches:
+        one_way[bool(batch.flows.headers["is_one_way"].any())] += 1
+        yield batch

@@ -12,16 +12,17 @@ from typing import Literal
 
 import numpy as np
 
-from detector.errors import InputError, UnrelatedFileError
+from detector.errors import InputError, NoFlowsError
 from detector.flows.addresses import distinct, format_addresses
 from detector.flows.batch import Mark, check_sensor, weekdays_of
 from detector.flows.labels import LabelledFlows
 from producers.altering.drift import NEW_SERVICE, Drift, altered
+from producers.reading.collection import files_in, interim_logs
 from producers.reading.flow_file import FlowFile
 from producers.reading.mapping import ReadOptions
-from producers.reading.sources import sources_in
+from producers.reading.paired import paired
+from producers.reading.sources import Source
 from producers.reading.synthetic_clock import EPOCH_US, STEP_US, WEEKDAYS, weekday_in
-from producers.reading.tables import open_table
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,10 @@ class Selection:
         if not 1 <= self.shards <= MOST_SHARDS:
             raise InputError(f"--shards takes 1 to {MOST_SHARDS}, not {self.shards}")
 
+    def may_include(self, source: Source) -> bool:
+        """By the day in its name."""
+        return self.days is None or weekday_in(source.name) in (None, *self.days)
+
     def sharded(self, item: Played) -> list[Played]:
         """Flows divided by host among their sensor's shards, or a mark for each shard."""
         if self.shards == 1:
@@ -56,7 +61,11 @@ class Selection:
         names = [check_sensor(f"{sensor}-{shard}") for shard in range(self.shards)]
         if isinstance(item, Mark):
             return [replace(item, sensor=name) for name in names]
-        hosts, places = distinct(item.flows.headers[f"{self.shard_by}_ip"])
+        headers = item.flows.headers
+        # A record that is yet to be paired goes with its reply, by the side that looks like the client or the server.
+        is_reply = (headers["is_one_way"] > 0) & (headers["src_port"] < headers["dst_port"])
+        is_by_source = is_reply != (self.shard_by == "src")
+        hosts, places = distinct(np.where(is_by_source, headers["src_ip"], headers["dst_ip"]))
         shards = np.array([zlib.crc32(host) % self.shards for host in format_addresses(hosts).tolist()])[places]
         parts = {names[shard]: item[shards == shard] for shard in np.unique(shards)}
         return [part.of_sensor(name) for name, part in parts.items()]
@@ -111,16 +120,27 @@ class Playlist:
         yield Mark(sensor, "end")
 
     def _batches(self, sensor: str) -> Iterator[LabelledFlows]:
+        return (batch.of_sensor(sensor) for batch in paired(self._records(sensor)))
+
+    def _records(self, sensor: str) -> Iterator[LabelledFlows]:
         after_us = EPOCH_US
         seen = Counter[int]()
+        empty: list[NoFlowsError] = []
         for file in self.sensors[sensor]:
             # Files that begin alike, such as one given twice, must not share flow ids.
             salt = b"." * seen[file.start_us]
             seen[file.start_us] += 1
-            for batch in file.batches(after_us, salt):
-                after_us = int(batch.flows.headers["time_us"][-1]) + STEP_US
-                if len(batch := self._on_chosen_days(batch, file)):
-                    yield batch.of_sensor(sensor)
+            try:
+                for batch in file.batches(after_us, salt):
+                    after_us = int(batch.flows.headers["time_us"][-1]) + STEP_US
+                    if len(batch := self._on_chosen_days(batch, file)):
+                        yield batch
+            except NoFlowsError as error:
+                empty.append(error)
+        if len(empty) == len(self.files):
+            raise empty[0]
+        for refusal in empty:
+            log.warning("passed over %s", refusal)
 
     def __iter__(self) -> Iterator[Played]:
         """All sensors at once, taking turns by batch."""
@@ -154,29 +174,16 @@ def _data_sets(paths: Sequence[str | Path], selection: Selection) -> dict[str, l
     """
     if not paths:
         raise InputError("no PATH was given")
+    by_path = [files_in(path, selection.read, selection.may_include) for path in paths]
+    interim = interim_logs([file for files in by_path for file in files])
     groups: dict[tuple[str, str], list[FlowFile]] = defaultdict(list)
-    for number, path in enumerate(paths):
-        sources = sources_in(path)
-        is_collection = len(sources) > 1 or Path(path).is_dir()
-        refusals = []
-        for source in sources:
-            day = weekday_in(source.name)
-            if selection.days is not None and day is not None and day not in selection.days:
-                continue
-            try:
-                file = FlowFile(open_table(source), selection.read)
-            except UnrelatedFileError as error:  # a data set comes with its column dictionary, conn.log with dns.log
-                refusals.append(error)
-                continue
-            if selection.days is None or file.has_day:
-                origin = str(number) if selection.sensor else str(path) if is_collection else ""
-                groups[file.dialect.name, origin].append(file)
-            else:
+    for number, (path, files) in enumerate(zip(paths, by_path, strict=True)):
+        origin = str(number) if selection.sensor else str(path) if len(files) > 1 or Path(path).is_dir() else ""
+        for file in files:
+            if selection.days is not None and not file.has_day:
                 log.warning("%s: left out by --days, since it has no clock and no day in its name", file.path)
-        if len(refusals) == len(sources):
-            raise refusals[0]
-        for refusal in refusals:
-            log.warning("passed over %s", refusal)
+            elif file not in interim:
+                groups[file.dialect.name, origin].append(file)
     data_sets, taken = {}, Counter[str]()
     for (dialect, _), files in groups.items():
         taken[dialect] += 1

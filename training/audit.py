@@ -13,6 +13,7 @@ from detector.errors import UnrelatedFileError
 from detector.flows.labels import BENIGN, UNKNOWN, LabelledFlows
 from detector.flows.vocabulary import FEATURES, SLOTS
 from producers.playlist import Playlist, Selection
+from producers.reading.checks import LOOKS_SCALED
 
 TOO_FEW_SLOTS = 7
 GIVEAWAY_ACCURACY = 0.98
@@ -73,6 +74,8 @@ def audit(path: str, selection: Selection) -> Audit:
     else:
         _find_giveaways(sample[sample[:, 0] != UNKNOWN], result)
     for file in playlist.files:
+        if LOOKS_SCALED in file.report.warnings:
+            result.reasons.append(f"{file.name}: {LOOKS_SCALED}")
         if payload := next(filter(_PAYLOAD.search, file.report.examples.get("not a number", ())), None):
             result.reasons.append(f"holds attack payload text in a feature column: {file.name} {payload}")
     _count_repeats(np.concatenate(hashes), kind, result)

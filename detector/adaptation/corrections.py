@@ -46,7 +46,7 @@ class Corrections:
             relative[excused] = relative[excused].clip(max=TUNING.excused_score)
 
     def resemble_accepted(self, windows: Reading) -> np.ndarray:
-        return self._resemblance(windows).any(axis=1)
+        return self._resemblance(windows).sum(axis=1) > 0
 
     def take_labels(self, benign: Memory, attacks: Memory) -> None:
         """Flagged windows labelled benign become normal however odd they look. Those labelled attacks never do."""

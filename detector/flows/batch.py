@@ -21,6 +21,23 @@ DAY_US = 86_400 * SECOND_US
 LARGEST_VALUE = 1e30
 _LONGEST_FLOW_US = 1000 * DAY_US  # a longer duration is an overflow
 
+CONTEXT = np.dtype(
+    [
+        ("outcome", "u1"),  # an `Outcome`
+        ("src_side", "u1"),  # a `Side`, in the sensor's own word
+        ("dst_side", "u1"),
+        ("is_one_way", "u1"),  # a record of one direction, which `Pairing` has yet to join with its reply
+        ("tcp_flags", "u1"),  # all that such a record saw
+        ("observer", "<u2"),  # tells apart devices that may each report the same packets
+        ("sampling", "<u4"),  # the counts are estimates from one packet in this many; 0 if all were seen
+        ("icmp_type", "<i2"),  # -1 when unknown
+        ("icmp_code", "<i2"),
+        ("service", "S17"),  # as the sensor names it
+        ("uid", "S32"),  # the sensor's own id, such as Zeek's uid or a Community ID
+    ]
+)
+"""What else a sensor may say about a flow. Zero or empty means that it did not."""
+
 HEADER = np.dtype(
     [
         ("source", f"S{SOURCE_BYTES}"),  # with the sensor and the row, the flow's id
@@ -31,12 +48,18 @@ HEADER = np.dtype(
         ("src_port", "<i4"),  # -1 when unknown
         ("dst_port", "<i4"),
         ("protocol", "<i4"),
+        *CONTEXT.descr,
     ]
 )
 """What identifies a flow. None of it is a feature."""
 
 ADDRESS_FIELDS = ("src_ip", "dst_ip")
 NUMBER_FIELDS = ("src_port", "dst_port", "protocol")
+ICMP_FIELDS = ("icmp_type", "icmp_code")
+CONTEXT_FIELDS: tuple[str, ...] = CONTEXT.names or ()
+TCP = 6
+UDP = 17
+ICMP = (1, 58)
 PROTOCOLS = {"icmp": 1, "igmp": 2, "tcp": 6, "udp": 17, "gre": 47, "esp": 50, "ipv6-icmp": 58, "ospf": 89, "sctp": 132}
 
 
@@ -53,10 +76,14 @@ class FlowBatch:
     @classmethod
     def blank(cls, sensor: str, count: int = 0) -> "FlowBatch":
         """Flows of which nothing is known yet, to be filled in place."""
+        return cls(sensor, cls.blank_headers(count), np.full((count, len(FEATURES)), np.nan, np.float32))
+
+    @staticmethod
+    def blank_headers(count: int) -> np.ndarray:
         headers = np.zeros(count, HEADER)
-        for name in NUMBER_FIELDS:
+        for name in NUMBER_FIELDS + ICMP_FIELDS:
             headers[name] = -1
-        return cls(sensor, headers, np.full((count, len(FEATURES)), np.nan, np.float32))
+        return headers
 
     @classmethod
     def join(cls, batches: Sequence["FlowBatch"]) -> "FlowBatch":
@@ -74,13 +101,17 @@ class FlowBatch:
     def headers_at(self, rows: slice | np.ndarray) -> np.ndarray:
         return as_bytes(self.headers)[rows].view(HEADER)
 
+    def column(self, feature: str) -> np.ndarray:
+        """A view."""
+        return self.values[:, COLUMN[feature]]
+
     def measured(self) -> np.ndarray:
         """For each feature, whether any of these flows has it."""
         return ~np.isnan(self.values).all(axis=0)
 
     def ends_us(self) -> np.ndarray:
         """When each flow ended. Without a credible duration, that is when it began."""
-        durations = self.values[:, COLUMN["flow_duration"]]
+        durations = self.column("flow_duration")
         is_credible = (durations > 0) & (durations < _LONGEST_FLOW_US)
         return self.headers["time_us"] + np.where(is_credible, durations, 0).astype(np.int64)
 

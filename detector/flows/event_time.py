@@ -45,6 +45,8 @@ class EventClock:
     """From a date to the clock. It grows when the sensor's own clock is set back."""
     last_start_us: int = 0
     last_flow_date_us: int = 0
+    goes_by_ends: bool = False
+    """Every flow counts as reported at its end."""
 
     @classmethod
     def of(cls, sensor: str) -> "EventClock":
@@ -70,7 +72,8 @@ class EventClock:
         starts = flows.headers["time_us"]
         ends = flows.ends_us()
         # A flow that began before its predecessor was reported at its end. In a file sorted by start, none did.
-        moments = np.where(starts < np.append(self.last_start_us, starts[:-1]), ends, starts)
+        is_out_of_order = starts < np.append(self.last_start_us, starts[:-1])
+        moments = np.where(is_out_of_order | self.goes_by_ends, ends, starts)
         ballot = _Ballot(moments, ends, tick_us, is_last)
         dates = np.empty(len(flows), np.int64)
         clocks = np.empty(len(flows), np.int64)

@@ -9,20 +9,17 @@ from detector.alerts.composing import alert_of
 from detector.analysers.interface import Analyser, Report, Work
 from detector.analysers.registry import behaviour_analysers
 from detector.flows.batch import FlowBatch, Record
-from detector.flows.event_time import EventClock, TimedFlows
+from detector.flows.event_time import TimedFlows
 from detector.flows.labels import LabelBatch
+from detector.pipeline.arrivals import Arrivals
 from detector.pipeline.output import Output
 from detector.settings import Settings
-from detector.state.columns import load_flows, save_flows
-from detector.state.sections import Section, StoredSections
+from detector.state.sections import StoredSections
 from detector.windows.table import Key
 
 if TYPE_CHECKING:
     from detector.analysers.window.analyser import WindowAnalyser
     from detector.inference.scorer import Scorer
-
-_CLOCK = Section("clock")
-_CLOCK_FIELDS = ("date_us", "offset_us", "last_start_us", "last_flow_date_us")
 
 
 class Sensor:
@@ -39,16 +36,19 @@ class Sensor:
 
     @property
     def flows_waiting(self) -> int:
-        return len(self._clock.held) + (self._windows.flows_waiting if self._windows else 0)
+        return self._arrivals.flows_waiting + (self._windows.flows_waiting if self._windows else 0)
 
     def work(self, records: Iterable[Record], output: Output) -> Work:
         for record in _joined(records):
             if isinstance(record, FlowBatch):
-                yield from self._analyse(self._clock.read(record), output)
+                yield from self._analyse(self._arrivals.read(record), output)
             elif record.kind == "tick":
-                yield from self._analyse(self._clock.tick(record.time_us), output)
+                for timed in self._arrivals.tick(record.time_us):
+                    yield from self._analyse(timed, output)
             else:
-                yield from self._analyse(self._clock.finish(), output, is_last=True)
+                remaining = self._arrivals.finish()
+                for timed in remaining:
+                    yield from self._analyse(timed, output, is_last=timed is remaining[-1])
                 if record.kind == "start":
                     self._start(afresh=True)
                 elif self._windows:
@@ -67,21 +67,19 @@ class Sensor:
 
     def save(self) -> dict[str, bytes]:
         """Encoded sections, by name."""
-        clock = {name: getattr(self._clock, name) for name in _CLOCK_FIELDS}
-        sections = {_CLOCK: clock | {"held": save_flows(self._clock.held)}}
+        sections = self._arrivals.save()
         for analyser in self._analysers():
             sections |= analyser.save()
         return self._idle_sections | {section.name: section.encode(content) for section, content in sections.items()}
 
     def load(self, stored: StoredSections) -> None:
-        clock = stored.require(_CLOCK)
-        self._clock = EventClock(load_flows(clock["held"]), **{name: clock[name] for name in _CLOCK_FIELDS})
+        self._arrivals.load(stored)
         for analyser in self._analysers():
             analyser.load(stored)
         self._idle_sections = stored.unread()
 
     def _start(self, afresh: bool) -> None:
-        self._clock = EventClock.of(self.name)
+        self._arrivals = Arrivals(self.name)
         self._windows = self._new_window_analyser(afresh)
         kinds = behaviour_analysers().values() if self._settings.behaviour else ()
         self._behaviour = [kind(self.name, self._settings) for kind in kinds]

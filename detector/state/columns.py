@@ -24,7 +24,7 @@ def save_flows(flows: FlowBatch) -> Plain:
 
 
 def load_flows(stored: Plain) -> FlowBatch:
-    headers = FlowBatch.blank("", len(stored["headers"])).headers
+    headers = FlowBatch.blank_headers(len(stored["headers"]))
     return FlowBatch(stored["sensor"], _filled(headers, stored["headers"]), load_values(stored))
 
 

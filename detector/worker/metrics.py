@@ -13,7 +13,6 @@ from detector.pipeline.output import Output
 log = logging.getLogger(__name__)
 
 _STUCK_AFTER_S = 300
-_SUSPECT_IGNORED = 100
 _MOST_SENSOR_SERIES = 1000
 
 
@@ -65,14 +64,6 @@ class Metrics:
             if event.sensor in self._sensors or len(self._sensors) < _MOST_SENSOR_SERIES:
                 self._sensors.add(event.sensor)
                 self.drift.labels(event.sensor).set(event.distance)
-
-    def count_ignored(self, messages: int) -> None:
-        before = self.value("ignored_messages_total") if messages else 0
-        self.ignored.inc(messages)
-        if before < _SUSPECT_IGNORED <= before + messages and not self.value("flows_consumed_total"):
-            log.warning(
-                "%d messages have come, and none is a flow; are the sensor's fields renamed?", before + messages
-            )
 
     def value(self, name: str) -> int:
         return int(self.registry.get_sample_value(f"driftgate_{name}") or 0)

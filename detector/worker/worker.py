@@ -10,7 +10,6 @@ from confluent_kafka import KafkaException, TopicPartition
 
 from detector.adaptation.events import DriftLog
 from detector.errors import BrokerError
-from detector.flows.batch import FlowBatch
 from detector.kafka.cluster import PATIENCE_S, Cluster, Names
 from detector.kafka.topics import DEFAULT_PARTITIONS, ensure_topics
 from detector.pipeline.detector import process_together
@@ -18,7 +17,8 @@ from detector.pipeline.output import Output
 from detector.pipeline.snapshot import Snapshot
 from detector.settings import Settings
 from detector.suppression.rule_file import RuleFile
-from detector.wire.flows import Decoded, Decoder, decode_flows
+from detector.wire.flows import Decoded, Decoder, Envelope, decode_flows
+from detector.worker.input_log import InputLog
 from detector.worker.intake import Batching, Intake
 from detector.worker.metrics import Metrics
 from detector.worker.model_watcher import ModelWatcher
@@ -41,8 +41,8 @@ class _Batch:
     decoded: list[Decoded] = field(default_factory=list)
     outputs: dict[int, Output] = field(default_factory=dict)
     snapshots: dict[int, Snapshot] = field(default_factory=dict)
-    oldest_us: int = 0
-    """When its first message was written."""
+    first: Envelope | None = None
+    """The message that was written first."""
 
 
 class Worker:
@@ -70,6 +70,7 @@ class Worker:
         restorer = Restorer(cluster, names, self._store, models, settings, accept_loss)
         self._intake = Intake(cluster, names, restorer, self._rules, metrics)
         self._drift_log = DriftLog()
+        self._input_log = InputLog(metrics)
         self._failures = 0
         self._last_message_at = math.inf
         self._stopping = threading.Event()
@@ -135,8 +136,8 @@ class Worker:
         pairs = zip(partitions, decoded, strict=True)
         outputs = process_together([(partition.detector, found.records) for partition, found in pairs])
         numbers = [partition.number for partition in partitions]
-        oldest_us = min((partition.taken[0].time_us for partition in partitions), default=0)
-        return _Batch(decoded, dict(zip(numbers, outputs, strict=True)), oldest_us=oldest_us)
+        first = min((partition.taken[0] for partition in partitions), key=lambda each: each.time_us, default=None)
+        return _Batch(decoded, dict(zip(numbers, outputs, strict=True)), first=first)
 
     def _apply_changes(self, partition: Partition, batch: _Batch) -> bool:
         """Whether there were any."""
@@ -201,17 +202,9 @@ class Worker:
         for output in batch.outputs.values():
             metrics.count(output)
             self._drift_log.tell(output.events)
-        if not batch.decoded:
-            return
-        if rejects := [reject for decoded in batch.decoded for reject in decoded.rejects]:
-            metrics.rejects.inc(len(rejects))
-            envelope, reason = rejects[0]
-            log.warning("rejected %d messages, the first at offset %d: %s", len(rejects), envelope.offset, reason)
-        flows = sum(len(each) for decoded in batch.decoded for each in decoded.records if isinstance(each, FlowBatch))
-        metrics.flows.inc(flows)
-        metrics.count_ignored(sum(decoded.ignored for decoded in batch.decoded))
-        metrics.batch_flows.observe(flows)
-        metrics.latency.observe(max(time.time() - batch.oldest_us / 1e6, 0))
+        if batch.first:
+            self._input_log.tell(Decoded.join(batch.decoded), batch.first)
+            metrics.latency.observe(max(time.time() - batch.first.time_us / 1e6, 0))
 
     def _gauge(self) -> None:
         metrics = self._metrics

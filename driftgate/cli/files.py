@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from detector.errors import InputError, UnrelatedFileError
+from detector.errors import InputError, NoFlowsError
 from driftgate.cli.options import Json, Paths
 from driftgate.views.terminal import out, print_json, printable, say
 
@@ -20,26 +20,30 @@ def inspect(paths: Paths, selection: "Selection", json: Json = False) -> None:
     """Show each file's dialect, flows, labels, time range, coverage and repairs."""
     from driftgate.views.tables import file_view
     from producers.inspection import inspect_file
-    from producers.reading.flow_file import FlowFile
-    from producers.reading.sources import sources_in
-    from producers.reading.synthetic_clock import weekday_in
-    from producers.reading.tables import open_table
+    from producers.reading.collection import files_in, interim_logs
 
     has_failed = False
-    for sources in [sources_in(path) for path in paths]:
-        unrelated = 0
-        for source in sources:
-            if selection.days is not None and weekday_in(source.name) not in (None, *selection.days):
-                continue
+    for path in paths:
+        try:
+            files = files_in(path, selection.read, selection.may_include)
+        except InputError as error:
+            log.error("%s", error)
+            has_failed = True
+            continue
+        interim = interim_logs(files)
+        empty = 0
+        for file in (each for each in files if each not in interim):
             try:
-                found = inspect_file(FlowFile(open_table(source), selection.read))
+                found = inspect_file(file)
             except InputError as error:
-                unrelated += isinstance(error, UnrelatedFileError)
-                is_stray = isinstance(error, UnrelatedFileError) and unrelated < len(sources)
+                empty += isinstance(error, NoFlowsError)
+                is_stray = isinstance(error, NoFlowsError) and empty < len(files)
                 log.log(logging.WARNING if is_stray else logging.ERROR, "%s", error)
                 has_failed |= not is_stray
                 continue
             print_json(found) if json else out.print(file_view(found))
+            for warning in file.report.warnings if json else ():
+                log.warning("%s: %s", file.path, warning)
     if has_failed:
         raise Exit(1)
 

@@ -62,7 +62,9 @@ def train(
         print(training_run.baseline_of_files(Playlist(paths, selection), key, suppress, folder))
     else:
         names = kafka.names(flows_topic=flows_topic)
-        print(training_run.baseline_of_topic(kafka.cluster, names, _seconds(last), key, suppress, folder))
+        print(
+            training_run.baseline_of_topic(kafka.cluster, names, _seconds(last), selection.read, key, suppress, folder)
+        )
 
 
 def _seconds(span: str | None) -> float | None:

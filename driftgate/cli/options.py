@@ -5,7 +5,7 @@ import inspect
 import signal
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from detector.settings import Settings
     from producers.altering.drift import Drift
     from producers.playlist import Selection
+    from producers.reading.mapping import ReadOptions
 
 PATHS_HELP = "Files, folders or archives of flows, or packet captures; - is standard input."
 Paths = Annotated[list[str], Argument(metavar="PATH", help=PATHS_HELP)]
@@ -54,8 +55,18 @@ WindowScoresFile = Annotated[
 ]
 Suppress = Annotated[Path | None, _scoring(metavar="FILE", help="TOML rules for flows that are to be left out.")]
 FlowsTopic = Annotated[
-    str, _kafka("--flows-topic", metavar="NAME", help="A topic that Zeek or Suricata fills, instead of PREFIX.flows.")
+    str, _kafka("--flows-topic", metavar="NAME", help="A topic that a sensor or collector fills, not PREFIX.flows.")
 ]
+ColumnsFile = Annotated[
+    Path | None, _input("--columns", metavar="FILE.toml", help="Your own column names, units and benign label.")
+]
+
+
+def read_options(columns: Path | None) -> "ReadOptions":
+    from producers.dialects.user_columns import NO_COLUMNS, UserColumns
+    from producers.reading.mapping import ReadOptions
+
+    return ReadOptions(columns=UserColumns.read(columns) if columns else NO_COLUMNS)
 
 
 def reading(
@@ -67,13 +78,14 @@ def reading(
     attempted_is_attack: Annotated[
         bool, _input("--attempted-is-attack", help="Count flows labelled Attempted as attacks.")
     ] = False,
+    columns: ColumnsFile = None,
 ) -> "Selection":
     from producers.playlist import Selection
-    from producers.reading.mapping import ReadOptions
     from producers.reading.synthetic_clock import parse_days
 
     chosen = None if days is None else parse_days(days)
-    return Selection(chosen, sensor, shards, shard_by, ReadOptions(attempted_is_attack, date_order))
+    options = replace(read_options(columns), attempted_is_attack=attempted_is_attack, date_order=date_order)
+    return Selection(chosen, sensor, shards, shard_by, options)
 
 
 def altering(

@@ -10,6 +10,7 @@ from typer import Option
 from detector.errors import BrokerError, InputError
 from driftgate.cli.options import (
     CHANGES,
+    ColumnsFile,
     Connection,
     Device,
     FlowsTopic,
@@ -18,6 +19,7 @@ from driftgate.cli.options import (
     Partitions,
     Paths,
     WorkerName,
+    read_options,
     stop_on_signal,
 )
 from driftgate.cli.stop_deadline import stop_deadline
@@ -133,6 +135,7 @@ def detect(
     ] = None,
     name: WorkerName = "",
     flows_topic: FlowsTopic = "",
+    columns: ColumnsFile = None,
     twin: Annotated[bool, Option("--twin", help="Also score the frozen twin, for `monitor` to compare.")] = False,
     feedback: Annotated[bool, Option("--feedback", help="Let the labels topic recalibrate the detector.")] = False,
     accept_loss: Annotated[
@@ -163,7 +166,15 @@ def detect(
     if metrics_port is not None:
         log.info("metrics at http://%s:%d/metrics", metrics_host, metrics.serve(metrics_host, metrics_port))
     worker = Worker(
-        kafka.cluster, names, watcher, settings, batching, metrics, partitions, decoder_for(names), accept_loss
+        kafka.cluster,
+        names,
+        watcher,
+        settings,
+        batching,
+        metrics,
+        partitions,
+        decoder_for(names, read_options(columns)),
+        accept_loss,
     )
     log.info("%s, --adapt %s", watcher.scorer.describe(), settings.adapt)
     with stop_deadline(stopping):

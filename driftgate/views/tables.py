@@ -142,10 +142,12 @@ def file_view(found: Mapping[str, Any]) -> Group:
     lines = [
         ("dialect", found["dialect"]),
         ("flows", f"{found['flows']:,} ({counted(found['labels'])})"),
+        ("paired", f"one-way records, in {found['conversations']:,} conversations" if found["conversations"] else ""),
         ("families", counted(found["families"])),
         ("time", f"{found['start']} to {found['end']}" if found["start"] else "no clock"),
         ("coverage", f"{found['coverage']} of 46 slots" + (f"; lacks {', '.join(missing)}" if missing else "")),
         ("repairs", counted(found["repairs_by_fault"]) or "none"),
+        ("not used", ", ".join(found["unused_columns"])),
         *(("rows", text) for text in found["skipped"]),
         *(("note", text) for text in found["notes"]),
     ]

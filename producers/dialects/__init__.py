@@ -2,10 +2,17 @@
 
 from collections.abc import Collection
 
-from producers.dialects import cicflowmeter, datasets, nfstream, sensors
+from producers.dialects import cicflowmeter, clouds, datasets, netflow, nfstream, sensors
 from producers.dialects.dialect import Dialect
 
-DIALECTS: tuple[Dialect, ...] = (*sensors.DIALECTS, nfstream.DIALECT, *datasets.DIALECTS, *cicflowmeter.DIALECTS)
+DIALECTS: tuple[Dialect, ...] = (
+    *sensors.DIALECTS,
+    *netflow.DIALECTS,
+    *clouds.DIALECTS,
+    nfstream.DIALECT,
+    *datasets.DIALECTS,
+    *cicflowmeter.DIALECTS,
+)
 
 
 def recognise(columns: Collection[str]) -> Dialect | None:

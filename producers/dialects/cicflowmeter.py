@@ -68,7 +68,7 @@ _JAVA = Dialect(
         "dst_port": "Dst Port|Destination Port",
         "protocol": "Protocol",
     },
-    label="Label|labels",
+    label="Label|labels|Attack Type|Attack Label|Class",
     sort_by_time=True,
     may_count_seconds=True,
     captures=(

@@ -4,9 +4,24 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import date
+from functools import lru_cache
+from typing import Literal
 
 FEWEST_FEATURES = 3
 """Fewer known columns than this are taken for a coincidence of names."""
+
+ROLES = (
+    "end",  # a time, which gives the duration where no column does
+    "received",  # when a collector got the record, to check the exporter's clock by
+    "state",  # a word for the outcome, such as Zeek's S0 or a firewall's DENY
+    "client_flags",
+    "server_flags",
+    "direction",  # a word such as ingress or outbound, or Argus's arrow
+    "ip_bytes_fwd",  # with headers, so no payload can be larger
+    "ip_bytes_bwd",
+)
+"""Columns that a flow does not keep, but which tell something that it does."""
+IcmpPorts = Literal["none", "type and code", "in destination", "in source"]
 
 
 def normalise(name: str) -> str:
@@ -14,6 +29,7 @@ def normalise(name: str) -> str:
     return re.sub(r"[^a-z0-9]", "", name.lower())
 
 
+@lru_cache(4096)
 def spellings(text: str) -> tuple[str, ...]:
     """The normalised forms of the `|`-separated names in `text`."""
     return tuple(normalise(name) for name in text.split("|"))
@@ -32,7 +48,7 @@ class Capture:
     utc_offset_hours: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Dialect:
     """One extractor's file. Column names are written as the extractor spells them, with `|` between alternatives."""
 
@@ -42,22 +58,43 @@ class Dialect:
     features: Mapping[str, str]
     """Canonical feature to column."""
     headers: Mapping[str, str] = field(default_factory=dict)
-    """Field of `HEADER` to column."""
+    """Field of `HEADER`, or one of `ROLES`, to column."""
     units: Mapping[str, float] = field(default_factory=dict)
     """What a feature's column is multiplied by to reach canonical units."""
     label: str = "label"
     family: str = ""
     """A column that names the attack where the label only says that there is one."""
     label_in_file_name: bool = False
-    only_rows: tuple[str, str] | None = None
-    """(column, value): other rows are events of another type."""
-    omits_zeros: bool = False
-    """The extractor leaves out what it did not see, so an empty cell is a true 0 and no repair."""
+    label_words: Mapping[str, str] = field(default_factory=dict)
+    """Patterns for whole labels, each with what it stands for. The first that matches counts."""
+    only_rows: Mapping[str, str] = field(default_factory=dict)
+    """Column to the pattern of its value in a flow's row. Other rows are events of another type."""
+    is_sensor: bool = False
+    """Its records leave out what was not measured, so an empty cell is unknown, and needs no repair."""
+    omitted_zeros: tuple[str, ...] = ()
+    """Features that such a sensor leaves out, all together, when they are 0."""
+    is_one_way: bool = False
+    """A record that counts no reply is one direction of a conversation."""
+    counts_headers: bool = False
+    """So a packet without bytes is a count that is missing."""
+    gives_totals: bool = False
+    """The replies are the totals less what the client sent."""
+    has_hex_flags: bool = False
+    icmp_ports: IcmpPorts = "none"
+    """Where in the port columns it puts ICMP's type and code."""
+    protocols: Mapping[str, int] = field(default_factory=dict)
+    """Names of its own."""
+    may_start_in_1970: bool = False
+    """It dates flows by the packets, and captures from virtual machines often start there."""
     sort_by_time: bool = False
     may_count_seconds: bool = False
     captures: tuple[Capture, ...] = ()
     header_row: tuple[str, ...] = ()
     """The columns of a file that comes without a header."""
+    bare_line: str = ""
+    """How a line of such a file begins, as a pattern."""
+    summary: str = ""
+    """The line that begins a summary of three lines."""
     notes: tuple[str, ...] = ()
 
     def feature_columns(self, columns: Collection[str]) -> dict[str, str]:
@@ -66,10 +103,16 @@ class Dialect:
     def header_columns(self, columns: Collection[str]) -> dict[str, str]:
         return _resolve(self.headers, columns)
 
+    def declared(self) -> list[str]:
+        """Every column that it reads, each with its alternatives."""
+        signature = [name for names in self.signature for name in names.split("|")]
+        named = [*self.features.values(), *self.headers.values(), *signature, *self.only_rows]
+        return [names for names in (*named, self.label, self.family) if names]
+
     def fits(self, columns: Collection[str]) -> bool:
         if not all(first_present(names, columns) for names in self.signature):
             return False
-        return self.omits_zeros or len(self.feature_columns(columns)) >= FEWEST_FEATURES
+        return self.is_sensor or len(self.feature_columns(columns)) >= FEWEST_FEATURES
 
 
 def _resolve(table: Mapping[str, str], columns: Collection[str]) -> dict[str, str]:

@@ -1,7 +1,9 @@
 """Packet captures, metered into flows by NFStream."""
 
 import logging
+import os
 import shutil
+import sys
 import tempfile
 from importlib.util import find_spec
 from itertools import islice
@@ -18,6 +20,7 @@ log = logging.getLogger(__name__)
 
 MAGIC = (b"\xd4\xc3\xb2\xa1", b"\xa1\xb2\xc3\xd4", b"\x4d\x3c\xb2\xa1", b"\xa1\xb2\x3c\x4d", b"\x0a\x0d\x0d\x0a")
 _PAYLOAD_BYTES = 3  # NFStream's accounting mode that counts as CICFlowMeter and Zeek do
+_LINK_TYPES = {1: "Ethernet", 113: "Linux cooked v1", 276: "Linux cooked v2"}
 _TIMEOUT_S = 120  # CICFlowMeter's
 _COLUMNS = [*DIALECT.features.values(), *DIALECT.headers.values()]
 
@@ -35,6 +38,8 @@ def flows_in(source: Source) -> pa.Table:
             shutil.copyfileobj(stream, copy)
         if is_cut_short := _is_cut_short(plain):
             log.warning("%s: the capture is truncated; only its whole packets are read", source.path)
+        link_type = _link_type(plain)
+        cpus = os.sched_getaffinity(0) if sys.platform == "linux" else set()
         try:
             meter = NFStreamer(
                 str(plain),
@@ -50,11 +55,26 @@ def flows_in(source: Source) -> pa.Table:
                 parts.append(pa.Table.from_pylist(part))
         except (ValueError, OSError) as error:
             raise InputError(f"{source.path}: the capture is truncated or corrupt: {error}") from error
+        finally:
+            if sys.platform == "linux":  # NFStream pins the calling process to its first CPUs, and leaves it so
+                os.sched_setaffinity(0, cpus)
+    if not parts and is_cut_short:
+        raise InputError(f"{source.path}: the capture is truncated or corrupt")
     if not parts:
         raise InputError(
-            f"{source.path}: the capture {'is truncated or corrupt' if is_cut_short else 'holds no IP packets'}"
+            f"{source.path}: NFStream finds no IP packets in this capture, whose link type is {link_type}. It reads "
+            "neither Linux cooked v2 nor stacked VLAN tags (QinQ); for those, give driftgate the log of `zeek -r`"
         )
     return pa.concat_tables(parts, promote_options="permissive")
+
+
+def _link_type(path: Path) -> str:
+    with path.open("rb") as file:
+        head = file.read(24)
+    if head.startswith(MAGIC[-1]):
+        return "that of its pcapng interfaces"
+    number = int.from_bytes(head[20:], "big" if head[:1] == b"\xa1" else "little")
+    return _LINK_TYPES.get(number, str(number))
 
 
 def _is_cut_short(path: Path) -> bool:

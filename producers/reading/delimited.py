@@ -1,18 +1,19 @@
 """CSV with any separator, and Zeek's tab-separated logs."""
 
 import csv
-import ipaddress
 import re
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
 from detector.errors import InputError, UnrelatedFileError
-from producers.dialects import DIALECTS, recognise
+from detector.flows.addresses import is_ip, parse_address
+from producers.dialects import DIALECTS
 from producers.dialects.dialect import Dialect, normalise
+from producers.dialects.user_columns import UserColumns
 from producers.reading.lines import Lines
 from producers.reading.numbers import decimal_mark
 from producers.reading.report import ReadReport
@@ -20,6 +21,7 @@ from producers.reading.rows import MOST_COLUMNS, NO_VALUE, Rows
 
 HEADER_WITHIN_LINES = 50
 _SAMPLED_LINES = 200
+_SUMMARY_LINES = 3
 _SEPARATORS = ",;\t|"
 _FILLER = b' \t\r\n,;|"'
 _IS_FILLER = np.isin(np.arange(256), list(_FILLER))
@@ -39,6 +41,23 @@ class DelimitedLayout:
     decimal: str
     spaces_as_tabs: bool
     """IoT-23 appends its labels to Zeek's columns with three spaces."""
+    own: UserColumns
+    header_word: bytes
+    """One that any later header of the same extractor holds too."""
+
+    def split(self, lines: Lines) -> Iterator[tuple["DelimitedLayout", Lines]]:
+        layout = self
+        first = 0
+        for found in re.finditer(re.escape(self.header_word), lines.data) if self.header else ():
+            index = int(np.searchsorted(lines.ends, found.start(), side="right"))
+            line = lines.line(index).removeprefix(_BOM)
+            if line == layout.header or lines.numbers[index] <= layout.header_line:
+                continue
+            if (later := _layout_at(lines, index, self.own, "")) and later.dialect.name == self.dialect.name:
+                yield layout, lines.between(first, index)
+                layout = replace(later, decimal=self.decimal)
+                first = index
+        yield layout, lines.between(first, len(lines))
 
     def data_lines(self, lines: Lines, report: ReadReport) -> Lines:
         first, second = lines.byte_at(0), lines.byte_at(1)
@@ -57,6 +76,10 @@ class DelimitedLayout:
                 report.skip("repeated header", [lines.numbers[index]])
             elif _TOTAL.match(line):
                 report.skip("a spreadsheet's total", [lines.numbers[index]])
+            elif line == self.dialect.summary.encode():
+                summary = range(index, min(index + _SUMMARY_LINES, len(lines)))
+                report.skip("a summary", lines.numbers[summary])
+                dropped += summary
             elif not line.startswith(b"#"):
                 continue
             dropped.append(index)
@@ -81,7 +104,11 @@ class DelimitedLayout:
             pyarrow.csv.ReadOptions(column_names=self.columns, block_size=max(len(lines.data) // 2 + 1, 1 << 20)),
             pyarrow.csv.ParseOptions(delimiter=self.separator),
             pyarrow.csv.ConvertOptions(
-                column_types=types, include_columns=list(types), null_values=NO_VALUE, decimal_point=self.decimal
+                column_types=types,
+                include_columns=list(types),
+                include_missing_columns=True,  # after a later header
+                null_values=NO_VALUE,
+                decimal_point=self.decimal,
             ),
         )
 
@@ -103,39 +130,74 @@ class DelimitedLayout:
         return lines.without(faulty)
 
 
-def find_layout(head: Lines, path: str) -> DelimitedLayout:
+def find_layout(head: Lines, path: str, own: UserColumns) -> DelimitedLayout:
     """The layout of the file that begins with `head`: the first line that some dialect knows is the header."""
-    widest: list[str] = []
-    for index in range(min(len(head), HEADER_WITHIN_LINES)):
-        line = head.line(index).removeprefix(_BOM)
-        separator = max(_SEPARATORS, key=lambda each: line.count(each.encode()))
-        if line.count(separator.encode()) >= MOST_COLUMNS:
-            raise InputError(f"{path}: line {index + 1} has more than the limit of {MOST_COLUMNS} columns")
-        is_zeek = line.startswith(b"#fields")
-        cells = _cells(line.replace(b"   ", b"\t") if is_zeek else line, separator) or []
-        names = cells[1:] if is_zeek else cells
-        header, header_line = line, index + 1
-        if supplied := _missing_header(cells):
-            names, header, header_line = list(supplied), b"", index
-        columns = unique_names(names)
-        if dialect := recognise(columns):
-            features = dialect.feature_columns(columns).values()
-            places = [columns.index(column) for column in features]
-            sample = range(header_line, min(len(head), header_line + _SAMPLED_LINES))
-            rows = [row for each in sample if len(row := _cells(head.line(each), separator) or []) == len(columns)]
-            decimal = decimal_mark((row[place].strip() for row in rows for place in places), path)
-            return DelimitedLayout(
-                dialect, columns, separator, header, header_line, decimal, is_zeek and b"   " in line
-            )
-        widest = max(widest, names, key=len)
-    raise unrecognised(path, widest)
+    searched = range(min(len(head), HEADER_WITHIN_LINES))
+    for index in searched:
+        if layout := _layout_at(head, index, own, path):
+            return layout
+    lines = [head.line(index) for index in searched]
+    widest = max((_cells(line, _separator_of(line)) or [] for line in lines), key=len, default=[])
+    if not own.written.order and any(map(is_ip, map(parse_address, widest))):
+        raise UnrelatedFileError(
+            f"{path}: has no header, so its {len(widest)} columns cannot be told apart; "
+            "keep the header (zeek-cut -c), or give their `order` with --columns FILE.toml"
+        )
+    raise unrecognised(path, widest, own)
 
 
-def unrecognised(path: str, columns: list[str]) -> InputError:
+def _layout_at(lines: Lines, index: int, own: UserColumns, path: str) -> DelimitedLayout | None:
+    """If that line is a known header, or the first row of a known table without one."""
+    line = lines.line(index).removeprefix(_BOM)
+    separator = _separator_of(line)
+    if line.count(separator.encode()) >= MOST_COLUMNS:
+        raise InputError(f"{path}: line {index + 1} has more than the limit of {MOST_COLUMNS} columns")
+    is_zeek = line.startswith(b"#fields")
+    cells = _cells(line.replace(b"   ", b"\t") if is_zeek else line, separator) or []
+    supplied = _missing_header(line, cells, own)
+    names = list(supplied) or (cells[1:] if is_zeek else cells)
+    columns = unique_names(names)
+    if not (dialect := own.recognise(columns)):
+        return None
+    places = [columns.index(column) for column in dialect.feature_columns(columns).values()]
+    first_row = index if supplied else index + 1
+    sample = range(first_row, min(len(lines), first_row + _SAMPLED_LINES))
+    rows = [row for each in sample if len(row := _cells(lines.line(each), separator) or []) == len(columns)]
+    return DelimitedLayout(
+        dialect=dialect,
+        columns=columns,
+        separator=separator,
+        header=b"" if supplied else line,
+        header_line=int(lines.numbers[index]) - bool(supplied),
+        decimal=decimal_mark((row[place].strip() for row in rows for place in places), path),
+        spaces_as_tabs=is_zeek and b"   " in line,
+        own=own,
+        header_word=b"#fields" if is_zeek else max((names[at].strip() for at in places or [0]), key=len).encode(),
+    )
+
+
+def row_shape(line: bytes, own: UserColumns) -> tuple:
+    """The same for all rows of one table that needs no header, and for headers alike. Empty for other lines."""
+    separator = _separator_of(line)
+    cells = _cells(line.rstrip(b"\r\n"), separator) or []
+    if supplied := _missing_header(line, cells, own):
+        return separator, *supplied
+    return (line,) if len(cells) < MOST_COLUMNS and own.recognise(unique_names(cells)) else ()
+
+
+def _separator_of(line: bytes) -> str:
+    """Spaces separate only where nothing else does, as in AWS's logs."""
+    separator = max(_SEPARATORS, key=lambda each: line.count(each.encode()))
+    return separator if separator.encode() in line else " "
+
+
+def unrecognised(path: str, columns: list[str], own: UserColumns) -> InputError:
     shown = ", ".join(repr(column.strip()[:30]) for column in columns[:5]) + (", ..." if len(columns) > 5 else "")
+    if missing := own.missing_from(unique_names(columns)):
+        return UnrelatedFileError(f"{path}: lacks the column {missing[0]!r}, which --columns names; it has {shown}")
     return UnrelatedFileError(
         f"{path}: holds no flows that driftgate knows: its columns ({shown}) fill 0 of the 46 slots; "
-        "docs/inputs.md lists the extractors and the canonical names"
+        "map them with --columns FILE.toml, as docs/inputs.md shows"
     )
 
 
@@ -145,13 +207,13 @@ def unique_names(names: list[str]) -> list[str]:
     return [name if name and normalised.index(name) == at else f"_{at}" for at, name in enumerate(normalised)]
 
 
-def _missing_header(cells: list[str]) -> tuple[str, ...]:
+def _missing_header(line: bytes, cells: list[str], own: UserColumns) -> tuple[str, ...]:
+    """The columns of a row that needs no header above it."""
+    if order := own.written.order:
+        is_row = len(cells) == len(order) and unique_names(cells) != unique_names(order) and not line.startswith(b"#")
+        return tuple(order) if is_row else ()
     for dialect in DIALECTS:
-        if cells and len(cells) == len(dialect.header_row):
-            try:
-                ipaddress.ip_address(cells[0].strip())
-            except ValueError:
-                continue
+        if cells and len(cells) == len(dialect.header_row) and re.match(dialect.bare_line.encode(), line):
             return dialect.header_row
     return ()
 

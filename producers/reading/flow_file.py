@@ -9,10 +9,12 @@ from pathlib import PurePath
 
 import numpy as np
 
-from detector.errors import InputError
+from detector.errors import InputError, NoFlowsError
 from detector.flows.batch import FlowBatch
 from detector.flows.labels import LabelledFlows, Labels
 from detector.flows.vocabulary import FEATURES
+from producers.dialects.dialect import spellings
+from producers.dialects.user_columns import label_word
 from producers.reading.ids import DIGEST_FLOWS, source_digest
 from producers.reading.mapping import ColumnMapping, ReadOptions
 from producers.reading.report import ReadReport
@@ -38,14 +40,24 @@ class _Survey:
 
 class FlowFile:
     def __init__(self, table: Table, options: ReadOptions) -> None:
-        self._table, self._options = table, options
-        self._mapping = ColumnMapping(table, options, lambda: self._labels_vary)
-        self.path, self.dialect = table.path, table.dialect
+        self._table = table
+        self._options = options
+        self._mapping = ColumnMapping(table, options, lambda: self._all_labels)
+        self.path = table.path
+        self.dialect = table.dialect
         self.name = PurePath(table.path).name
         self.has_clock = self._mapping.time_column is not None
         self.has_day = self.has_clock or weekday_in(self.name) is not None
         self.header_fields = set(table.dialect.header_columns(table.columns))
+        self.log_name = table.log_name or self.name.partition(".")[0]
         self.report = ReadReport()
+
+    @property
+    def unused_columns(self) -> list[str]:
+        """By their normalised names."""
+        read = {*self._mapping.numbers, *self._mapping.texts}
+        read |= {name for each in self.dialect.declared() if read & set(spellings(each)) for name in spellings(each)}
+        return [column for column in self._table.columns if column not in read and not column.startswith("_")]
 
     @property
     def rows(self) -> int:
@@ -77,12 +89,11 @@ class FlowFile:
             row += len(batch)
             yield batch
         if not row:
-            raise InputError(
-                f"{self.path}: holds no flows; {'; '.join(self.report.skip_summaries()) or 'it has only a header'}"
-            )
+            cause = "; ".join(self.report.skip_summaries()) or "it has only a header"
+            raise NoFlowsError(f"{self.path}: holds no flows; {cause}")
 
     def warn_of_skipped_rows(self) -> None:
-        for summary in self.report.skip_summaries():
+        for summary in self.report.skip_summaries() + self.report.warnings:
             log.warning("%s: %s", self.path, summary)
 
     def _timed(self, after_us: int) -> Iterator[LabelledFlows]:
@@ -105,6 +116,9 @@ class FlowFile:
         if column is None:
             return _Survey(self._table.count_rows(), notes=("the file has no clock, so its times are synthetic",))
         survey, orders = self._survey_times(column)
+        if orders.pop("whole day", None) and self.dialect.captures:
+            self._mapping.time_format = replace(self._mapping.time_format, captures=())
+            survey = self._survey_times(column)[0]
         if self._options.date_order:
             return survey
         if "dmy" in orders and "mdy" in orders:
@@ -134,21 +148,22 @@ class FlowFile:
                 last_us = int(times[-1])
             elif not example:
                 example = max(distinct_texts(rows.table[column])[0], default="")
-        if first_us == NO_TIME and example and "mdy" not in orders:
-            raise InputError(f"{self.path}: {example[:40]!r} is no time between 1990 and 2100; use ISO 8601 times")
-        if first_us == NO_TIME and count and not example and not self.dialect.only_rows:
+        if first_us == NO_TIME and example and "mdy" not in orders and "received" not in self.header_fields:
+            raise InputError(
+                f"{self.path}: {example[:40]!r} is no time between 1990 and 2100; "
+                "use ISO 8601 times, or give their time_format with --columns FILE.toml"
+            )
+        if first_us == NO_TIME and count and not example and not self.dialect.is_sensor:
             raise InputError(f"{self.path}: the time column is empty; fill it or remove it")
         return _Survey(count, first_us, in_order), orders
 
     @cached_property
-    def _labels_vary(self) -> bool:
+    def _all_labels(self) -> set[str]:
         seen: set[str] = set()
         if column := self._mapping.label_column:
             for rows in self._table.rows((), (column,), ReadReport()):
-                seen.update(text.lower() for text in distinct_texts(rows.table[column])[0] if text)
-                if len(seen) > 1:
-                    break
-        return len(seen) > 1
+                seen.update(label_word(text) for text in distinct_texts(rows.table[column])[0] if text)
+        return seen
 
 
 def fill_missing_times(times: np.ndarray, last_us: int, report: ReadReport) -> int:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import IO
 
 import numpy as np
 
@@ -35,6 +34,11 @@ class Lines:
         """Each line's byte at `position`, or its newline if it is shorter."""
         return np.frombuffer(self.data, np.uint8)[np.minimum(self.starts + position, self.ends - 1)]
 
+    def between(self, first: int, stop: int) -> "Lines":
+        if (first, stop) == (0, len(self)):
+            return self
+        return self.without(np.r_[:first, stop : len(self)])
+
     def without(self, indices: list[int] | np.ndarray) -> "Lines":
         if not len(indices):
             return self
@@ -45,8 +49,10 @@ class Lines:
         return Lines(data, np.cumsum(lengths[keep]), self.numbers[keep])
 
 
-def chunks_of(stream: IO[bytes]) -> Iterator[bytes]:
-    return iter(lambda: stream.read(BLOCK_BYTES), b"")
+def lines_of(data: bytes) -> Lines:
+    """`data` ends in a newline."""
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
+    return Lines(data, ends, np.arange(1, len(ends) + 1))
 
 
 def line_blocks(chunks: Iterable[bytes], path: str) -> Iterator[Lines]:

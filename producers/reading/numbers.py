@@ -15,6 +15,7 @@ _GROUPED = {
 }
 _SPACED = re.compile(r"(?<=\d)[ '\u00a0\u202f\u2019](?=\d{3})")
 _LEDGER_MINUS = re.compile(r"^\(([\d.,]+)\)$|^([\d.,]+)-$")
+_SPAN = re.compile(r"(?:(\d+) days?,? )?(\d+):(\d\d):(\d\d(?:\.\d+)?)")
 _NUMERIC = re.compile(r"[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?")
 
 
@@ -53,6 +54,22 @@ def read_numbers(column: pa.ChunkedArray, decimal: str) -> tuple[np.ndarray, dic
     numbers = [parse_number(text, decimal) for text in texts]
     unreadable = np.array([number is None for number in numbers], bool)[places]
     return np.array(numbers, np.float64)[places], {int(row): texts[places[row]] for row in np.flatnonzero(unreadable)}
+
+
+def read_durations_us(column: pa.ChunkedArray) -> np.ndarray | None:
+    """If the column carries its own unit, as pandas saves a time span. Otherwise None."""
+    if pa.types.is_duration(column.type):
+        return column.cast(pa.duration("ns")).cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy() / 1000
+    if not (pa.types.is_binary(column.type) or pa.types.is_string(column.type)):
+        return None
+    texts, places = distinct_texts(column)
+    spans = [_SPAN.fullmatch(text) for text in texts]
+    if not any(spans) or any(
+        not span and text not in (*NO_VALUE, "NaT") for span, text in zip(spans, texts, strict=True)
+    ):
+        return None
+    parts = np.array([span.groups("0") if span else ["nan"] * 4 for span in spans], np.float64)
+    return (parts @ [86_400e6, 3600e6, 60e6, 1e6])[places]
 
 
 def parse_number(text: str, decimal: str) -> float | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 _EXAMPLES = 5
+NOT_A_FLOW = "not a flow event"
 
 
 @dataclass
@@ -19,10 +20,16 @@ class ReadReport:
     repairs: Counter[str] = field(default_factory=Counter)
     """Cells that were replaced, by what was wrong."""
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """Notes that every command shows, since results may be wrong until the user acts."""
+    skipped_lines: dict[str, list[int]] | None = None
+    """All of them by reason, for a reader that asks."""
 
     def skip(self, reason: str, lines: Sequence[int] | np.ndarray, detail: str = "") -> None:
         if len(lines):
             self.skipped[reason] += len(lines)
+            if self.skipped_lines is not None:
+                self.skipped_lines.setdefault(reason, []).extend(map(int, lines))
             examples = self.examples.setdefault(reason, [])
             suffix = f" ({detail})" if detail else ""
             examples += [f"line {line}{suffix}" for line in lines[: _EXAMPLES - len(examples)]]
@@ -34,6 +41,11 @@ class ReadReport:
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+    def warn(self, text: str) -> None:
+        self.note(text)
+        if text not in self.warnings:
+            self.warnings.append(text)
 
     def skip_summaries(self) -> list[str]:
         return [

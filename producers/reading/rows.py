@@ -1,11 +1,12 @@
 """What every file format hands on: some rows, as Arrow columns under normalised names."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from producers.dialects.dialect import Dialect
 from producers.reading.lines import Lines
@@ -20,12 +21,22 @@ class Rows:
     table: pa.Table
     lines: np.ndarray
 
+    def without(self, skipped: np.ndarray, reason: str, report: ReadReport) -> "Rows":
+        if not skipped.any():
+            return self
+        report.skip(reason, self.lines[skipped])
+        return Rows(self.table.filter(~skipped), self.lines[~skipped])
+
 
 class TextLayout(Protocol):
     """How the lines of one text file divide into columns."""
 
     dialect: Dialect
     columns: list[str]
+    decimal: str
+
+    def split(self, lines: Lines) -> Iterator[tuple["TextLayout", Lines]]:
+        """Stretches of these lines, each with its layout. A later header may change the columns."""
 
     def data_lines(self, lines: Lines, report: ReadReport) -> Lines:
         """Without titles, headers, comments and empty rows."""
@@ -47,6 +58,12 @@ def map_texts(column: pa.ChunkedArray, convert: Callable[[str], Any], dtype: Any
     """`convert` applied to every cell, at the cost of one call for each different value."""
     texts, places = distinct_texts(column)
     return np.array([convert(text) for text in texts], dtype)[places]
+
+
+def is_empty(column: pa.ChunkedArray) -> np.ndarray:
+    if pa.types.is_binary(column.type) or pa.types.is_string(column.type):
+        return pc.is_in(column, pa.array([*NO_VALUE, None], column.type)).to_numpy()
+    return column.is_null().to_numpy()
 
 
 def _text(value: object) -> str:

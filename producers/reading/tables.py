@@ -1,5 +1,6 @@
 """A file as a table: its format and dialect told from its content, its rows read block by block."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -11,14 +12,18 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from detector.errors import InputError
-from producers.dialects import recognise
 from producers.dialects.dialect import Dialect
-from producers.reading import captures, delimited, json_lines
-from producers.reading.lines import Lines, chunks_of, line_blocks
+from producers.dialects.user_columns import NO_COLUMNS, UserColumns
+from producers.reading import captures, delimited, json_lines, nfcapd
+from producers.reading.json_events import events_in, looks_like_json
+from producers.reading.lines import Lines, line_blocks
 from producers.reading.report import ReadReport
 from producers.reading.rows import MOST_COLUMNS, Rows, TextLayout
 from producers.reading.sources import Source
 
+_MOST_DOCUMENT_BYTES = 256 << 20  # it is parsed whole, which takes about eight times as much memory
+_DOCUMENT = re.compile(rb'\s*(\[\s*\{|\{[ \t\r]*\n|\{\s*"records")')
+_LOG_NAME = re.compile(rb"^#path\t(\S+)", re.MULTILINE)
 _BATCH_ROWS = 8192
 _BINARY_FORMATS = {
     captures.MAGIC: "is a packet capture, which cannot be followed; follow the log of Zeek or Suricata",
@@ -36,6 +41,9 @@ class Columns:
 
 
 class Table(Columns, ABC):
+    log_name = ""
+    """As a Zeek log's own header gives it."""
+
     @abstractmethod
     def rows(self, numbers: Collection[str], texts: Collection[str], report: ReadReport) -> Iterator[Rows]:
         """One pass over the columns asked for."""
@@ -45,19 +53,22 @@ class Table(Columns, ABC):
         """The rows that are not empty, found without parsing them."""
 
 
-def open_table(source: Source) -> Table:
-    with source.open() as stream:
-        magic = stream.read(4)
-    if magic in captures.MAGIC:
+def open_table(source: Source, own: UserColumns = NO_COLUMNS) -> Table:
+    head = source.head(256)
+    if head.startswith(captures.MAGIC):
         return MemoryTable(captures.flows_in(source), source.path)
-    return ParquetTable(source) if magic == b"PAR1" else TextTable(source)
+    if head.startswith(nfcapd.MAGIC):
+        return TextTable(nfcapd.printed(source), NO_COLUMNS)
+    if _DOCUMENT.match(head.removeprefix(b"\xef\xbb\xbf")):
+        return JsonDocumentTable(source, own)
+    return ParquetTable(source, own) if head.startswith(b"PAR1") else TextTable(source, own)
 
 
-def find_text_layout(head: Lines, path: str) -> TextLayout:
+def find_text_layout(head: Lines, path: str, own: UserColumns) -> TextLayout:
     text = head.data.removeprefix(b"\xef\xbb\xbf").lstrip()
     if not text:
         raise InputError(f"{path}: the file is empty")
-    return (json_lines if text.startswith((b"{", b"[")) else delimited).find_layout(head, path)
+    return (json_lines if looks_like_json(text) else delimited).find_layout(head, path, own)
 
 
 def text_blocks(chunks: Iterable[bytes], path: str) -> Iterator[Lines]:
@@ -74,38 +85,65 @@ def text_blocks(chunks: Iterable[bytes], path: str) -> Iterator[Lines]:
 
 
 class TextTable(Table):
-    def __init__(self, source: Source) -> None:
-        self._source, self.path = source, source.path
-        with source.open() as stream:
-            blocks = text_blocks(chunks_of(stream), self.path)
-            head = next(blocks)
-            self._layout = find_text_layout(head if len(head) else next(blocks, head), self.path)
-        self.dialect, self.columns = self._layout.dialect, self._layout.columns
-        self.decimal = getattr(self._layout, "decimal", ".")
+    def __init__(self, source: Source, own: UserColumns) -> None:
+        self._source = source
+        blocks = text_blocks(source.chunks(), source.path)
+        head = next(blocks)
+        self._layout = find_text_layout(head if len(head) else next(blocks, head), source.path, own)
+        super().__init__(source.path, self._layout.dialect, self._layout.columns, self._layout.decimal)
+        if named := _LOG_NAME.search(head.data, endpos=1024):
+            self.log_name = named[1].decode(errors="replace")
 
     def rows(self, numbers: Collection[str], texts: Collection[str], report: ReadReport) -> Iterator[Rows]:
-        return (self._layout.parse(lines, numbers, texts, report) for lines in self._data_lines(report))
+        return (layout.parse(lines, numbers, texts, report) for layout, lines in self._data_lines(report))
 
     def count_rows(self) -> int:
-        return sum(map(len, self._data_lines(ReadReport())))
+        return sum(len(lines) for _, lines in self._data_lines(ReadReport()))
 
-    def _data_lines(self, report: ReadReport) -> Iterator[Lines]:
-        with self._source.open() as stream:
-            for lines in text_blocks(chunks_of(stream), self.path):
-                yield self._layout.data_lines(lines, report)
+    def _data_lines(self, report: ReadReport) -> Iterator[tuple[TextLayout, Lines]]:
+        layout = self._layout
+        for block in text_blocks(self._source.chunks(), self.path):
+            for layout, lines in layout.split(block):  # noqa: B020  (the last layout holds for the next block)
+                yield layout, layout.data_lines(lines, report)
+
+
+class JsonDocumentTable(Table):
+    """One JSON value that holds all the flows, as nfdump, gcloud and Azure write."""
+
+    def __init__(self, source: Source, own: UserColumns) -> None:
+        self._source = source
+        self._layout = json_lines.layout_of(self._events(), source.path, own)
+        super().__init__(source.path, self._layout.dialect, self._layout.columns)
+
+    def rows(self, numbers: Collection[str], texts: Collection[str], report: ReadReport) -> Iterator[Rows]:
+        events = self._events()
+        for start in range(0, len(events), _BATCH_ROWS):
+            table = self._layout.table(events[start : start + _BATCH_ROWS], [*numbers, *texts])
+            yield Rows(table, start + 1 + np.arange(len(table)))
+
+    def count_rows(self) -> int:
+        return len(self._events())
+
+    def _events(self) -> list[dict]:
+        path = self._source.path
+        if len(text := self._source.head(_MOST_DOCUMENT_BYTES + 1)) > _MOST_DOCUMENT_BYTES:
+            raise InputError(f"{path}: is one JSON value of over {_MOST_DOCUMENT_BYTES:,} bytes; save it as JSON lines")
+        events = events_in([text]).each or events_in(text.splitlines()).each  # one such value may be on each line
+        if not events:
+            raise InputError(f"{path}: is neither JSON lines nor one whole JSON value with flows; is it cut?")
+        return events
 
 
 class _TypedTable(Table):
     """A table whose columns have types of their own."""
 
-    def __init__(self, path: str, names: list[str]) -> None:
+    def __init__(self, path: str, names: list[str], own: UserColumns) -> None:
         if len(names) > MOST_COLUMNS:
             raise InputError(f"{path}: has more than the limit of {MOST_COLUMNS} columns")
-        self.path, self.columns = path, delimited.unique_names(names)
-        dialect = recognise(self.columns)
-        if dialect is None:
-            raise delimited.unrecognised(path, names)
-        self.dialect = dialect
+        columns = delimited.unique_names(names)
+        if not (dialect := own.recognise(columns)):
+            raise delimited.unrecognised(path, names, own)
+        super().__init__(path, dialect, columns)
 
     def _numbered(self, batches: Iterable[pa.RecordBatch], wanted: list[str]) -> Iterator[Rows]:
         first = 1
@@ -116,11 +154,11 @@ class _TypedTable(Table):
 
 
 class ParquetTable(_TypedTable):
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, own: UserColumns) -> None:
         self._source = source
         with self._open() as file:
             self._count: int = file.metadata.num_rows
-            super().__init__(source.path, file.schema_arrow.names)
+            super().__init__(source.path, file.schema_arrow.names, own)
 
     def rows(self, numbers: Collection[str], texts: Collection[str], report: ReadReport) -> Iterator[Rows]:
         with self._open() as file:
@@ -141,8 +179,8 @@ class ParquetTable(_TypedTable):
 class MemoryTable(_TypedTable):
     """An Arrow table from a program or from a flow meter."""
 
-    def __init__(self, table: pa.Table, name: str) -> None:
-        super().__init__(name, table.column_names)
+    def __init__(self, table: pa.Table, name: str, own: UserColumns = NO_COLUMNS) -> None:
+        super().__init__(name, table.column_names, own)
         self._table = table
 
     def rows(self, numbers: Collection[str], texts: Collection[str], report: ReadReport) -> Iterator[Rows]:

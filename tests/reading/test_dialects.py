@@ -1,16 +1,23 @@
 """One conversation in every extractor's words must give the same canonical flow."""
 
 import json
+import threading
 
 import numpy as np
 import pytest
 
 from detector.analysers.finding import Conversation
+from detector.flows.labels import LabelledFlows, Labels
 from detector.flows.vocabulary import COLUMN, SLOTS
+from detector.wire.flows import Envelope
 from producers.dialects import DIALECTS
+from producers.following import follow
 from producers.inspection import inspect_file
-from producers.playlist import Playlist
+from producers.playlist import Playlist, Selection
+from producers.reading.paired import paired
+from producers.topic_flows import decode_sensor_json
 from tests.support.flows import read
+from tests.support.sources import SOURCES
 
 TIME_US = 1_700_000_000_000_000  # 2023-11-14 22:13:20 UTC
 HOSTS = "10.0.0.1,40000,10.0.0.2,443,6"
@@ -61,13 +68,19 @@ FILES = {
         "src_ip,src_port,dst_ip,dst_port,protocol,time_us,flow_duration,pkt_count_fwd,pkt_count_bwd,byte_count_fwd,"
         f"byte_count_bwd,label,family\n{HOSTS},{TIME_US},{NUMBERS},attack,DDoS"
     ),
+    **{name: "\n".join(lines) for name, lines in SOURCES.items()},
 }
 VALUES = {
     **{"flow_duration": 2e6, "pkt_count_fwd": 3, "pkt_count_bwd": 2, "byte_count_fwd": 300, "byte_count_bwd": 500},
     **{"pkt_count_total": 5, "fwd_byte_rate": 150, "bwd_pkt_len_mean": 250, "fwd_pkt_len_total": 300},
 }
 EVERYWHERE = {"byte_count_total": 800, "pkt_rate": 2.5, "byte_rate": 400}
-UNLABELLED = {"cicflowmeter", "cicflowmeter-python", "zeek", "suricata", "nfstream"}
+UNLABELLED = {"cicflowmeter", "cicflowmeter-python", "zeek", "suricata", "nfstream", *SOURCES} - {"nf-datasets"}
+UNMEASURED = {
+    "argus": {"pkt_count_fwd", "pkt_count_bwd", "bwd_pkt_len_mean"},
+    "azure": {"flow_duration", "fwd_byte_rate", "pkt_rate", "byte_rate"},
+    "ciciomt2024": VALUES.keys(),
+}
 
 
 @pytest.mark.parametrize("name", sorted({dialect.name for dialect in DIALECTS}))
@@ -75,8 +88,8 @@ def test_every_dialect_gives_the_canonical_flow(name, tmp_path):
     (path := tmp_path / "DDoS.txt").write_text(FILES[name] + "\n", "utf-8")
     found, batch = inspect_file(Playlist([path]).files[0]), read(path)
     [values], [header] = batch.flows.values, batch.flows.headers
-    assert (found["dialect"], found["flows"], found["skipped_rows"]) == (name, 1, 0)
-    expected = EVERYWHERE | ({} if name == "ciciomt2024" else VALUES)
+    assert (found["dialect"], found["conversations"] or found["flows"], found["skipped_rows"]) == (name, 1, 0)
+    expected = {slot: value for slot, value in (EVERYWHERE | VALUES).items() if slot not in UNMEASURED.get(name, ())}
     assert {slot: values[COLUMN[slot]] for slot in expected} == pytest.approx(expected)
     assert np.isnan(values[COLUMN["init_win_fwd"]]) and found["coverage"] + len(found["missing_slots"]) == len(SLOTS)
     assert found["families"] == ({} if name in UNLABELLED else {"DDoS": 1})
@@ -89,6 +102,19 @@ def test_every_dialect_gives_the_canonical_flow(name, tmp_path):
         )
 
 
+@pytest.mark.parametrize("name", [*SOURCES, "suricata"])
+def test_a_topic_and_a_followed_log_give_the_flow_that_the_file_does(name, tmp_path):
+    (path := tmp_path / "log").write_text(FILES[name] + "\n")
+    lines = SOURCES.get(name, [FILES[name]])
+    decoded = decode_sensor_json("t", [Envelope(line.encode(), offset=offset) for offset, line in enumerate(lines)])
+    expected = read(path).flows
+    for records in (*decoded.records, next(follow(str(path), Selection(), threading.Event())).flows):
+        [found] = paired([LabelledFlows(records, Labels.unknown(len(records)))])
+        assert np.array_equal(found.flows.values, expected.values, equal_nan=True)
+        assert found.flows.headers[0].tolist()[2:] == expected.headers[0].tolist()[2:]
+    assert len(decoded.records) == 1 and not decoded.rejects
+
+
 def test_suricatas_other_events_are_counted_and_skipped(tmp_path):
     (path := tmp_path / "eve.json").write_text(f"{json.dumps(EVE | {'event_type': 'dns'})}\n{json.dumps(EVE)}\n")
     found = inspect_file(Playlist([path]).files[0])
@@ -96,7 +122,11 @@ def test_suricatas_other_events_are_counted_and_skipped(tmp_path):
 
 
 def test_iot23_labels_follow_three_spaces_and_unset_fields_are_zero(tmp_path):
-    text = FILES["zeek"].replace("resp_pkts\n", "resp_pkts   label   detailed-label\n").replace("\t2.0\t300", "\t-\t-")
+    text = (
+        FILES["zeek"]
+        .replace("resp_pkts\n", "resp_pkts   label   detailed-label\n")
+        .replace("\t2.0\t300\t500", "\t-\t-\t-")
+    )
     (path := tmp_path / "conn.log.labeled").write_text(text.replace("456\t2\n", "456\t2   Malicious   C&C\n"))
     batch = read(path)
     assert batch.labels.family_counts() == {"C&C": 1}

@@ -38,7 +38,7 @@ def test_infinity_nan_and_empty_cells_keep_their_flows_and_are_counted(write):
 
 def test_negative_and_huge_values_stay_finite_through_the_scaler(write, scorer):
     flows = read(write(f"Dst Port,{HEADER}", "80.0,-3e10,-1,1e300,-5,BENIGN")).flows
-    assert flows.values[0, COLUMN["flow_duration"]] == np.float32(-3e10) and flows.headers["dst_port"] == [80]
+    assert flows.values[0, COLUMN["flow_duration"]] == 0 and flows.headers["dst_port"] == [80]
     assert np.isfinite(scorer.checkpoint.manifest.scaler.scale(flows.values)).all()
 
 

@@ -1,6 +1,7 @@
 """No labels and no data set: Zeek's own topic, a capture file, and suppression."""
 
 import json
+import os
 import random
 import sys
 
@@ -105,7 +106,12 @@ def write_capture(path, writer, seed, scan_ports=0):
 def test_a_scan_in_a_capture_names_the_scanner_unless_a_rule_covers_it(tmp_path, cli):
     quiet = write_capture(tmp_path / "quiet.pcap", dpkt.pcap.Writer, seed=0)
     scanned = write_capture(tmp_path / "scanned.pcapng", dpkt.pcapng.Writer, seed=1, scan_ports=200)
+    cpus = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, last_cpu := {max(cpus)})  # NFStream would choose the first ones
     [found] = cli("inspect", scanned, "--json").records()
+    after = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cpus)
+    assert after == last_cpu
     assert (found["flows"], found["start"][:19], found["median"]["flag_syn"]) == (800, "2023-11-14T22:13:20", 2)
     (tmp_path / "cut").write_bytes(scanned.read_bytes()[:30_001])
     assert ["truncated" in cli("inspect", each).err for each in (quiet, scanned, tmp_path / "cut")] == [

@@ -1,0 +1,62 @@
+"""Flows as Arrow batches."""
+
+import numpy as np
+import pyarrow as pa
+
+from detector.errors import MessageError
+from detector.flows.addresses import LONGEST_SPELLING, parse_addresses
+from detector.flows.batch import ADDRESS_FIELDS, HEADER, LATEST_TIME_US, FlowBatch, check_sensor, fixed_width
+from detector.flows.vocabulary import FEATURES, MEASUREMENTS, columns_of
+from detector.wire.arrow import MOST_ROWS, decode_table, encode_table
+from detector.wire.envelope import Envelope
+from detector.wire.flow_columns import NO_FEATURE, WIRE_NAMES, finite, header_columns
+
+_MEASURED = frozenset(MEASUREMENTS)
+
+
+def encode_arrow(flows: FlowBatch) -> bytes:
+    columns = {name: pa.array(column) for name, column in header_columns(flows).items()}
+    by_feature = np.ascontiguousarray(flows.values.T)
+    columns |= {FEATURES[at]: pa.array(by_feature[at]) for at in np.flatnonzero(flows.measured()[: len(MEASUREMENTS)])}
+    return encode_table(columns, flows.sensor)
+
+
+def decode_arrow(envelope: Envelope) -> FlowBatch:
+    table, sensor = decode_table(envelope.value)
+    flows = FlowBatch.blank(check_sensor(sensor or envelope.sensor()), len(table))
+    names = table.schema.names
+    features = [name for name in names if name in _MEASURED]
+    if not features:
+        raise MessageError(NO_FEATURE)
+    headers = flows.headers
+    headers["time_us"] = envelope.time_us
+    for field, name in WIRE_NAMES.items():
+        if name in names:
+            headers[field] = _header_column(field, table[name])
+    if "row" not in names:
+        headers["source"] = b"partition-%d-arrow" % envelope.partition
+        headers["row"] = envelope.offset * MOST_ROWS + np.arange(len(table))
+    if ((headers["time_us"] < 0) | (headers["time_us"] > LATEST_TIME_US) | (headers["row"] < 0)).any():
+        raise MessageError("a time is not between 1970 and 2100, or a row is negative")
+    if not len(table):
+        return flows
+    values = table.select(features).to_tensor(null_to_nan=True).to_numpy()
+    with np.errstate(over="ignore"):
+        if features == list(MEASUREMENTS):
+            flows.values[:, : len(features)] = values
+        else:
+            flows.values[:, columns_of(features)] = values
+    return FlowBatch(flows.sensor, headers, finite(flows.values))
+
+
+def _header_column(field: str, column: pa.Array) -> np.ndarray:
+    kind = HEADER[field]
+    if field in ADDRESS_FIELDS:
+        return parse_addresses(fixed_width(column, LONGEST_SPELLING, field))
+    if kind.char == "S":
+        return fixed_width(column, kind.itemsize, field)
+    if pa.types.is_timestamp(column.type):
+        column = column.cast(pa.timestamp("us"), safe=False)
+    if column.type != (wanted := pa.from_numpy_dtype(kind)):
+        column = column.cast(wanted)
+    return (column.fill_null(-1 if kind.kind == "i" else 0) if column.null_count else column).to_numpy()

@@ -1,0 +1,127 @@
+"""Flows as one JSON object each, and marks."""
+
+import math
+import struct
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from itertools import starmap
+from operator import attrgetter
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+
+from detector.flows.addresses import LONGEST_SPELLING, addresses_of
+from detector.flows.batch import (
+    ADDRESS_FIELDS,
+    CONTEXT,
+    CONTEXT_FIELDS,
+    LATEST_TIME_US,
+    NUMBER_FIELDS,
+    SOURCE_BYTES,
+    FlowBatch,
+    Mark,
+    text_of,
+)
+from detector.flows.vocabulary import FEATURES, MEASUREMENTS
+from detector.wire.arrow import FORMAT
+from detector.wire.envelope import Envelope
+from detector.wire.flow_columns import NO_FEATURE, UNSAID, WIRE_NAMES, finite, header_columns
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_Port = Annotated[int, msgspec.Meta(ge=-1, le=65535)]
+_Address = Annotated[str, msgspec.Meta(max_length=LONGEST_SPELLING)]
+
+
+def _context_field(name: str) -> tuple[str, Any, Any]:
+    if CONTEXT[name].char == "S":
+        return WIRE_NAMES[name], str, ""
+    limits = np.iinfo(CONTEXT[name])
+    return WIRE_NAMES[name], Annotated[int, msgspec.Meta(ge=limits.min, le=limits.max)], int(UNSAID[name])
+
+
+JsonFlow: Any = msgspec.defstruct(
+    "Flow",
+    [
+        *((name, float | None, math.nan) for name in MEASUREMENTS),
+        ("source", Annotated[str, msgspec.Meta(max_length=SOURCE_BYTES)], ""),
+        ("row", Annotated[int, msgspec.Meta(ge=0, le=1 << 62)], -1),
+        ("time_us", Annotated[int, msgspec.Meta(ge=0, le=LATEST_TIME_US)], -1),
+        *((name, _Address | None, None) for name in ADDRESS_FIELDS),
+        *((name, _Port | None, None) for name in NUMBER_FIELDS),
+        *map(_context_field, CONTEXT_FIELDS),
+        ("timestamp", datetime | None, None),
+        ("sensor", str, ""),
+        ("mark", Literal["start", "tick", "end"] | None, None),
+        ("format_version", int, FORMAT),
+    ],
+    gc=False,
+)
+decode_json = msgspec.json.Decoder(JsonFlow).decode
+_measurements_of = attrgetter(*MEASUREMENTS)
+_context_of = attrgetter(*(WIRE_NAMES[name] for name in CONTEXT_FIELDS))
+_NO_CONTEXT = _context_of(JsonFlow())
+_pack = struct.Struct(f"{len(MEASUREMENTS)}d").pack
+
+
+def encode_mark(mark: Mark) -> bytes:
+    return msgspec.json.encode(
+        {"format_version": FORMAT, "mark": mark.kind, "sensor": mark.sensor, "time_us": mark.time_us}
+    )
+
+
+def encode_json(flows: FlowBatch) -> Iterator[bytes]:
+    measured = np.flatnonzero(flows.measured()[: len(MEASUREMENTS)])
+    columns = header_columns(flows)
+    names = [*columns, *(FEATURES[at] for at in measured)]
+    common = {"format_version": FORMAT, "sensor": flows.sensor}
+    headers = zip(*(column.tolist() for column in columns.values()), strict=True)
+    for header, values in zip(headers, flows.values[:, measured].tolist(), strict=True):
+        cells = [text_of(cell) if isinstance(cell, bytes) else cell for cell in header]
+        yield msgspec.json.encode(common | dict(zip(names, cells + values, strict=True)))
+
+
+def batch_of(sensor: str, flows: Sequence[Any], envelopes: Sequence[Envelope]) -> tuple[FlowBatch, dict[int, str]]:
+    """Decoded `JsonFlow`s as columns, and by place the reasons why some were left out."""
+    batch = FlowBatch(sensor, FlowBatch.blank_headers(len(flows)), np.full((len(flows), len(FEATURES)), np.nan))
+    batch.values[:, : len(MEASUREMENTS)] = _values(flows)
+    _fill_headers(batch.headers, flows, envelopes)
+    times_us = batch.headers["time_us"]
+    is_mistimed = (times_us < 0) | (times_us > LATEST_TIME_US)
+    faults = dict.fromkeys(np.flatnonzero(is_mistimed).tolist(), "its time is not between 1970 and 2100")
+    faults |= dict.fromkeys(np.flatnonzero(np.isnan(batch.values).all(axis=1)).tolist(), NO_FEATURE)
+    if faults:
+        batch = batch[np.setdiff1d(np.arange(len(flows)), list(faults))]
+    return FlowBatch(sensor, batch.headers, finite(batch.values)) if len(batch) else batch, faults
+
+
+def _values(flows: Sequence[Any]) -> np.ndarray:
+    try:  # NumPy takes five times as long over tuples of floats
+        return np.frombuffer(b"".join(starmap(_pack, map(_measurements_of, flows)))).reshape(len(flows), -1)
+    except struct.error:  # some value is null
+        return np.array(list(map(_measurements_of, flows)), np.float64)
+
+
+def _fill_headers(headers: np.ndarray, flows: Sequence[Any], envelopes: Sequence[Envelope]) -> None:
+    headers["source"] = [flow.source.encode() for flow in flows]
+    headers["row"] = [flow.row for flow in flows]
+    headers["time_us"] = [flow.time_us for flow in flows]
+    for name in ADDRESS_FIELDS:
+        headers[name] = addresses_of(text or "" for text in map(attrgetter(name), flows))
+    for name in NUMBER_FIELDS:
+        headers[name] = [-1 if number is None else number for number in map(attrgetter(name), flows)]
+    if len(unnumbered := np.flatnonzero(headers["row"] < 0).tolist()):
+        headers["source"][unnumbered] = [b"partition-%d" % envelopes[at].partition for at in unnumbered]
+        headers["row"][unnumbered] = [envelopes[at].offset for at in unnumbered]
+    if len(untimed := np.flatnonzero(headers["time_us"] < 0).tolist()):
+        headers["time_us"][untimed] = [_time_us(flows[at].timestamp, envelopes[at]) for at in untimed]
+    contexts = list(map(_context_of, flows))
+    if contexts.count(_NO_CONTEXT) < len(contexts):
+        for name, column in zip(CONTEXT_FIELDS, zip(*contexts, strict=True), strict=True):
+            headers[name] = [text.encode() for text in column] if CONTEXT[name].char == "S" else column
+
+
+def _time_us(timestamp: datetime | None, envelope: Envelope) -> int:
+    if timestamp is None:
+        return envelope.time_us
+    return (timestamp.replace(tzinfo=timestamp.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)

@@ -1,0 +1,70 @@
+"""The flow logs of AWS, Google Cloud and Azure."""
+
+from producers.dialects.dialect import Dialect
+
+# fmt: off
+_AWS_DEFAULT_FIELDS = (
+    "version", "account-id", "interface-id", "srcaddr", "dstaddr", "srcport", "dstport", "protocol", "packets", "bytes",
+    "start", "end", "action", "log-status",
+)
+# fmt: on
+
+DIALECTS = (
+    Dialect(
+        name="aws-vpc",
+        signature=("srcaddr|pkt-srcaddr", "start|end|interface-id", "packets|bytes"),
+        features={"pkt_count_fwd": "packets", "byte_count_fwd": "bytes"},
+        headers={
+            "time_us": "start|end",
+            "end": "end",
+            "src_ip": "pkt-srcaddr|srcaddr",  # behind a NAT gateway, srcaddr is the gateway's
+            "dst_ip": "pkt-dstaddr|dstaddr",
+            "src_port": "srcport",
+            "dst_port": "dstport",
+            "protocol": "protocol",
+            "state": "action",
+            "client_flags": "tcp-flags",
+            "direction": "flow-direction",
+            "observer": "interface-id",
+        },
+        only_rows={"log-status": "|-|ok"},
+        is_sensor=True,
+        is_one_way=True,
+        counts_headers=True,
+        header_row=_AWS_DEFAULT_FIELDS,
+        bare_line=r"2 \S+ eni-",
+        notes=("byte counts include headers", "times are those of the capture interval, so durations are rough"),
+    ),
+    Dialect(
+        name="gcp-vpc",
+        signature=("connection.src_ip", "connection.dest_ip"),
+        features={"pkt_count_fwd": "packets_sent", "byte_count_fwd": "bytes_sent"},
+        headers={
+            "time_us": "start_time",
+            "end": "end_time",
+            "src_ip": "connection.src_ip",
+            "dst_ip": "connection.dest_ip",
+            "src_port": "connection.src_port",
+            "dst_port": "connection.dest_port",
+            "protocol": "connection.protocol",
+            "direction": "reporter",
+            "observer": "reporter",
+        },
+        is_sensor=True,
+        is_one_way=True,
+        notes=("Google samples packets and scales the counts itself, so short flows and their replies may be missing",),
+    ),
+    Dialect(
+        name="azure",  # producers/reading/azure.py gives its tuples these names
+        signature=("azure_state",),
+        features={name: name for name in ("pkt_count_fwd", "pkt_count_bwd", "byte_count_fwd", "byte_count_bwd")},
+        headers={
+            "state": "azure_state",
+            **{name: name for name in ("time_us", "src_ip", "dst_ip", "src_port", "dst_port", "protocol", "direction")},
+        },
+        only_rows={"azure_state": "(?!begun).*"},  # it is counted when it continues or ends
+        is_sensor=True,
+        protocols={"t": 6, "u": 17},
+        notes=("byte counts include headers", "it gives no durations, and dates a flow by its last report"),
+    ),
+)

@@ -1,0 +1,142 @@
+"""A flow's addresses, ports and context, from whichever columns its dialect has for them."""
+
+import zlib
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from detector.flows.addresses import ADDRESS, parse_address
+from detector.flows.batch import ADDRESS_FIELDS, HEADER, ICMP, ICMP_FIELDS, NUMBER_FIELDS, PROTOCOLS, TCP
+from detector.flows.outcomes import ACK, FIN, PSH, RST, SYN, URG, Outcome, Side, outcomes_by_flags
+from producers.dialects.dialect import Dialect
+from producers.reading.numbers import parse_number, read_numbers
+from producers.reading.rows import NO_VALUE, is_empty, map_texts
+
+_OUTCOMES = {
+    word: outcome
+    for outcome, words in {
+        # Zeek's states, then Argus's, then those of firewalls and clouds.
+        Outcome.UNANSWERED: "s0 sh rstos0  int req  unanswered",
+        Outcome.REFUSED: "rej  reject rejected deny denied drop dropped block blocked refused",
+        Outcome.ANSWERED: "s1 s2 s3 shr  con acc  answered",
+        Outcome.RESET: "rsto rstr rstrh  rst  reset",
+        Outcome.COMPLETED: "sf  fin clo  completed",
+    }.items()
+    for word in words.split()
+}
+_SIDES = {
+    word: sides
+    for sides, words in {
+        (Side.LOCAL, Side.UNKNOWN): "egress o src",
+        (Side.UNKNOWN, Side.LOCAL): "ingress i dest",
+        (Side.LOCAL, Side.REMOTE): "outbound",
+        (Side.REMOTE, Side.LOCAL): "inbound",
+        (Side.LOCAL, Side.LOCAL): "internal",
+        (Side.REMOTE, Side.REMOTE): "external",
+    }.items()
+    for word in words.split()
+}
+_IS_LOCAL = {"t": Side.LOCAL, "true": Side.LOCAL, "f": Side.REMOTE, "false": Side.REMOTE}
+_FLAG_LETTERS = {"F": FIN, "S": SYN, "R": RST, "P": PSH, "A": ACK, "U": URG}
+_PROTOCOLS = PROTOCOLS | {"icmp6": 58, "icmpv6": 58}
+_LAST_PORT = 65_535
+
+
+def read_headers(columns: Mapping[str, pa.ChunkedArray], dialect: Dialect, decimal: str, headers: np.ndarray) -> None:
+    """Fills `headers` in place, but for the id and the time. `columns` are by field or role."""
+    for field, column in columns.items():
+        if field in ADDRESS_FIELDS:
+            headers[field] = map_texts(column, _address, ADDRESS)
+        elif field in NUMBER_FIELDS + ICMP_FIELDS:
+            headers[field] = _small_numbers(column, dialect.protocols, decimal)
+        elif field in ("service", "uid"):
+            headers[field] = _texts(column, HEADER[field])
+        elif field in ("src_side", "dst_side"):
+            headers[field] = map_texts(column, lambda text: _IS_LOCAL.get(text.lower(), 0), np.uint8)
+        elif field == "direction" and len(headers):
+            sides = map_texts(column, lambda text: _SIDES.get(text.lower(), (0, 0)), np.uint8)
+            headers["src_side"], headers["dst_side"] = sides.T
+        elif field == "observer":
+            headers[field] = map_texts(column, lambda text: zlib.crc32(text.encode()) & 0xFFFF, np.uint16)
+        elif field == "sampling":
+            rates = np.nan_to_num(read_numbers(column, decimal)[0]).clip(0, np.iinfo(np.uint32).max)
+            headers[field] = np.where(rates > 1, rates, 0)
+    _read_outcomes(columns, dialect, headers)
+    _take_icmp_from_ports(headers, dialect)
+
+
+def _read_outcomes(columns: Mapping[str, pa.ChunkedArray], dialect: Dialect, headers: np.ndarray) -> None:
+    flags = {
+        role: map_texts(columns[role], partial(_flags, is_hex=dialect.has_hex_flags), np.uint8)
+        * (headers["protocol"] == TCP)
+        for role in ("client_flags", "server_flags")
+        if role in columns
+    }
+    if len(flags) == 2:
+        headers["outcome"] = outcomes_by_flags(flags["client_flags"], flags["server_flags"])
+    elif "client_flags" in flags:
+        headers["tcp_flags"] = flags["client_flags"]
+    if "state" in columns:
+        said = map_texts(columns["state"], _outcome, np.uint8)
+        headers["outcome"] = np.where(said, said, headers["outcome"])
+
+
+def _outcome(state: str) -> int:
+    if state.isupper() and state.count("_") == 1:  # Argus gives the flags of both sides, as in FSPA_FSPA
+        client, server = (np.array(_flags(letters, is_hex=False)) for letters in state.split("_"))
+        return int(outcomes_by_flags(client, server))
+    return _OUTCOMES.get(state.lower(), Outcome.UNKNOWN)
+
+
+def _flags(text: str, is_hex: bool) -> int:
+    try:
+        return (int(text, 16) if is_hex or text.startswith("0x") else int(float(text))) & 0xFF
+    except (ValueError, OverflowError):
+        return 0 if text in NO_VALUE else sum(flag for letter, flag in _FLAG_LETTERS.items() if letter in text)
+
+
+def _take_icmp_from_ports(headers: np.ndarray, dialect: Dialect) -> None:
+    is_icmp = np.isin(headers["protocol"], ICMP)
+    sources = headers["src_port"]
+    destinations = headers["dst_port"]
+    kinds = {
+        "none": (-1, -1),
+        "type and code": (sources, destinations),
+        "in destination": (destinations >> 8, destinations & 0xFF),
+        "in source": (sources & 0xFF, sources >> 8),
+    }
+    is_in_ports = (headers["icmp_type"] <= 0) & (destinations >= 0)
+    for field, from_ports in zip(ICMP_FIELDS, kinds[dialect.icmp_ports], strict=True):
+        found = np.where(is_in_ports & (dialect.icmp_ports != "none"), from_ports, headers[field])
+        headers[field] = np.where(is_icmp & (found <= 0xFF), found, -1)
+    sources[is_icmp] = destinations[is_icmp] = -1
+
+
+def _small_numbers(column: pa.ChunkedArray, names: Mapping[str, int], decimal: str) -> np.ndarray:
+    if pa.types.is_integer(column.type):
+        numbers = column.cast(pa.int64(), safe=False).fill_null(-1).to_numpy()
+        return np.where((numbers >= 0) & (numbers <= _LAST_PORT), numbers, -1)
+    return map_texts(column, partial(_small_number, names=_PROTOCOLS | dict(names), decimal=decimal), np.int32)
+
+
+def _small_number(text: str, names: Mapping[str, int], decimal: str) -> int:
+    """A port, or a protocol by its number or name."""
+    if text.isascii() and text.isdigit() and len(text) <= 5:
+        number: float | None = int(text)
+    elif text.lower().startswith("0x"):
+        number = int(text, 16) if text[2:] and not text[2:].lower().strip("0123456789abcdef") else None
+    else:
+        number = names.get(text.lower()) or parse_number(text, decimal)
+    return int(number) if number is not None and 0 <= number <= _LAST_PORT else -1
+
+
+def _texts(column: pa.ChunkedArray, kind: np.dtype) -> np.ndarray:
+    """Cut to the width of `kind`. Ids differ from row to row, so there is no Python for each."""
+    texts = column if pa.types.is_binary(column.type) else column.cast(pa.string()).cast(pa.binary())
+    return np.where(is_empty(texts), b"", texts.fill_null(b"").to_numpy().astype(kind))
+
+
+def _address(text: str) -> bytes:
+    return b"" if text in NO_VALUE else parse_address(text.lower())
