@@ -6,9 +6,9 @@ from producers.dialects import cicflowmeter, clouds, datasets, netflow, nfstream
 from producers.dialects.dialect import Dialect
 
 DIALECTS: tuple[Dialect, ...] = (
+    *clouds.DIALECTS,
     *sensors.DIALECTS,
     *netflow.DIALECTS,
-    *clouds.DIALECTS,
     nfstream.DIALECT,
     *datasets.DIALECTS,
     *cicflowmeter.DIALECTS,

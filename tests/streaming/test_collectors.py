@@ -30,7 +30,7 @@ def frame(source, destination, flags, size=0):
 
 @pytest.fixture
 def capture(tmp_path):
-    """Its path, and its conversations as `counted` gives them. Half of the servers listen above their clients' ports."""
+    """Its path, and its conversations as `counted` gives them. Half of the servers have the higher port."""
     expected = set()
     with (tmp_path / "lab.pcap").open("wb") as file:
         writer = dpkt.pcap.Writer(file)

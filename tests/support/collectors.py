@@ -34,7 +34,8 @@ def listening(command, port):
 
 
 def goflow2(port, *flags, scheme="netflow"):
-    return listening([program("goflow2"), "-listen", f"{scheme}://127.0.0.1:{port}", "-addr", "", *flags], port)
+    address = f"{scheme}://127.0.0.1:{port}?workers=1"  # a second one can decode data before its template
+    return listening([program("goflow2"), "-listen", address, "-addr", "", *flags], port)
 
 
 def export(capture, port, version):
