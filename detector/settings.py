@@ -1,10 +1,12 @@
 """How a detector scores, apart from its model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from detector.errors import InputError
+from detector.flows.home import Home
 from detector.windows.table import Key
 
 Precision = Literal["auto", "float32", "plain"]
@@ -37,8 +39,13 @@ class Settings:
     """Also score every window with nothing adapting: the trained statistics, baseline and thresholds."""
     behaviour: bool = False
     """Also run the behaviour analysers, those of plug-ins included."""
+    home: Sequence[str] = ()
+    """Our networks. Given any, the window detector also passes over the internet's noise and multicast chatter."""
 
     def __post_init__(self) -> None:
+        if self.home:
+            written = [self.home] if isinstance(self.home, str) else self.home
+            object.__setattr__(self, "home", tuple(Home(written).written))
         if self.key not in (None, "sensor", "src", "dst"):
             raise InputError(f"--key takes sensor, src or dst, not {self.key!r}")
         if self.threshold is not None and not 0 < self.threshold < 1:

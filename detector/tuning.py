@@ -198,6 +198,10 @@ class Tuning:
     """A run alerts at its 1st, 4th, 16th... window, so a flood of a million flows gives ten alerts."""
     sustained_windows: int = 16
     """A run this long is more severe: it has outlasted two whole windows of flows."""
+    most_short_runs: int = 64
+    """That keys with under a window of flows may open in an hour. The rest share one run, as a spoofed flood must."""
+    novelty_reach_s: int = 6 * 3600
+    """Beside the behaviour analysers, a baseline's findings on one host gather into a few incidents a day."""
     most_open_runs: int = 4096
     """For each sensor. It bounds the snapshot."""
 

@@ -2,7 +2,7 @@
 
 from driftgate import shadowing  # noqa: F401, I001  (it must run before anything imports `detector`)
 from detector.errors import BrokerError, CheckpointError, DriftgateError, InputError, MessageError
-from driftgate.api import Model, alerts, evaluate, load, score, train, train_baseline, window_scores
+from driftgate.api import Model, alerts, evaluate, hunt, load, score, train, train_baseline, window_scores
 
 __all__ = [
     "BrokerError",
@@ -13,6 +13,7 @@ __all__ = [
     "Model",
     "alerts",
     "evaluate",
+    "hunt",
     "load",
     "score",
     "train",

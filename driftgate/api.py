@@ -86,13 +86,39 @@ def train(paths: Paths, models: str | Path, *, days: Days = None, model: str | N
 
 
 def train_baseline(
-    paths: Paths, models: str | Path, *, days: Days = None, key: "Key | None" = None, suppress: Path | None = None
+    paths: Paths,
+    models: str | Path,
+    *,
+    days: Days = None,
+    key: "Key | None" = None,
+    suppress: Path | None = None,
+    home: str | Iterable[str] = (),
 ) -> int:
     """Publish a checkpoint made from unlabelled, mostly benign traffic, and return its version."""
     from detector.models.folder import ModelFolder
-    from driftgate.training_run import baseline_of_files
+    from driftgate.training_run import Sieve, baseline_of_files
 
-    return baseline_of_files(_playlist(paths, days), key, suppress, ModelFolder(models))
+    sieve = Sieve(suppress, [home] if isinstance(home, str) else list(home))
+    return baseline_of_files(_playlist(paths, days), key, sieve, ModelFolder(models))
+
+
+def hunt(
+    paths: Paths,
+    *,
+    models: str | Path | None = None,
+    days: Days = None,
+    columns: str | Path | None = None,
+    budget: int | None = None,
+    device: str = "auto",
+    **settings: Any,
+) -> list[dict[str, Any]]:
+    """The incidents of `driftgate hunt --json`, the most serious first. `settings` include `home` and `suppress`."""
+    from detector.settings import Settings
+    from driftgate.offline import alerts_of, for_hunting, load_detector, ranked, records_of, register_of
+
+    detector = load_detector(Path(models) if models else None, for_hunting(Settings(**settings)), device)
+    records = records_of(_playlist(paths, days, columns=columns), detector)
+    return _plain(ranked(register_of(alerts_of(detector, records), budget)))
 
 
 def score(
@@ -103,13 +129,16 @@ def score(
     version: int | None = None,
     device: str = "auto",
     drift: Change = None,
+    columns: str | Path | None = None,
     **settings: Any,
 ) -> Iterator[dict[str, Any]]:
     """The alerts of `driftgate score`."""
     from driftgate.offline import alerts_of, records_of
 
     detector = _detector(models, version, device, settings)
-    return (_plain(alert) for alert in alerts_of(detector, records_of(_playlist(paths, days, drift), detector)))
+    return (
+        _plain(alert) for alert in alerts_of(detector, records_of(_playlist(paths, days, drift, columns), detector))
+    )
 
 
 def evaluate(
@@ -120,13 +149,18 @@ def evaluate(
     version: int | None = None,
     device: str = "auto",
     drift: Change = None,
+    columns: str | Path | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """The figures of `driftgate evaluate --json`."""
+    from driftgate.offline import incident_figures
+
     detector = _detector(models, version, device, settings | {"twin": True})
-    done = _evaluated(_playlist(paths, days, drift), detector, keep_windows=drift is not None)
+    playlist = _playlist(paths, days, drift, columns)
+    done = _evaluated(playlist, detector, keep_windows=drift is not None)
     recovery = done.recovery(detector.settings.false_alarm_budget)
-    return done.results() | ({"recovery": recovery} if recovery else {})
+    figures = done.results() | ({"recovery": recovery} if recovery else {})
+    return figures | ({"incidents": incident_figures(done, playlist)} if detector.settings.behaviour else {})
 
 
 def window_scores(
@@ -137,11 +171,12 @@ def window_scores(
     version: int | None = None,
     device: str = "auto",
     drift: Change = None,
+    columns: str | Path | None = None,
     **settings: Any,
 ) -> "pd.DataFrame":
     """One row for each window, as `driftgate evaluate --scores` writes them."""
     detector = _detector(models, version, device, settings | {"twin": True})
-    return _evaluated(_playlist(paths, days, drift), detector, keep_windows=True).window_rows().to_pandas()
+    return _evaluated(_playlist(paths, days, drift, columns), detector, keep_windows=True).window_rows().to_pandas()
 
 
 def alerts(
@@ -177,13 +212,18 @@ def _evaluated(playlist: "Playlist", detector: "Detector", keep_windows: bool) -
     return evaluation.evaluate(playlist, {"": detector}, keep_windows=keep_windows)[""]
 
 
-def _playlist(paths: Paths, days: Days, drift: Change = None) -> "Playlist":
+def _playlist(paths: Paths, days: Days, drift: Change = None, columns: str | Path | None = None) -> "Playlist":
+    from driftgate.cli.options import read_options
     from producers.altering.drift import Drift
     from producers.playlist import Playlist, Selection
     from producers.reading.synthetic_clock import parse_days
 
     change = Drift(drift) if isinstance(drift, str) else Drift(**drift) if drift else None
-    selection = Selection(days=None if days is None else parse_days(days), drift=change)
+    selection = Selection(
+        days=None if days is None else parse_days(days),
+        read=read_options(Path(columns) if columns else None),
+        drift=change,
+    )
     return Playlist([paths] if isinstance(paths, str | Path) else list(paths), selection)
 
 

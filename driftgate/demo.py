@@ -23,9 +23,11 @@ from detector.kafka.reader import Reader
 from detector.models.folder import ModelFolder
 from detector.windows.table import Key
 from driftgate.brokers.embedded import embedded_broker
+from driftgate.incident_flows import Topics
 from driftgate.monitor import Monitor
 from driftgate.training_run import train_with_progress
-from driftgate.views.tables import ALERT_HEADER, alert_line, number, recovery_view, results_view
+from driftgate.views.incidents import ALERT_HEADER, alert_line
+from driftgate.views.tables import number, recovery_view, results_view
 from driftgate.views.terminal import out, say
 from driftgate.web.server import serve_page
 from producers.altering.drift import Drift
@@ -81,12 +83,15 @@ def run_demo(plan: DemoPlan) -> None:
         )
         stack.callback(monitor.close)
         stack.callback(alerts.close)
-        page, broker = stack.enter_context(serve_page(monitor, names)), ("-b", cluster.bootstrap_servers)
+        page, broker = (
+            stack.enter_context(serve_page(monitor, Topics(cluster, names), models=models.path)),
+            ("-b", cluster.bootstrap_servers),
+        )
         say(f"The live page is at {page}", "bold")
         if plan.open_browser and not plan.exit and sys.stdout.isatty():
             _open(page)
         worker = stack.enter_context(
-            _process(scratch, "detect", "--models", models.path, "--twin", "--static", *broker)
+            _process(scratch, "detect", "--models", models.path, "--twin", "--static", "--behaviour", *broker)
         )
         incidents = stack.enter_context(_process(scratch, "incidents", "--json", *broker))
         retraining = ("--models", second.path, "--days", plan.train_days, "--key", plan.key, "--seed", _SECOND_SEED)
@@ -114,7 +119,7 @@ def run_demo(plan: DemoPlan) -> None:
         )
         out.print(
             f"Summary: {replay.result():,} flows replayed and all scored ({versions}); "
-            f"{count} alerts in {len(monitor.grouping.groups)} incidents.",
+            f"{count} alerts in {len(monitor.register.grouping.groups)} incidents.",
             soft_wrap=True,
         )
         incidents.check()

@@ -3,8 +3,9 @@
 import logging
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -13,56 +14,85 @@ from confluent_kafka import Message
 from detector.adaptation.events import DriftEvent
 from detector.alerts.reading import decode_alert
 from detector.errors import BrokerError, MessageError
-from detector.incidents.grouping import Grouping
+from detector.incidents.marks import Marks
+from detector.incidents.register import REMEMBERED_US, Register
+from detector.incidents.runs import microseconds
 from detector.kafka.cluster import PATIENCE_S, Cluster, Names
 from detector.kafka.reader import Reader
+from detector.kafka.saved_state import SavedState
 from detector.kafka.topics import ensure_topics
 from detector.kafka.writer import Writer
+from detector.measurement.drift_history import DriftPoint, extended
 from detector.measurement.join import LabelJoin
 from detector.measurement.scoreboard import results
 from detector.settings import DEFAULT_BUDGET
+from detector.state.sections import Plain, Section
 from detector.wire.labels import decode_labels
 from detector.wire.scores import decode_scores
-from driftgate.verdicts import header_of
+from driftgate.incident_flows import header_of
 
 log = logging.getLogger(__name__)
 
 RECENT_S = 120
 _KEPT_CHANGES = 1000
 _PUBLISH_EVERY_S = 5.0
+_SECTION = Section("monitor")
+
+
+class _DriftState(msgspec.Struct):
+    latest: dict[str, dict[str, DriftEvent]]
+    changes: dict[str, list[DriftEvent]]
+    history: dict[str, list[DriftPoint]]
 
 
 class Monitor:
-    """Reads its topics from their start, so it can be started at any time."""
+    """Carries on from its saved state, or else reads its topics from their start. So it can be started at any time."""
 
     def __init__(
-        self, cluster: Cluster, prefix: str, workers: Sequence[str] = ("",), keep_windows: bool = False
+        self,
+        cluster: Cluster,
+        prefix: str,
+        workers: Sequence[str] = ("",),
+        keep_windows: bool = False,
+        budget: int | None = None,
+        state_folder: Path | None = None,
     ) -> None:
-        """Incidents, throughput and lag are those of the first worker."""
-        self.cluster, self._names, self.workers = cluster, Names(prefix), list(workers)
-        self.first, self.lock = Names(prefix, workers[0]), threading.Lock()
-        ensure_topics(cluster, self._names, ["labels", "metrics"])
-        self._topics = {
-            Names(prefix, worker).own(kind): (kind, worker) for worker in workers for kind in ("scores", "drift")
-        }
-        self._topics[self._names.shared("labels")] = ("labels", "")
-        self._topics[self.first.own("alerts")] = ("alerts", workers[0])
-        self.reader = Reader(cluster, self._names, list(self._topics), from_start=True)
-        self._writer = Writer(cluster.producer())
+        """Incidents, drift, throughput and lag are those of the first worker."""
+        self.cluster = cluster
+        self.workers = list(workers)
+        self.first = Names(prefix, workers[0])
+        self.lock = threading.Lock()
         self.join = LabelJoin(keep_windows)
         self.join.workers.update({worker: {} for worker in workers})
         self.drift: dict[str, dict[str, DriftEvent]] = {worker: {} for worker in workers}
         """The latest event, by worker and sensor."""
         self.changes: dict[str, list[DriftEvent]] = {worker: [] for worker in workers}
         """By worker, the latest events that announced a turn."""
+        self.drift_history: dict[str, list[DriftPoint]] = {}
+        """By sensor."""
         self.flows_by_version = Counter[int]()
-        """Scored by the first worker."""
-        self.flows_by_second = Counter[int]()
-        self.grouping = Grouping()
-        self.verdicts: dict[str, str] = {}
-        """By the id that the incident had when it was marked."""
+        self.flows_by_second: dict[int, Counter[str]] = defaultdict(Counter)
+        """And by sensor."""
+        self.register = Register(budget)
+        self.marks = Marks()
         self.last_score_at: float | None = None
-        self._published_at, self._is_stale = 0.0, False
+        self.polled_at = time.monotonic()
+        self._names = Names(prefix)
+        self._published_at = 0.0
+        self._is_stale = False
+
+        ensure_topics(cluster, self._names, ["labels", "metrics"])
+        self._topics = {
+            Names(prefix, worker).own(kind): (kind, worker) for worker in workers for kind in ("scores", "drift")
+        }
+        self._topics[self._names.shared("labels")] = ("labels", "")
+        self._topics[self.first.own("alerts")] = ("alerts", workers[0])
+        self._saved = SavedState(None if keep_windows else state_folder, _SECTION, cluster, list(self._topics))
+        stored, positions = self._saved.load()
+        if stored:
+            self._load(stored)
+        self.reader = Reader(cluster, self._names, list(self._topics), from_start=True, resume=positions)
+        self._writer = Writer(cluster.producer())
 
     def poll(self, timeout_s: float) -> bool:
         """Take in what has arrived, and say whether anything had."""
@@ -74,9 +104,11 @@ class Monitor:
             except (MessageError, msgspec.DecodeError, ValueError, OverflowError, RecursionError) as error:
                 log.warning("passed over %s offset %s: %s", message.topic(), message.offset(), error)
         self._is_stale |= bool(messages)
+        self.polled_at = time.monotonic()
         if time.monotonic() > self._published_at + _PUBLISH_EVERY_S:
             self._publish()
             self._forget_old()
+            self._saved.save_if_due(self._save, self.reader.positions)
         return bool(messages)
 
     def results(self, worker: str | None = None) -> dict[str, Any]:
@@ -90,45 +122,79 @@ class Monitor:
 
     def close(self) -> None:
         self._publish()
+        self._forget_old()
+        self._saved.save_if_due(self._save, self.reader.positions, is_last=True)
         self._writer.producer.flush(PATIENCE_S)
         self.reader.close()
         if not self.join.log:  # its rows still need the labels
             self.join.close()
 
     def _take(self, message: Message) -> None:
-        (kind, worker), value = self._topics[message.topic() or ""], message.value() or b""
+        kind, worker = self._topics[message.topic() or ""]
+        value = message.value() or b""
+        written_ms = message.timestamp()[1]
         if kind == "labels" and (incident := header_of(message, "incident")):
             # An analyst labels only what was flagged, so counting these would flatter every figure.
-            self.verdicts.pop(incident, None)  # the latest mark comes last
-            self.verdicts[incident] = header_of(message, "verdict") or ""
+            self.marks.add(incident, header_of(message, "verdict") or "", header_of(message, "runs"), written_ms)
         elif kind == "labels":
             self.join.add_labels(decode_labels(value, message.key() or b""))
         elif kind == "alerts":
-            self.grouping.add_alert(decode_alert(value), message.timestamp()[1])
+            self.register.add_alert(decode_alert(value), written_ms)
         elif kind == "drift":
-            event = msgspec.json.decode(value, type=DriftEvent)
-            self.drift[worker][event.sensor] = event
-            if event.change:
-                self.changes[worker] = [*self.changes[worker][-_KEPT_CHANGES:], event]
-            if worker == self.workers[0]:
-                self.grouping.add_event(event)
+            self._take_event(msgspec.json.decode(value, type=DriftEvent), worker)
         else:
-            batch, self.last_score_at = decode_scores(value), time.monotonic()
+            batch = decode_scores(value)
+            self.last_score_at = time.monotonic()
             self.join.add_scores(batch, worker)
             if worker == self.workers[0]:
-                flows, second = int(batch.spans["fresh"].sum()), message.timestamp()[1] // 1000
+                flows = int(batch.spans["fresh"].sum())
                 self.flows_by_version[batch.model_version] += flows
-                if second > time.time() - RECENT_S:
-                    self.flows_by_second[second] += flows
+                if written_ms / 1000 > time.time() - RECENT_S:
+                    self.flows_by_second[written_ms // 1000][batch.sensor] += flows
+
+    def _take_event(self, event: DriftEvent, worker: str) -> None:
+        microseconds(event.timestamp)  # an impossible one is refused here
+        self.drift[worker][event.sensor] = event
+        if event.change:
+            self.changes[worker] = [*self.changes[worker][-_KEPT_CHANGES:], event]
+        if worker == self.workers[0]:
+            self.register.add_event(event)
+            self.drift_history[event.sensor] = extended(self.drift_history.get(event.sensor, []), event)
 
     def _forget_old(self) -> None:
+        now_ms = 1000 * time.time()
         with self.lock:
-            self.grouping.forget_old(1000 * time.time())
+            self.register.forget_old(now_ms)
+            self.marks.forget_old(self.register.grouping, now_ms - REMEMBERED_US / 1000)
+            if self.reader.is_at_end(self._names.shared("labels")):  # else the labels are late only here
+                self.join.forget_old()
             for second in [each for each in self.flows_by_second if each < time.time() - RECENT_S]:
                 del self.flows_by_second[second]
 
+    def _save(self) -> Plain:
+        return {
+            "join": self.join.save(),
+            "drift": msgspec.json.encode(_DriftState(self.drift, self.changes, self.drift_history)),
+            "flows_by_version": list(self.flows_by_version.items()),
+            "register": self.register.save(),
+            "marks": self.marks.save(),
+        }
+
+    def _load(self, stored: Plain) -> None:
+        drift = msgspec.json.decode(stored["drift"], type=_DriftState)
+        self.drift = drift.latest
+        self.changes = drift.changes
+        self.drift_history = drift.history
+        self.join.load(stored["join"])
+        self.flows_by_version.update(dict(stored["flows_by_version"]))
+        self.register.load(stored["register"])
+        self.marks.load(stored["marks"])
+        self.last_score_at = time.monotonic() if self.flows_by_version else None
+
     def _publish(self) -> None:
-        for worker, sensors in self.join.workers.items() if self._is_stale else ():
+        """Figures from part of the backlog would pass for current ones, so none goes out until it has been read."""
+        is_due = self._is_stale and self.reader.has_caught_up
+        for worker, sensors in self.join.workers.items() if is_due else ():
             for sensor, scores in sensors.items():
                 figures = {"cumulative": results({sensor: scores}), "rolling": scores.timeline.rolling()}
                 for track in figures["cumulative"].values():
@@ -139,4 +205,5 @@ class Monitor:
             self._writer.poll()
         except BrokerError as error:  # the next figures replace those that were lost
             log.warning("%s", error)
-        self._published_at, self._is_stale = time.monotonic(), False
+        self._published_at = time.monotonic()
+        self._is_stale &= not is_due

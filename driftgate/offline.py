@@ -1,40 +1,65 @@
 """Drives the detection core without Kafka."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from detector.adaptation.events import DriftLog
-from detector.adaptation.policies import warn_if_idle
 from detector.alerts.record import Alert
 from detector.flows.batch import Mark, Record
-from detector.inference.scorer import Scorer
-from detector.models.folder import ModelFolder
+from detector.flows.home import PRIVATE
+from detector.incidents.queue import seriousness
+from detector.incidents.record import Incident
+from detector.incidents.register import Register
+from detector.models.folder import checkpoint_at
 from detector.pipeline.detector import Detector
 from detector.settings import Settings
 from producers.playlist import Playlist
 
+if TYPE_CHECKING:
+    from training.evaluation import Evaluation
+
 log = logging.getLogger(__name__)
 
 
-def load_detector(models: Path, settings: Settings, device: str, version: int | None = None) -> Detector:
-    def load(number: int) -> Scorer:
-        return Scorer(ModelFolder(models).load(number), device, settings.precision)
+def load_detector(models: Path | None, settings: Settings, device: str, version: int | None = None) -> Detector:
+    """With no `models`, the behaviour analysers alone."""
+    if models is None:
+        return Detector(None, replace(settings, behaviour=True))
+    from detector.adaptation.policies import warn_if_idle  # these import PyTorch
+    from detector.inference.scorer import Scorer
 
-    scorer = ModelFolder(models).first_sound(load) if version is None else load(version)
+    folder, named = checkpoint_at(models)
+    version = named if version is None else version
+
+    def load(number: int) -> Scorer:
+        return Scorer(folder.load(number), device, settings.precision)
+
+    scorer = folder.first_sound(load) if version is None else load(version)
     warn_if_idle(scorer, settings.adapt)
     return Detector(scorer, settings)
+
+
+def for_hunting(settings: Settings) -> Settings:
+    """As `hunt` and `up` run: with the behaviour analysers, and without the internet's noise."""
+    return replace(settings, behaviour=True, home=settings.home or (PRIVATE,))
 
 
 def records_of(playlist: Playlist, detector: Detector) -> Iterator[Record]:
     """Without their labels."""
     playlist.require(detector.settings.key, f"--key {detector.key}")
+    if not detector.scorer:
+        playlist.require("src", "detection without a model")
     return (item if isinstance(item, Mark) else item.flows for item in playlist)
 
 
 def alerts_of(detector: Detector, records: Iterable[Record]) -> Iterator[Alert]:
-    drift, suppressed = DriftLog(), Counter[str]()
+    drift = DriftLog()
+    suppressed = Counter[str]()
     for record in records:
         output = detector.process([record])
         drift.tell(output.events)
@@ -43,6 +68,26 @@ def alerts_of(detector: Detector, records: Iterable[Record]) -> Iterator[Alert]:
     tell_suppressed(suppressed)
 
 
+def register_of(alerts: Iterable[Alert], budget: int | None = None) -> Register:
+    register = Register(budget)
+    for alert in alerts:
+        register.add_alert(alert, written_ms=0)
+    return register
+
+
+def ranked(register: Register) -> list[Incident]:
+    """Those of files that have been read to their end, the most serious first."""
+    return sorted(register.incidents(now_ms=math.inf), key=seriousness)
+
+
 def tell_suppressed(counts: Mapping[str, int]) -> None:
     for reason, flows in counts.items():
         log.info("suppressed %s flows: %s", f"{flows:,}", reason)
+
+
+def incident_figures(evaluation: "Evaluation", playlist: Playlist) -> dict[str, Any]:
+    from training.incident_figures import against_labels, by_day
+
+    incidents = ranked(evaluation.register)
+    labelled = against_labels(incidents, evaluation.register, playlist) if evaluation.has_labels else {}
+    return {"days": by_day(incidents), **labelled}

@@ -1,13 +1,17 @@
 """Training as a user sees it."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from detector.flows.batch import Mark
+from detector.flows.home import Home
 from detector.flows.labels import LabelledFlows
 from detector.kafka.cluster import Cluster, Names
+from detector.kinds import UNUSUAL
 from detector.models.folder import ModelFolder
+from detector.pipeline.window_sieve import NOISE
 from detector.suppression.rules import Rules
 from detector.windows.table import Key
 from driftgate.offline import tell_suppressed
@@ -36,9 +40,32 @@ def train_with_progress(playlist: Playlist, plan: TrainingPlan, folder: ModelFol
     return version
 
 
-def baseline_of_files(playlist: Playlist, key: Key | None, suppress: Path | None, folder: ModelFolder) -> int:
+@dataclass(frozen=True)
+class Sieve:
+    """What a baseline leaves out."""
+
+    suppress: Path | None = None
+    home: Sequence[str] = ()
+
+    def kept(self, played: Iterable[LabelledFlows | Mark]) -> Iterator[LabelledFlows]:
+        rules = Rules.read(self.suppress) if self.suppress else Rules()
+        home = Home(self.home)
+        suppressed = Counter[str]()
+        for batch in (each for each in played if isinstance(each, LabelledFlows)):
+            for kind in ("", UNUSUAL):
+                batch = batch[rules.kept(batch.flows.headers, suppressed, home, kind)]
+            if self.home:
+                is_noise = home.is_noise(batch.flows)
+                suppressed += Counter({NOISE: int(is_noise.sum())})
+                batch = batch[~is_noise]
+            if len(batch):
+                yield batch
+        tell_suppressed(suppressed)
+
+
+def baseline_of_files(playlist: Playlist, key: Key | None, sieve: Sieve, folder: ModelFolder) -> int:
     key = key or ("src" if all("src_ip" in file.header_fields for file in playlist.files) else "sensor")
-    return _baseline(playlist, playlist.rows, [file.name for file in playlist.files], key, suppress, folder)
+    return _baseline(sieve.kept(playlist), playlist.rows, [file.name for file in playlist.files], key, folder)
 
 
 def baseline_of_topic(
@@ -47,26 +74,16 @@ def baseline_of_topic(
     last_s: float | None,
     options: ReadOptions,
     key: Key | None,
-    suppress: Path | None,
+    sieve: Sieve,
     folder: ModelFolder,
 ) -> int:
     batches = stretch_of(cluster, names, last_s, options)
     key = key or ("src" if any((each.flows.headers["src_ip"] != b"").any() for each in batches) else "sensor")
-    return _baseline(batches, sum(map(len, batches)), [names.shared("flows")], key, suppress, folder)
+    return _baseline(sieve.kept(batches), sum(map(len, batches)), [names.shared("flows")], key, folder)
 
 
-def _baseline(
-    played: Iterable[LabelledFlows | Mark],
-    most: int,
-    names: list[str],
-    key: Key,
-    suppress: Path | None,
-    folder: ModelFolder,
-) -> int:
-    rules, suppressed = Rules.read(suppress) if suppress else Rules(), Counter[str]()
-    kept = (each[rules.kept(each.flows.headers, suppressed)] for each in played if isinstance(each, LabelledFlows))
-    checkpoint = train_baseline((each for each in kept if len(each)), most, key, names)
-    tell_suppressed(suppressed)
+def _baseline(played: Iterable[LabelledFlows], most: int, names: list[str], key: Key, folder: ModelFolder) -> int:
+    checkpoint = train_baseline(played, most, key, names)
     version, made = folder.publish(checkpoint), checkpoint.manifest.training
     say(
         f"published a baseline as version {version}: {made['windows']:,} windows by {key} on "

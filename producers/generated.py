@@ -1,7 +1,8 @@
 """A generated week of office traffic, for the demo and the tests. Figures from it say nothing about real networks.
 
 Monday is quiet; Tuesday and Wednesday bring password guessing and an HTTP flood. From Thursday the benign traffic
-drifts, and a port scan, a UDP flood and a data theft appear, which the first three days never show.
+drifts, and a port scan, a UDP flood and a data theft appear, which the first three days never show. Thursday also
+has a beacon, a slow scan and more guessing, which are too sparse for a window to show.
 """
 
 from dataclasses import dataclass, replace
@@ -55,6 +56,15 @@ _ATTACKS = {  # day: family, kind, and where in the day it begins and ends
     3: [("HTTP flood", HTTP_FLOOD, 0.2, 0.3), ("Port scan", SCAN, 0.6, 0.75)],
     4: [("Data theft", THEFT, 0.25, 0.32), ("UDP flood", UDP_FLOOD, 0.6, 0.8)],
 }
+BEACON = Kind(4443, (5, 4), (120, 90), 0.3, 0.05, source="10.0.0.41", destination="203.0.113.45")
+SLOW_SCAN = Kind(3389, (2, 0), (0, 0), 1.0, 0.1, source="10.0.0.42", destination="10.0.2.{}")
+_THURSDAY = 3
+_SPARSE_ATTACKS = [  # family, kind, where in the day it begins, its flows, and the seconds between them
+    ("Beacon", BEACON, 0.17, 80, 50),
+    ("Slow scan", SLOW_SCAN, 0.55, 36, 240),
+    ("Password guessing", GUESSING, 0.92, 120, 5),
+]
+_FEWEST_FLOWS_FOR_THEM = 1000  # in a smaller day they would be most of it
 
 
 def write_week(folder: Path, seed: int = 0, flows_per_day: int = 6000) -> list[Path]:
@@ -77,7 +87,25 @@ def generate_day(day: int, seed: int, count: int) -> pa.Table:
     start_us = _MONDAY_US + (24 * day + _HOURS[0]) * HOUR_US
     times = start_us + np.sort(draw.integers((_HOURS[1] - _HOURS[0]) * HOUR_US, size=count))
     columns = {"timestamp": pa.array(times, pa.timestamp("us", "UTC")), **flows_of(kinds, chosen, draw)}
-    return pa.table(columns | {"label": np.array(labels)[chosen]})
+    table = pa.table(columns | {"label": np.array(labels)[chosen]})
+    return (
+        _with_sparse_attacks(table, start_us, draw) if day == _THURSDAY and count >= _FEWEST_FLOWS_FOR_THEM else table
+    )
+
+
+def _with_sparse_attacks(day: pa.Table, start_us: int, draw: np.random.Generator) -> pa.Table:
+    """They take the place of as many benign flows."""
+    attacks = []
+    for family, kind, begins, count, gap_s in _SPARSE_ATTACKS:
+        begins_us = start_us + begins * (_HOURS[1] - _HOURS[0]) * HOUR_US
+        times = (begins_us + np.cumsum(gap_s * 1e6 * draw.uniform(0.8, 1.2, count))).astype(np.int64)
+        flows = flows_of([kind], np.zeros(count, int), draw)
+        attacks.append(
+            pa.table({"timestamp": pa.array(times, day["timestamp"].type), **flows, "label": [family] * count})
+        )
+    benign = np.flatnonzero(day["label"].to_numpy() == "benign")
+    kept = np.delete(np.arange(len(day)), draw.choice(benign, sum(map(len, attacks)), replace=False))
+    return pa.concat_tables([day.take(kept), *attacks]).sort_by("timestamp")
 
 
 def drifted(kind: Kind, amount: float) -> Kind:

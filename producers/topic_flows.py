@@ -10,13 +10,13 @@ from itertools import groupby
 from detector.errors import BrokerError, InputError
 from detector.flows.batch import FlowBatch
 from detector.flows.labels import LabelledFlows, Labels
+from detector.flows.pairing import Pairing
 from detector.kafka.cluster import Cluster, Names
 from detector.kafka.reader import Reader
 from detector.wire.arrow import is_arrow
 from detector.wire.flows import Decoded, Decoder, Envelope, decode_flows
 from producers.reading.mapping import ReadOptions
 from producers.reading.messages import decode_messages
-from producers.reading.paired import paired
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +43,24 @@ def decode_sensor_json(topic: str, envelopes: Sequence[Envelope], options: ReadO
     return Decoded.join(parts)
 
 
-def records_since(cluster: Cluster, names: Names, since_ms: int, options: ReadOptions = _PLAIN) -> Iterator[FlowBatch]:
-    """All that the flows topic was given from then up to now. One-way records are not yet paired."""
+def conversations_since(
+    cluster: Cluster, names: Names, since_ms: int, options: ReadOptions = _PLAIN
+) -> Iterator[tuple[int, FlowBatch]]:
+    """All that the flows topic was given from then up to now, each batch with its partition."""
+    pairings: dict[tuple[int, str], Pairing] = {}
+    for partition, records in _records_since(cluster, names, since_ms, options):
+        if (partition, records.sensor) not in pairings:
+            pairings[partition, records.sensor] = Pairing.of(records.sensor)
+        if len(flows := pairings[partition, records.sensor].read(records)):
+            yield partition, flows
+    for (partition, _), pairing in pairings.items():
+        if pairing.is_in_use and len(flows := pairing.finish()):
+            yield partition, flows
+
+
+def _records_since(
+    cluster: Cluster, names: Names, since_ms: int, options: ReadOptions
+) -> Iterator[tuple[int, FlowBatch]]:
     topic = names.shared("flows")
     decode = decoder_for(names, options)
     first: Envelope | None = None
@@ -53,14 +69,14 @@ def records_since(cluster: Cluster, names: Names, since_ms: int, options: ReadOp
         if reader.missing:
             raise BrokerError(f"there is no topic {topic}, or it may not be read; check --flows-topic and the ACLs")
         for messages in reader.backlog():
-            for _, own in groupby(map(Envelope.of, messages), key=lambda envelope: envelope.partition):
+            for partition, own in groupby(map(Envelope.of, messages), key=lambda envelope: envelope.partition):
                 envelopes = [envelope for envelope in own if envelope.time_us >= since_ms * 1000]
                 first = first or next(iter(envelopes), None)
                 decoded = decode(envelopes)
                 batches = [each for each in decoded.records if isinstance(each, FlowBatch)]
                 flows += sum(map(len, batches))
                 rejected += len(decoded.rejects)
-                yield from batches
+                yield from ((partition, batch) for batch in batches)
     if rejected:
         log.warning("%s: passed over %d messages that cannot be read", topic, rejected)
     if first and not flows:
@@ -74,10 +90,10 @@ def stretch_of(
     since_ms = 0 if last_s is None else max(int(1000 * (time.time() - last_s)), 0)
     by_sensor: dict[str, list[LabelledFlows]] = defaultdict(list)
     count = 0
-    for flows in records_since(cluster, names, since_ms, options):
+    for _, flows in conversations_since(cluster, names, since_ms, options):
         by_sensor[flows.sensor].append(LabelledFlows(flows, Labels.unknown(len(flows))))
         if (count := count + len(flows)) > MOST_STRETCH_FLOWS:
             raise InputError(
                 f"{names.shared('flows')}: over the limit of {MOST_STRETCH_FLOWS:,} flows; give a shorter --last"
             )
-    return [batch.of_sensor(sensor) for sensor, batches in by_sensor.items() for batch in paired(batches)]
+    return [batch for batches in by_sensor.values() for batch in batches]

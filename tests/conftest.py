@@ -6,7 +6,8 @@ import uuid
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
+from playwright.sync_api import expect, sync_playwright
 
 import driftgate
 from benchmarks.chaos import BROKER_SETTINGS
@@ -22,13 +23,34 @@ from producers.generated import write_week
 from tests.support.processes import Done, Site
 from tests.support.security import secure_listener
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40, phases=[Phase.explicit, Phase.generate])
 settings.load_profile("seeded")
+expect.set_options(timeout=30_000)
+QUIET_BROWSER = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 def unavailable(reason):
     """CI sets DRIFTGATE_TEST_STRICT, so that a missing part cannot pass as a skip."""
     (pytest.fail if os.environ.get("DRIFTGATE_TEST_STRICT") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def state_home(tmp_path_factory):
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture
+def page():
+    if not (path := shutil.which("chromium") or shutil.which("google-chrome")):
+        unavailable("Chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=QUIET_BROWSER)
+        page = browser.new_context(viewport={"width": 1300, "height": 900}, ignore_https_errors=True).new_page()
+        faults = []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("dialog", lambda dialog: faults.append(dialog))
+        yield page
+        assert not faults
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,8 @@ from detector.adaptation.events import DriftEvent
 from detector.errors import InputError
 from detector.flows.batch import DAY_US, SECOND_US, Mark, flow_ids
 from detector.flows.event_time import EventClock
-from detector.flows.labels import LabelledFlows
+from detector.flows.labels import UNKNOWN, LabelledFlows
+from detector.incidents.register import Register
 from detector.measurement.join import LabelJoin
 from detector.measurement.scoreboard import SensorScores, results
 from detector.measurement.window_log import WindowLog
@@ -54,6 +55,8 @@ class Evaluation:
     busy_us: Counter[str] = field(default_factory=Counter)
     suppressed: Counter[str] = field(default_factory=Counter)
     events: list[DriftEvent] = field(default_factory=list)
+    register: Register = field(default_factory=Register)
+    has_labels: bool = False
     name: str = ""
     log: WindowLog | None = None
     """Shared by the detectors of one evaluation, if it keeps its windows."""
@@ -71,6 +74,8 @@ class Evaluation:
     def take(self, output: Output) -> None:
         self.alerts.update(alert.driftgate.sensor for alert in output.alerts)
         self.runs.update(alert.driftgate.sensor for alert in output.alerts if not alert.driftgate.update)
+        for alert in output.alerts:
+            self.register.add_alert(alert, written_ms=0)
         self.events += output.events
         self.suppressed += output.suppressed
 
@@ -105,6 +110,8 @@ def evaluate(
         if isinstance(item, LabelledFlows):
             join.add_labels(item.label_batch())
             on_flows(len(item))
+            for evaluation in evaluations.values():
+                evaluation.has_labels |= bool((item.labels.codes != UNKNOWN).any())
         for step, due in feeder.steps(item) if feeder else [(item, [])]:
             for name, detector in detectors.items():
                 output = detector.process([step if isinstance(step, Mark) else step.flows])

@@ -36,6 +36,13 @@ class Corrections:
         self.accepted = windows
         self._accepted_reading = self._judge.read(windows)
 
+    def withdraw(self, flow_ids: np.ndarray) -> None:
+        """These flows are no longer said to be benign, so the windows that are mostly theirs excuse nothing."""
+        if len(self.accepted) and len(flow_ids):
+            is_withdrawn = np.isin(self.accepted.flow_ids, flow_ids).mean(axis=1) > 0.5
+            if is_withdrawn.any():
+                self.accept(self.accepted[np.flatnonzero(~is_withdrawn)])
+
     def excuse(self, windows: Reading, scores: WindowScores) -> None:
         """Lowers, in place, the scores of flagged windows that resemble an accepted one."""
         if not len(self.accepted):

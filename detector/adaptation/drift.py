@@ -29,8 +29,16 @@ class Moment(NamedTuple):
 
 def leading_features(scaler: Scaler, baseline: Baseline, windows: np.ndarray) -> list[Feature]:
     """The features in which raw `windows` (n, WINDOW, len(FEATURES)) lie furthest from `baseline`."""
-    deviations = baseline.deviations(_median(means_of(scaler.scale(windows))))
-    values = _median(scaler.typical(windows))
+    return _leading(scaler, baseline, _median(means_of(scaler.scale(windows))), _median(scaler.typical(windows)))
+
+
+def features_of_window(scaler: Scaler, baseline: Baseline, window: np.ndarray, flows: np.ndarray) -> list[Feature]:
+    """The same for one window, whose `flows` are scaled and clipped already."""
+    return _leading(scaler, baseline, flows.mean(axis=0), scaler.typical(window)[0])
+
+
+def _leading(scaler: Scaler, baseline: Baseline, mean: np.ndarray, values: np.ndarray) -> list[Feature]:
+    deviations = baseline.deviations(mean)
     usual = scaler.unscale(baseline.mean)
     leading = np.argsort(-np.abs(deviations), kind="stable")[:_SHOWN_FEATURES].tolist()
     return [_feature(scaler.features[at], values[at], usual[at], deviations[at]) for at in leading if baseline.used[at]]
@@ -80,7 +88,7 @@ def _feature(name: str, value: float, usual: float, deviations: float) -> Featur
 
 
 def _median(rows: np.ndarray) -> np.ndarray:
-    return rows[0] if len(rows) == 1 else np.median(rows, axis=0)  # every alert has one row, and np.median is slow
+    return np.median(rows, axis=0)
 
 
 def _rounded(value: float) -> float:

@@ -100,7 +100,6 @@ def cautions_of(event: DriftEvent) -> dict[str, str]:
             f"at {event.timestamp[:19]}, traffic was unlike anything the model was trained on ({moved})"
         )
     if event.ranking_inverted:
-        cautions["inverted"] = (
-            f"the classifier ranks labelled attacks below benign traffic (AUC {event.labelled_auc:.2f}); retrain"
-        )
+        auc = "" if event.labelled_auc is None else f" (AUC {event.labelled_auc:.2f})"
+        cautions["inverted"] = f"the classifier ranks labelled attacks below benign traffic{auc}; retrain"
     return cautions

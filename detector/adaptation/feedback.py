@@ -51,11 +51,17 @@ class Feedback:
             "taken_at": self.taken_at,
         }
 
-    def add_labels(self, batch: LabelBatch) -> None:
-        known = batch.labels.codes != UNKNOWN
-        self.ids = np.concatenate([self.ids, flow_ids(batch.sources, batch.rows)[known]])[-_KEPT_LABELS:]
-        self.is_attack = np.concatenate([self.is_attack, batch.labels.codes[known] > BENIGN])[-_KEPT_LABELS:]
+    def add_labels(self, batch: LabelBatch, tracks: Sequence[Track]) -> None:
+        """An unknown label takes an earlier one back."""
+        ids = flow_ids(batch.sources, batch.rows)
+        codes = batch.labels.codes
+        known = codes != UNKNOWN
+        stays = np.ones(len(self.ids), bool) if known.all() else ~np.isin(self.ids, ids[~known])
+        self.ids = np.concatenate([self.ids[stays], ids[known]])[-_KEPT_LABELS:]
+        self.is_attack = np.concatenate([self.is_attack[stays], codes[known] > BENIGN])[-_KEPT_LABELS:]
         self.has_news = True
+        for track in tracks:
+            track.corrections.withdraw(ids[codes != BENIGN])
 
     def add_alerted(self, windows: Memory) -> None:
         self.alerted = (self.alerted + windows)[-_ALERTED_WINDOWS:]

@@ -28,6 +28,11 @@ class Baseline:
         """Feature by feature, in standard deviations of a benign window."""
         return self.used * (means - self.mean) / np.sqrt(np.diag(self.covariance))
 
+    def shares_of_distance(self, flows: np.ndarray) -> np.ndarray:
+        """How far each of a window's clipped flows pulls it in the direction in which it is off."""
+        whitened = self._whitened(flows)
+        return whitened @ whitened.mean(axis=0)
+
     def towards(self, mean: np.ndarray, furthest: float) -> "Baseline":
         """The same shape, moved to `mean` but no further than the novelty `furthest`."""
         share = min(1.0, np.exp(furthest) / np.sqrt(self._squared(mean[None])[0] + 1e-12))

@@ -10,6 +10,22 @@ _SIGNATURES = {
     "classifier": (9_100_001, "Flows resemble a known attack", "Potentially Bad Traffic"),
     "novelty": (9_100_002, "Flows are unlike normal traffic", "Unknown Traffic"),
     "classifier+novelty": (9_100_003, "Unusual flows resemble a known attack", "Potentially Bad Traffic"),
+    "scan": (9_100_011, "Scan of hosts or ports", "Detection of a Network Scan"),
+    "guessing": (9_100_012, "Password guessing", "Attempted User Privilege Gain"),
+    "flood": (9_100_013, "Flood of flows to one host", "Attempted Denial of Service"),
+    "beacon": (9_100_014, "Beacon to a rare peer", "Potentially Bad Traffic"),
+    "long-connection": (9_100_015, "Long connection to a rare peer", "Potentially Bad Traffic"),
+    "upload": (9_100_016, "Unusually large upload", "Potential Corporate Privacy Violation"),
+    "lateral": (9_100_017, "First use of an administration port", "Potentially Bad Traffic"),
+}
+_TECHNIQUES = {
+    "scan": ("T1046", "Network_Service_Discovery"),
+    "guessing": ("T1110", "Brute_Force"),
+    "flood": ("T1498", "Network_Denial_of_Service"),
+    "beacon": ("T1071", "Application_Layer_Protocol"),
+    "long-connection": ("T1572", "Protocol_Tunneling"),
+    "upload": ("T1048", "Exfiltration_Over_Alternative_Protocol"),
+    "lateral": ("T1021", "Remote_Services"),
 }
 _PLUGIN_SIGNATURES = range(9_200_000, 9_300_000)
 _PROTOCOL_NAMES = {number: name.upper() for name, number in PROTOCOLS.items()}
@@ -22,6 +38,7 @@ def alert_of(finding: Finding) -> Alert:
     details = _details(finding)
     return Alert(
         timestamp=iso_time(finding.extent.last_us).replace("+00:00", "+0000"),
+        host=finding.sensor,
         src_ip=conversation.src_ip,
         src_port=conversation.src_port,
         dest_ip=conversation.dst_ip,
@@ -64,10 +81,19 @@ def _details(finding: Finding) -> Details:
         destination_ports=window.destination_ports if window else totals.destination_ports.leading[:_SHOWN],
         totals=totals,
         evidence=finding.evidence,
+        selector=finding.selector,
+        reach_s=finding.reach_s,
     )
 
 
 def _signature(reason: str, severity: int) -> Signature:
     plugin_id = _PLUGIN_SIGNATURES[zlib.crc32(reason.encode()) % len(_PLUGIN_SIGNATURES)]
     number, text, category = _SIGNATURES.get(reason, (plugin_id, reason, "Misc activity"))
-    return Signature(signature_id=number, signature=f"DRIFTGATE {text}", category=category, severity=severity)
+    technique = zip(("mitre_technique_id", "mitre_technique_name"), _TECHNIQUES.get(reason, ()), strict=False)
+    return Signature(
+        signature_id=number,
+        signature=f"DRIFTGATE {text}",
+        category=category,
+        severity=severity,
+        metadata={key: [value] for key, value in technique},
+    )

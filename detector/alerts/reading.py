@@ -4,7 +4,11 @@ import msgspec
 
 from detector.alerts.record import Alert
 from detector.analysers.finding import Breakdown, Count, Totals
+from detector.flows.selector import Selector
 from detector.windows.table import WINDOW
+
+FIRST_RELEASE = "first_release"
+"""In an alert's evidence. That release also counted a flow twice when one run followed closely on another."""
 
 
 def decode_alert(value: bytes) -> Alert:
@@ -24,5 +28,13 @@ def upgraded(alert: Alert) -> Alert:
 
     totals = Totals(estimated(details.sources), estimated(details.destinations), estimated(details.destination_ports))
     title = alert.alert.signature.removeprefix("DRIFTGATE ")
-    details = msgspec.structs.replace(details, totals=totals, title=title, raised=details.flows.end)
+    host = None if details.key == details.sensor else details.key
+    details = msgspec.structs.replace(
+        details,
+        totals=totals,
+        title=title,
+        raised=details.flows.end,
+        evidence={FIRST_RELEASE: "hosts and ports are estimated from the latest window"},
+        selector=Selector(dst_ip=host) if details.key_type == "dst" else Selector(src_ip=host),
+    )
     return msgspec.structs.replace(alert, driftgate=details)

@@ -3,7 +3,9 @@
 import msgspec
 
 from detector.adaptation.events import Feature
-from detector.analysers.finding import UNUSUAL, Count, FlowId, Reading, Totals
+from detector.analysers.finding import Count, FlowId, Reading, Totals
+from detector.flows.selector import Selector
+from detector.kinds import UNUSUAL
 from detector.windows.table import Key
 
 
@@ -16,6 +18,8 @@ class Signature(msgspec.Struct, frozen=True, kw_only=True):
     category: str
     severity: int
     """1 is the most severe and 3 the least, as in Suricata."""
+    metadata: dict[str, list[str]] = {}
+    """The MITRE ATT&CK technique, under the keys that Suricata's rules use."""
 
 
 class FlowRange(msgspec.Struct, frozen=True):
@@ -70,12 +74,18 @@ class Details(msgspec.Struct, frozen=True, kw_only=True):
     totals: Totals | None = None
     """Exact counts over all the flows."""
     evidence: dict[str, float | str] = {}
+    selector: Selector | None = None
+    """Picks its flows out of the input, from the first to the last."""
+    reach_s: int = 1800
+    """How far apart it and another alert on the same host may lie, and still be one incident."""
 
 
 class Alert(msgspec.Struct, frozen=True, kw_only=True):
     timestamp: str
     """When the latest of its flows began."""
     event_type: str = "alert"
+    host: str = ""
+    """The sensor, under the key that EveBox filters by."""
     src_ip: str | None
     """This and the next four are those of a typical flow; null when the sensor gives none."""
     src_port: int | None

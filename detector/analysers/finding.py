@@ -9,10 +9,9 @@ import numpy as np
 from detector.adaptation.events import Feature
 from detector.flows.addresses import format_address
 from detector.flows.batch import text_of
+from detector.flows.selector import Selector
 from detector.windows.table import Key
 
-UNUSUAL = "unusual"
-"""The kind of the window detector's findings."""
 HIGH, MEDIUM, LOW = 1, 2, 3
 Reason = Literal["classifier", "novelty", "classifier+novelty"]
 
@@ -71,7 +70,7 @@ class Conversation(msgspec.Struct, frozen=True):
 
 
 class Extent(msgspec.Struct, frozen=True):
-    """The flows that a finding rests on: those of its hosts and ports, from `first` to `last` in stream order."""
+    """The flows that a finding rests on, from `first` to `last` in stream order."""
 
     first: FlowId
     last: FlowId
@@ -120,6 +119,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     """A typical one of its flows."""
     extent: Extent
     totals: Totals
+    selector: Selector | None = None
+    """Picks its flows out of the input, from `extent.first` to `extent.last`. None if no rule can."""
     raised_us: int
     """The sensor's event time when this was found, which may be hours after a long flow began."""
     score: float
@@ -128,6 +129,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     evidence: dict[str, float | str] = {}
     """The numbers that show it, by name."""
     window: WindowEvidence | None = None
+    reach_s: int = 1800
+    """How far apart in time it and another finding on the same host may lie, and still be one incident."""
 
 
 def derived_id(*parts: str | int) -> str:

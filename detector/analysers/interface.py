@@ -9,6 +9,7 @@ from detector.flows.event_time import TimedFlows
 from detector.inference.job import Job, Odds
 from detector.settings import Settings
 from detector.state.sections import Plain, Section, StoredSections
+from detector.suppression.rules import Rules
 from detector.windows.scores import ScoreBatch
 
 Work = Generator[Job, Odds, None]
@@ -26,6 +27,9 @@ class Report:
 
 class Analyser:
     """Watches one sensor. Its findings must not depend on how flows are batched, and its state must be bounded."""
+
+    rules = Rules()
+    """Those in force. Flows that they drop never arrive, but an analyser must itself heed those that name a kind."""
 
     def __init__(self, sensor: str, settings: Settings) -> None:
         self.sensor = sensor

@@ -13,7 +13,7 @@ from detector.flows.addresses import distinct, format_address
 from detector.state.sections import Plain
 from detector.tuning import TUNING
 
-_MOST_FOLLOWED = 1024  # different hosts or ports; a spoofed flood has no end of them
+_MOST_FOLLOWED = 4096  # different hosts or ports; a spoofed flood has no end of them
 _LEADING = 10
 _FIELDS = ("src_ip", "dst_ip", "dst_port")
 _UNKNOWN = (b"", -1)

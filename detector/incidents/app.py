@@ -1,21 +1,25 @@
 """The Faust app that keeps the incidents topic up to date.
 
-Faust's tables count twice after a crash, so none is used. At its start the app groups again all alerts that the topic
-keeps, and compares the result with what it has published. Its offsets therefore never matter.
+Faust's tables count twice after a crash, so none is used. At its start the app takes its saved state, groups the alerts
+that have come since, and compares the result with what it has published. Its group's offsets therefore never matter.
 """
 
 import asyncio
 import logging
 import math
+import tempfile
 import threading
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import faust
 import msgspec
 from aiokafka.errors import KafkaError
+from confluent_kafka import TopicPartition
 from faust.transport.drivers import aiokafka as driver
 
 from detector.errors import BrokerError
@@ -23,12 +27,15 @@ from detector.incidents.changes import Changes
 from detector.incidents.credentials import credentials_of
 from detector.incidents.record import Incident
 from detector.kafka.cluster import Cluster, Names
-from detector.kafka.reader import Reader
+from detector.kafka.reader import Positions, Reader
+from detector.kafka.saved_state import SavedState
 from detector.kafka.topics import ensure_topics
+from detector.state.sections import Section
 
 log = logging.getLogger(__package__)  # Faust logs its subclasses under this module's own name
 
 _PUBLISH_EVERY_S = 0.5
+_SECTION = Section("incidents")
 
 
 class _CommittedConsumer(driver.Consumer):
@@ -58,25 +65,20 @@ def run_incidents(
     stopping: threading.Event,
     until_idle_s: float | None,
     show: Callable[[Incident], None],
+    budget: int | None = None,
+    state_folder: Path | None = None,
 ) -> None:
-    credentials, changes = credentials_of(cluster.properties), Changes()
+    credentials = credentials_of(cluster.properties)
     ensure_topics(cluster, names, ["alerts", "drift", "incidents"])
     kinds = {names.own(kind): kind for kind in ("alerts", "drift", "incidents")}
-    with Reader(cluster, names, list(kinds), from_start=True) as reader:
-        for messages in reader.backlog():
-            for message in messages:
-                changes.take(kinds[message.topic() or ""], message.value() or b"", message.timestamp()[1])
-        positions = reader.positions()
-    # A group of its own gives this process every partition, from where the reader stopped.
-    group = f"{names.own('incidents')}.{uuid.uuid4().hex[:12]}"
-    if positions and not cluster.traits.drops_silently:
-        consumer = cluster.consumer(group)
-        consumer.commit(offsets=positions, asynchronous=False)
-        consumer.close()
+    changes = Changes(budget)
+    saved = SavedState(state_folder, _SECTION, cluster, list(kinds))
+    positions = _catch_up(changes, saved, cluster, names, kinds)
+    group = _group_at(positions, cluster, names)
     for noisy in ("faust", "aiokafka", "mode", "asyncio", __name__):
         logging.getLogger(noisy).setLevel(logging.ERROR)
 
-    async def serve() -> None:
+    async def serve(scratch: str) -> None:
         app = _App(
             group,
             broker=[f"kafka://{server.strip().split('://')[-1]}" for server in cluster.bootstrap_servers.split(",")],
@@ -87,6 +89,7 @@ def run_incidents(
             topic_disable_leader=True,
             topic_allow_declare=False,
             web_enabled=False,
+            datadir=scratch,
             loop=asyncio.get_running_loop(),
         )
         heard_at = time.monotonic() if changes.grouping.groups else math.inf
@@ -95,14 +98,22 @@ def run_incidents(
         async def group_alerts(stream: faust.StreamT) -> None:
             nonlocal heard_at
             async for event in stream.events():
-                message, heard_at = event.message, time.monotonic()
+                message = event.message
+                heard_at = time.monotonic()
                 changes.take(kinds[message.topic], message.value or b"", int(1000 * message.timestamp))
+                positions[message.topic, message.partition] = message.offset + 1
 
-        async def publish() -> None:
-            for incident in changes.due(1000 * time.time()):
-                key, value = incident.incident_id.encode(), msgspec.json.encode(incident)
-                await app.producer.send_and_wait(names.own("incidents"), key, value, None, None, None)
+        async def publish(is_last: bool = False) -> None:
+            records = changes.due(1000 * time.time())
+            topic = names.own("incidents")
+            sent = [
+                await app.producer.send(topic, each.incident_id.encode(), msgspec.json.encode(each), None, None, None)
+                for each in records
+            ]
+            for incident, receipt in zip(records, await asyncio.gather(*sent), strict=True):
+                positions[topic, receipt.partition] = receipt.offset + 1
                 show(incident)
+            saved.save_if_due(changes.save, positions, is_last)
 
         app.finalize()
         try:
@@ -114,13 +125,34 @@ def run_incidents(
                     raise BrokerError(f"the Faust app stopped: {app._crash_reason!r}")
                 await publish()
                 await asyncio.sleep(_PUBLISH_EVERY_S)
-            await publish()
+            await publish(is_last=True)
         except KafkaError as error:
             raise BrokerError(f"Kafka: {error!r}") from error
         finally:
             await app.stop()
 
-    asyncio.run(serve())
+    with tempfile.TemporaryDirectory(prefix="driftgate-") as scratch:
+        asyncio.run(serve(scratch))
+
+
+def _catch_up(changes: Changes, saved: SavedState, cluster: Cluster, names: Names, kinds: dict[str, str]) -> Positions:
+    stored, positions = saved.load()
+    if stored:
+        changes.load(stored)
+    with Reader(cluster, names, list(kinds), from_start=True, resume=positions) as reader:
+        for message in (each for messages in reader.backlog() for each in messages):
+            changes.take(kinds[message.topic() or ""], message.value() or b"", message.timestamp()[1])
+        return reader.positions
+
+
+def _group_at(positions: Positions, cluster: Cluster, names: Names) -> str:
+    """A group of its own gives this process every partition, from where the reader stopped."""
+    group = f"{names.own('incidents')}.{uuid.uuid4().hex[:12]}"
+    offsets = [TopicPartition(*place, offset) for place, offset in positions.items() if offset]
+    if offsets and not cluster.traits.drops_silently:
+        with closing(cluster.consumer(group)) as consumer:
+            consumer.commit(offsets=offsets, asynchronous=False)
+    return group
 
 
 def _or_never(seconds: float | None) -> float:

@@ -6,24 +6,26 @@ import msgspec
 
 from detector.adaptation.events import DriftEvent
 from detector.alerts.reading import decode_alert
-from detector.incidents.grouping import Grouping
 from detector.incidents.record import Incident
+from detector.incidents.register import Register
+from detector.state.sections import Plain
 
 log = logging.getLogger(__name__)
 
 
 class Changes:
-    def __init__(self) -> None:
-        self.grouping = Grouping()
+    def __init__(self, budget: int | None = None) -> None:
+        self.register = Register(budget)
+        self.grouping = self.register.grouping
         self._published: dict[str, Incident] = {}
 
     def take(self, kind: str, value: bytes, written_ms: int) -> None:
         """A record of the alerts, drift or incidents topic. One that cannot be read is passed over."""
         try:
             if kind == "alerts":
-                self.grouping.add_alert(decode_alert(value), written_ms)
+                self.register.add_alert(decode_alert(value), written_ms)
             elif kind == "drift":
-                self.grouping.add_event(msgspec.json.decode(value, type=DriftEvent))
+                self.register.add_event(msgspec.json.decode(value, type=DriftEvent))
             else:
                 incident = msgspec.json.decode(value, type=Incident)
                 self._published[incident.incident_id] = incident
@@ -32,8 +34,7 @@ class Changes:
 
     def due(self, now_ms: float) -> list[Incident]:
         """The records to publish. They count as published from here on."""
-        self.grouping.forget_old(now_ms)
-        current = {group.id: self.grouping.incident(group, now_ms) for group in self.grouping.groups}
+        current = {incident.incident_id: incident for incident in self.register.incidents(now_ms)}
         for name in self._published.keys() - current.keys():
             if group := self.grouping.group_of(name):
                 current[name] = msgspec.structs.replace(self._published[name], status="merged", merged_into=group.id)
@@ -45,4 +46,12 @@ class Changes:
                 records.append(msgspec.structs.replace(incident, status="open"))
             records.append(incident)
         self._published = current
+        self.register.forget_old(now_ms)
         return records
+
+    def save(self) -> Plain:
+        return {"register": self.register.save(), "published": msgspec.json.encode(self._published)}
+
+    def load(self, stored: Plain) -> None:
+        self.register.load(stored["register"])
+        self._published = msgspec.json.decode(stored["published"], type=dict[str, Incident])

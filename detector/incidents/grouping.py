@@ -1,184 +1,167 @@
-"""Runs of alerts that share an attacker or a victim, and come close in time, are one incident.
+"""Runs of alerts that are about one host, and come close in time, are one incident.
+
+Runs first gather by the host that began their flows. Those gatherings that say nothing of their own about that host
+then gather by the host that they went to. Each has one such host, so unrelated alerts cannot chain.
 
 The result depends only on which alerts have been seen: not on their order, and not on how often. So a crash, a repeat
 or another interleaving of partitions changes no count.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from datetime import datetime
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 
-from detector.adaptation.events import DriftEvent
-from detector.alerts.record import Alert, Details
-from detector.analysers.finding import Breakdown, Count, Totals
-from detector.flows.batch import SECOND_US, iso_time
+import msgspec
+
+from detector.flows.batch import DAY_US
 from detector.incidents.record import Incident
+from detector.incidents.runs import Run, Subject
+from detector.incidents.summary import summary
 
-QUIET_US = 1800 * SECOND_US
-REMEMBERED_MS = 7 * 86_400_000
-_SHOWN = 5
-_Subject = tuple[str, str]
+# A matter that never goes quiet starts a new incident past both of these, so that the old one can be forgotten.
+_LONGEST_US = 2 * DAY_US
+_MOST_RUNS = 200
 
 
-@dataclass(eq=False)
 class Group:
-    first: tuple[int, str]
-    """The time and the run of its earliest alert."""
-    last_us: int
-    raised_us: int
-    """The event time of its latest alert. For a long flow or a quiet host, that is well after `last_us`."""
-    written_ms: tuple[int, int]
-    """When its first and last alerts reached the broker."""
-    subjects: set[_Subject]
-    runs: dict[str, dict[int, Alert]]
-    """By run id and update."""
-    sensors: set[str]
-    summary: Incident | None = field(default=None, repr=False)
+    """The runs of one incident. It never changes: when they do, a new group takes its place."""
 
-    @property
-    def id(self) -> str:
-        return self.first[1]
+    def __init__(self, runs: Iterable[Run]) -> None:
+        self.runs = {run.id: run for run in sorted(runs, key=lambda run: (run.found_us, run.id))}
+        own = self.runs.values()
+        self.id = next(iter(self.runs))
+        self.start_us = min(run.start_us for run in own)
+        self.end_us = max(run.active_until_us for run in own)
+        self.raised_us = max(run.raised_us for run in own)
+        self.reach_us = max(run.reach_us for run in own)
+        self.written_ms = max(run.written_ms[1] for run in own)
+        self.sensors = {run.details.sensor for run in own}
+        self.expects_more = any(run.is_named and not run.details.final for run in own)
 
-    def latest(self) -> list[Alert]:
-        return [updates[max(updates)] for _, updates in sorted(self.runs.items())]
+    @cached_property
+    def summary(self) -> Incident:
+        """As an open incident."""
+        return summary(self.id, list(self.runs.values()))
 
-    def absorb(self, other: "Group") -> None:
-        self.first = min(self.first, other.first)
-        self.last_us = max(self.last_us, other.last_us)
-        self.raised_us = max(self.raised_us, other.raised_us)
-        self.written_ms = min(self.written_ms[0], other.written_ms[0]), max(self.written_ms[1], other.written_ms[1])
-        self.subjects |= other.subjects
-        self.sensors |= other.sensors
-        for run, updates in other.runs.items():
-            self.runs.setdefault(run, {}).update(updates)
-        self.summary = None
+    @cached_property
+    def closed_summary(self) -> Incident:
+        return msgspec.structs.replace(self.summary, status="closed")
+
+    @cached_property
+    def hosts(self) -> set[str]:
+        """All that its alerts list, for a search."""
+        sides = (side for run in self.runs.values() for side in (run.totals.sources, run.totals.destinations))
+        return {*self.summary.hosts, *(str(each.value) for side in sides for each in side.leading)}
+
+    @cached_property
+    def destination(self) -> str | None:
+        """The host that it is about, unless it is about its source."""
+        runs = self.runs.values()
+        role, host = next(iter(runs)).subject
+        if role == "destination":
+            return host
+        if role != "source" or any(run.is_named and run.details.key_type == "src" for run in runs):
+            return None
+        if named := [run for run in runs if run.is_named]:
+            keys = {run.details.key for run in named}
+            return keys.pop() if len(keys) == 1 else None
+        flows = Counter[str | int]()
+        for run in runs:
+            flows.update({each.value: each.flows for each in run.totals.destinations.leading})
+        total = sum(run.details.flows.count for run in runs)
+        return next((str(host) for host, count in flows.items() if 2 * count > total), None)
 
 
 class Grouping:
+    """Only the hosts that a change touches are grouped again."""
+
     def __init__(self) -> None:
-        self._by_run: dict[str, Group] = {}
-        self._by_subject: dict[_Subject, set[Group]] = defaultdict(set)
-        self._shared: set[_Subject] = set()
-        self._clocks_us: dict[str, float] = {}
-        self.groups: set[Group] = set()
+        self.runs: dict[str, Run] = {}
+        self._by_subject: dict[Subject, set[Run]] = defaultdict(set)
+        self._stale: set[Subject] = set()
+        self._gatherings: dict[Subject, list[Group]] = {}
+        self._by_destination: dict[str, set[Group]] = defaultdict(set)
+        self._of_destination: dict[str, list[Group]] = {}
+        self._groups: set[Group] = set()
+        self._group_of: dict[str, Group] = {}
 
-    def add_alert(self, alert: Alert, written_ms: int) -> None:
-        details = alert.driftgate
-        time_us = microseconds(alert.timestamp)
-        group = Group(
-            first=(time_us, details.run_id),
-            last_us=time_us,
-            raised_us=microseconds(details.raised),
-            written_ms=(written_ms, written_ms),
-            subjects=_subjects(details),
-            runs={details.run_id: {details.update: alert}},
-            sensors={details.sensor},
-        )
-        self._register(group, group.subjects)
-        if known := self._by_run.get(details.run_id):
-            group = self._join(known, group)
-        self._by_run[details.run_id] = group
-        while near := self._neighbour(group):
-            group = self._join(group, near)
-
-    def add_event(self, event: DriftEvent) -> None:
-        """Drift events are the sensors' clocks."""
-        self._clocks_us[event.sensor] = float("inf") if event.ended else microseconds(event.timestamp)
+    @property
+    def groups(self) -> set[Group]:
+        self._regroup()
+        return self._groups
 
     def group_of(self, run_id: str) -> Group | None:
-        return self._by_run.get(run_id)
+        self._regroup()
+        return self._group_of.get(run_id)
 
-    def incident(self, group: Group, now_ms: float) -> Incident:
-        """It is closed once it has been quiet for half an hour, by its sensors' clocks or by the wall's."""
-        has_passed = all(self._clocks_us.get(sensor, 0) > group.raised_us + QUIET_US for sensor in group.sensors)
-        is_closed = has_passed or now_ms > group.written_ms[1] + QUIET_US / 1000
-        if group.summary is None or (group.summary.status == "closed") != is_closed:
-            group.summary = _summary(group, is_closed)
-        return group.summary
+    def add(self, run: Run) -> None:
+        if known := self.runs.get(run.id):
+            self.remove(known)
+            run = known.joined(run)
+        self.runs[run.id] = run
+        self._by_subject[run.subject].add(run)
+        self._stale.add(run.subject)
 
-    def forget_old(self, now_ms: float) -> None:
-        for group in [each for each in self.groups if now_ms > each.written_ms[1] + REMEMBERED_MS]:
-            self._unregister(group)
-            for run in group.runs:
-                del self._by_run[run]
+    def remove(self, run: Run) -> None:
+        del self.runs[run.id]
+        self._by_subject[run.subject].remove(run)
+        self._stale.add(run.subject)
 
-    def _neighbour(self, group: Group) -> Group | None:
-        # Only subjects that several groups have are looked at, or a flood's every source would slow the next.
-        shared = group.subjects & self._shared
-        sharing = (other for subject in shared for other in self._by_subject[subject] if other is not group)
-        reach = group.first[0] - QUIET_US, group.last_us + QUIET_US
-        return next((other for other in sharing if other.last_us >= reach[0] and other.first[0] <= reach[1]), None)
+    def _regroup(self) -> None:
+        gone: list[Group] = []
+        made: list[Group] = []
+        destinations = set()
+        for subject in self._stale:
+            before = self._gatherings.pop(subject, [])
+            runs = self._by_subject.pop(subject)
+            if after := _gathered([Group([run]) for run in runs], before):
+                self._by_subject[subject] = runs
+                self._gatherings[subject] = after
+            for group in set(before) ^ set(after):
+                if group.destination:
+                    self._by_destination[group.destination] ^= {group}
+                    destinations.add(group.destination)
+            gone += [group for group in before if not group.destination]
+            made += [group for group in after if not group.destination]
+        for host in destinations:
+            before = self._of_destination.pop(host, [])
+            parts = self._by_destination.pop(host)
+            if after := _gathered(parts, before):
+                self._by_destination[host] = parts
+                self._of_destination[host] = after
+            gone += before
+            made += after
+        self._stale.clear()
+        self._replace(set(gone) - set(made), set(made) - set(gone))
 
-    def _join(self, one: Group, other: Group) -> Group:
-        larger, smaller = (one, other) if len(one.runs) >= len(other.runs) else (other, one)
-        self._unregister(smaller)
-        larger.absorb(smaller)
-        self._by_run.update(dict.fromkeys(smaller.runs, larger))
-        self._register(larger, smaller.subjects)
-        return larger
-
-    def _register(self, group: Group, subjects: set[_Subject]) -> None:
-        self.groups.add(group)
-        for subject in subjects:
-            self._by_subject[subject].add(group)
-            if len(self._by_subject[subject]) > 1:
-                self._shared.add(subject)
-
-    def _unregister(self, group: Group) -> None:
-        self.groups.remove(group)
-        for subject in group.subjects:
-            self._by_subject[subject].remove(group)
-            if len(self._by_subject[subject]) < 2:
-                self._shared.discard(subject)
-            if not self._by_subject[subject]:
-                del self._by_subject[subject]
-
-
-def microseconds(timestamp: str) -> int:
-    return round(datetime.fromisoformat(timestamp).timestamp() * SECOND_US)
-
-
-def _subjects(details: Details) -> set[_Subject]:
-    totals = details.totals or Totals()
-    if not (totals.sources.distinct or totals.destinations.distinct):
-        return {("sensor", details.sensor)}
-    roles = {"attacker": totals.sources, "victim": totals.destinations}
-    return {(role, host) for role, hosts in roles.items() if (host := hosts.majority_of(details.flows.count))}
+    def _replace(self, gone: set[Group], made: set[Group]) -> None:
+        self._groups -= gone
+        self._groups |= made
+        for run_id in (run_id for group in gone for run_id in group.runs):
+            del self._group_of[run_id]
+        for group in made:
+            self._group_of.update(dict.fromkeys(group.runs, group))
 
 
-def _summary(group: Group, is_closed: bool) -> Incident:
-    alerts = group.latest()
-    runs = [alert.driftgate for alert in alerts]
-    flows = sum(run.flows.count for run in runs)
-    worst = max(runs, key=lambda run: run.peak)
-    totals = [run.totals or Totals() for run in runs]
-    sources = _summed(each.sources for each in totals)
-    destinations = _summed(each.destinations for each in totals)
-    return Incident(
-        incident_id=group.id,
-        status="closed" if is_closed else "open",
-        attacker=sources.majority_of(flows),
-        victim=destinations.majority_of(flows),
-        sensors=sorted(group.sensors),
-        first_seen=iso_time(group.first[0]),
-        last_seen=iso_time(group.last_us),
-        alerts=sum(map(len, group.runs.values())),
-        runs=len(runs),
-        flows=flows,
-        peak=worst.peak,
-        severity=min(alert.alert.severity for alert in alerts),
-        reason=worst.reason,
-        features=worst.features,
-        sources=sources.leading,
-        destinations=destinations.leading,
-        destination_ports=_summed(each.destination_ports for each in totals).leading,
-    )
+def _gathered(parts: Iterable[Group], before: list[Group]) -> list[Group]:
+    """A group that is as it was `before` is kept, and with it its summary."""
+    known = {frozenset(group.runs.values()): group for group in before}
+    return [known.get(frozenset(runs)) or Group(runs) for runs in _close_in_time(parts)]
 
 
-def _summed(breakdowns: Iterable[Breakdown]) -> Breakdown:
-    flows = Counter[str | int]()
-    for breakdown in breakdowns:
-        for count in breakdown.leading:
-            flows[count.value] += count.flows
-    return Breakdown([Count(*pair) for pair in flows.most_common(_SHOWN)], len(flows))
+def _close_in_time(parts: Iterable[Group]) -> Iterator[list[Run]]:
+    runs: list[Run] = []
+    start_us = end_us = reached_us = 0
+    for part in sorted(parts, key=lambda part: (part.start_us, part.id)):
+        is_near = part.start_us <= max(reached_us, end_us + part.reach_us)
+        is_full = len(runs) >= _MOST_RUNS and part.start_us > start_us + _LONGEST_US
+        if runs and (is_full or not is_near):
+            yield runs
+            runs = []
+        if not runs:
+            start_us = end_us = reached_us = part.start_us
+        runs += part.runs.values()
+        end_us = max(end_us, part.end_us)
+        reached_us = max(reached_us, part.end_us + part.reach_us)
+    if runs:
+        yield runs

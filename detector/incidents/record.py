@@ -9,30 +9,46 @@ from detector.analysers.finding import Count
 
 
 class Incident(msgspec.Struct, frozen=True, kw_only=True):
+    """Fields with a default are absent from the first release's incidents."""
+
     format_version: int = 1
     event_type: str = "incident"
     incident_id: str
-    """The id of its earliest run of alerts."""
+    """The id of the run of alerts that was raised first."""
     status: Literal["open", "closed", "merged"]
     merged_into: str | None = None
     """Set when later alerts show that this was part of another incident, which now holds its counts."""
+    title: str = ""
+    """That of its most serious finding."""
+    kinds: list[str] = []
+    """The most serious first."""
+    hosts: list[str] = []
+    """The addresses that its findings name, the leading ones first."""
     attacker: str | None
-    """The host that began most of the flagged flows, if one did. An infected host calling home is the attacker."""
+    """The host that began most of the flows, if one did. That may be an infected host that calls home."""
     victim: str | None
+    """The host that most of the flows went to, if one did."""
     sensors: list[str]
     first_seen: str
-    """In event time, as is the next."""
+    """When its earliest flow began, in event time."""
     last_seen: str
+    """When its latest flow began."""
     alerts: int
     runs: int
     flows: int
     peak: float
     """On the scale where the threshold is 1."""
     severity: int
+    """1 is high, 2 medium and 3 low. High and medium are the queue."""
+    held_back: bool = False
+    """It is listed as low because its day's budget went to more serious ones."""
     reason: str
-    """That of the run with the peak, as are the features."""
+    """That of the most serious finding."""
     features: list[Feature]
+    """Those of the window alert with the highest score."""
     sources: list[Count]
-    """This and the next two add up each run's leading ten."""
+    """This and the next two are the leading five, with their flows."""
     destinations: list[Count]
     destination_ports: list[Count]
+    estimated: list[str] = []
+    """Which of `flows`, `sources`, `destinations` and `destination_ports` are not exact."""

@@ -20,6 +20,8 @@ Client = TypeVar("Client")
 PATIENCE_S = 10.0
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 _COMPLAIN_EVERY_S = 10.0
+_CLASSIC_GROUP_SETTINGS = ("partition.assignment.strategy", "session.timeout.ms", "heartbeat.interval.ms")
+"""Under the newer group protocol the broker decides these, and librdkafka refuses them."""
 _REFUSALS = (KafkaError._AUTHENTICATION, KafkaError._SSL)
 
 
@@ -68,11 +70,15 @@ class Cluster:
 
     @cached_property
     def traits(self) -> Traits:
+        return traits_of(self.id)
+
+    @cached_property
+    def id(self) -> str:
         """Also the first contact: fails with the cause if no broker answers."""
         deadline = time.monotonic() + PATIENCE_S
         while True:
             try:
-                return traits_of(self.admin.list_topics(timeout=1).cluster_id)
+                return self.admin.list_topics(timeout=1).cluster_id or ""
             except KafkaException as error:
                 self.admin.poll(0)
                 cause = self._last_error or error.args[0]
@@ -94,7 +100,10 @@ class Cluster:
     def consumer(self, group: str, defaults: Mapping[str, Any] | None = None, **required: Any) -> Consumer:
         tuned = {"fetch.queue.backoff.ms": 5, "fetch.wait.max.ms": self.traits.fetch_wait_ms}
         fixed = {"group.id": group, "enable.auto.commit": False, "auto.offset.reset": "error"}
-        return self._client(Consumer, tuned | dict(defaults or {}), fixed | _dotted(required), self._complain)
+        tuned |= defaults or {}
+        if self.properties.get("group.protocol", "").lower() == "consumer":
+            tuned = {name: value for name, value in tuned.items() if name not in _CLASSIC_GROUP_SETTINGS}
+        return self._client(Consumer, tuned, fixed | _dotted(required), self._complain)
 
     def _client(self, kind: Callable[[dict], Client], defaults: dict, fixed: dict, on_error: Callable) -> Client:
         quiet = {"bootstrap.servers": self.bootstrap_servers, "log_level": 0, "reconnect.backoff.max.ms": 2000}

@@ -14,6 +14,8 @@ from detector.kafka.topics import partitions_of
 
 log = logging.getLogger(__name__)
 
+Positions = dict[tuple[str, int], int]
+"""The next offset, by topic and partition."""
 _LOOK_AGAIN_S = 1.0
 _FATAL = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED, KafkaError._FATAL)
 
@@ -39,17 +41,35 @@ def lost_records(topic: str | None, partition: int | None, which: str) -> LostRe
 
 class Reader:
     def __init__(
-        self, cluster: Cluster, names: Names, topics: Sequence[str], from_start: bool, since_ms: int = 0
+        self,
+        cluster: Cluster,
+        names: Names,
+        topics: Sequence[str],
+        from_start: bool,
+        since_ms: int = 0,
+        resume: Positions | None = None,
     ) -> None:
         """With `since_ms`, older messages are passed over where the broker can find them by time."""
-        self._cluster, self.missing, self._since_ms = cluster, list(topics), since_ms
+        self.missing = list(topics)
+        self.positions: Positions = {}
+        """After the last message read. It is 0 for a partition that has given none."""
+        self._cluster = cluster
+        self._since_ms = since_ms
+        self._resume = resume or {}
         self._consumer = cluster.consumer(
             names.shared("reader"), isolation_level="read_committed", enable_partition_eof=True
         )
-        self._next: dict[tuple[str | None, int | None], int] = {}
-        self._at_end: set[tuple[str | None, int | None]] = set()
+        self._at_end: set[tuple[str, int]] = set()
+        self._passed: set[tuple[str, int]] = set()
+        """Read as far as they reached when the backlog was asked for."""
+        self._began_ms = 1000 * time.time()
         self._attach(from_start)
         self._is_told = False
+
+    @property
+    def has_caught_up(self) -> bool:
+        """With what the topics held when it began."""
+        return len(self._passed) == len(self.positions)
 
     def read(self, timeout_s: float, most: int = 500) -> list[Message]:
         """What has arrived, waiting no longer than `timeout_s` for the first."""
@@ -62,38 +82,37 @@ class Reader:
         fetched = [] if first is None else [first, *self._consumer.consume(most, 0)]
         messages = []
         for message in fetched:
-            place, offset, error = (message.topic(), message.partition()), message.offset() or 0, message.error()
+            place = message.topic() or "", message.partition() or 0
+            offset = message.offset() or 0
+            error = message.error()
             if error and error.code() == KafkaError._PARTITION_EOF:
                 self._at_end.add(place)
+                self._passed.add(place)
             elif is_record(message):
-                if self._cluster.traits.drops_silently and offset > self._next[place]:
-                    raise lost_records(*place, f"offsets {self._next[place]} to {offset - 1}")
-                self._next[place] = offset + 1
+                if self._cluster.traits.drops_silently and offset > self.positions[place]:
+                    raise lost_records(*place, f"offsets {self.positions[place]} to {offset - 1}")
+                self.positions[place] = offset + 1
                 self._at_end.discard(place)
+                if message.timestamp()[1] > self._began_ms:
+                    self._passed.add(place)
                 messages.append(message)
         return messages
 
     def backlog(self) -> Iterator[list[Message]]:
         """All that was committed when it is called, and perhaps a little more."""
-        began_ms, heard_at, passed = time.time() * 1000, time.monotonic(), set[object]()
-        while len(passed) < len(self._next):
-            messages = self.read(0.1)
-            passed |= self._at_end | {
-                (each.topic(), each.partition()) for each in messages if each.timestamp()[1] > began_ms
-            }
-            if messages:
-                heard_at = time.monotonic()
+        self._began_ms = 1000 * time.time()
+        self._passed = set(self._at_end)
+        heard_at = time.monotonic()
+        while not self.has_caught_up:
+            if messages := self.read(0.1):
                 yield messages
+                heard_at = time.monotonic()
             elif time.monotonic() > heard_at + 3 * PATIENCE_S:
                 raise BrokerError(f"{self._cluster.bootstrap_servers} stopped answering")
 
-    def positions(self) -> list[TopicPartition]:
-        """After the last message read, on the partitions that gave any."""
-        return [TopicPartition(topic or "", at or 0, offset) for (topic, at), offset in self._next.items() if offset]
-
-    def is_at_end(self) -> bool:
+    def is_at_end(self, topic: str | None = None) -> bool:
         """Whether every partition has been read as far as is committed. Silence alone may be a slow start."""
-        return len(self._at_end) == len(self._next)
+        return all(place in self._at_end for place in self.positions if topic in (None, place[0]))
 
     def close(self) -> None:
         self._consumer.close()
@@ -110,14 +129,16 @@ class Reader:
             places = [TopicPartition(topic, at, OFFSET_BEGINNING) for at in range(partitions_of(self._cluster, topic))]
             for place in places:
                 try:
-                    if not from_start:
+                    if saved := self._resume.get((topic, place.partition)):
+                        place.offset = max(saved, self._consumer.get_watermark_offsets(place, PATIENCE_S)[0])
+                    elif not from_start:
                         place.offset = self._consumer.get_watermark_offsets(place, PATIENCE_S)[1]
                     elif self._since_ms and self._cluster.traits.finds_offsets_by_time:
                         asked = TopicPartition(topic, place.partition, self._since_ms)
                         place.offset = self._consumer.offsets_for_times([asked], PATIENCE_S)[0].offset
                 except KafkaException as error:
                     raise BrokerError(f"cannot find the end of {topic}: {error.args[0].str()}") from error
-                self._next[topic, place.partition] = max(place.offset, 0)
+                self.positions[topic, place.partition] = max(place.offset, 0)
             if places:
                 self._consumer.incremental_assign(places)
                 self.missing.remove(topic)

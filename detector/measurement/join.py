@@ -1,23 +1,30 @@
-"""Joins scores with labels, whichever comes first and however late. Both wait on disk, so memory stays bounded."""
+"""Joins scores with labels, whichever comes first. Both wait on disk, so memory stays bounded."""
 
 import sqlite3
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 
-from detector.flows.batch import flow_ids
-from detector.flows.labels import UNKNOWN, LabelBatch, Labels
+from detector.flows.batch import DAY_US, flow_ids
+from detector.flows.labels import UNKNOWN, LabelBatch, Labels, Onset
 from detector.measurement.scoreboard import SensorScores
 from detector.measurement.window_log import WindowLog
 from detector.state.packing import pack, unpack
+from detector.state.sections import Plain
 from detector.windows.scores import ScoreBatch
 
 _PAGE_ROWS = 4096
+_WAITING_US = 7 * DAY_US  # of event time, which is as long as the labels topic keeps a label
+_MOST_WAITING_BYTES = 64 << 20  # the scores of about 4 million flows
+_MOST_PAGES = 250_000  # the labels of a billion flows
+_NEEDING = "SELECT id FROM needs WHERE (sensor, source, page) = (?, ?, ?)"
 _SCHEMA = """
-CREATE TABLE labels (sensor TEXT, source BLOB, page INT, stored BLOB, PRIMARY KEY (sensor, source, page));
-CREATE TABLE scores (id INTEGER PRIMARY KEY, sensor TEXT, worker TEXT, stored BLOB);
+CREATE TABLE labels (sensor TEXT, source BLOB, page INT, stored BLOB, met_us INT, PRIMARY KEY (sensor, source, page));
+CREATE TABLE scores (id INTEGER PRIMARY KEY, sensor TEXT, worker TEXT, stored BLOB, time_us INT);
 CREATE TABLE needs (sensor TEXT, source BLOB, page INT, id INT REFERENCES scores ON DELETE CASCADE);
 CREATE INDEX needs_page ON needs (sensor, source, page);
 CREATE INDEX needs_id ON needs (id);
@@ -39,6 +46,10 @@ class LabelJoin:
         self.log = WindowLog(self._labels_of) if keep_windows else None
         self.workers: dict[str, dict[str, SensorScores]] = defaultdict(dict)
         """By worker name, then sensor."""
+        self.onset_windows: dict[str, tuple[str, int]] = {}
+        """By sensor: a change that was laid over a replay, and the first window that holds its first flow."""
+        self._onsets: dict[str, Onset] = {}
+        self._clocks_us: dict[str, int] = {}
         self._next_window: dict[tuple[str, str], int] = {}
         self._families: dict[str, int] = {}
         self._disk = sqlite3.connect("", isolation_level=None, check_same_thread=False)  # a temporary file
@@ -47,10 +58,53 @@ class LabelJoin:
     def close(self) -> None:
         self._disk.close()
 
+    def save(self) -> Plain:
+        return {
+            "workers": {
+                worker: {sensor: scores.save() for sensor, scores in own.items()}
+                for worker, own in self.workers.items()
+            },
+            "next_window": list(self._next_window.items()),
+            "onsets": self._onsets,
+            "onset_windows": self.onset_windows,
+            "clocks_us": self._clocks_us,
+            "families": self._families,
+            "disk": self._disk.serialize(),
+        }
+
+    def load(self, stored: Plain) -> None:
+        for worker, own in stored["workers"].items():
+            self.workers[worker] = {sensor: SensorScores.load(scores) for sensor, scores in own.items()}
+        self._next_window = {tuple(stream): window for stream, window in stored["next_window"]}
+        self._onsets = {sensor: Onset(**onset) for sensor, onset in stored["onsets"].items()}
+        self.onset_windows = stored["onset_windows"]
+        self._clocks_us = stored["clocks_us"]
+        self._families = stored["families"]
+        with closing(sqlite3.connect(":memory:")) as saved:
+            saved.deserialize(stored["disk"])
+            saved.backup(self._disk)
+
+    def forget_old(self) -> None:
+        """Stop waiting for labels that are a week late, or would take too much room."""
+        disk = self._disk
+        for sensor, clock_us in self._clocks_us.items():
+            old = sensor, clock_us, _WAITING_US
+            disk.execute("DELETE FROM scores WHERE sensor = ? AND abs(time_us - ?) > ?", old)
+            if not self.log:  # its rows still need the labels
+                disk.execute("DELETE FROM labels WHERE sensor = ? AND abs(met_us - ?) > ?", old)
+        newer = "SELECT id, sum(length(stored)) OVER (ORDER BY id DESC) AS bytes FROM scores"
+        disk.execute(
+            f"DELETE FROM scores WHERE id IN (SELECT id FROM ({newer}) WHERE bytes > ?)", [_MOST_WAITING_BYTES]
+        )
+        disk.execute(
+            "DELETE FROM labels WHERE rowid <= (SELECT max(rowid) FROM labels) - ? AND met_us IS NULL", [_MOST_PAGES]
+        )
+
     def add_scores(self, batch: ScoreBatch, worker: str = "") -> None:
         sensors, stream = self.workers[worker], (batch.sensor, worker)
         if batch.afresh and batch.sensor in sensors:
             del sensors[batch.sensor]
+            self.onset_windows.pop(batch.sensor, None)
             self._disk.execute("DELETE FROM scores WHERE sensor = ? AND worker = ?", stream)
         repeated = self._next_window.get(stream, 0) - batch.first_window if batch.first_window else 0
         if repeated >= len(batch):  # a broker without transactions repeats output after a crash
@@ -59,11 +113,15 @@ class LabelJoin:
         self._next_window[stream] = batch.first_window + len(batch)
         if self.log:
             self.log.add(worker, batch)
-        labels = self._labels_of(batch)
+        time_us = self._clocks_us[batch.sensor] = int(np.median(batch.flows["time_us"]))
+        labels = self._labels_of(batch, time_us)
+        self._look_for_onset(batch)
         sensors.setdefault(batch.sensor, SensorScores()).add(batch, labels)
         if (unknown := batch.flows[labels.codes == UNKNOWN]).size:
             stored = pack(_Waiting(batch, labels), b"WAIT", 1)
-            number = self._disk.execute("INSERT INTO scores VALUES (NULL, ?, ?, ?)", (*stream, stored)).lastrowid
+            number = self._disk.execute(
+                "INSERT INTO scores VALUES (NULL, ?, ?, ?, ?)", (*stream, stored, time_us)
+            ).lastrowid
             pages = [(batch.sensor, *page, number) for page, _ in _pages(unknown["source"], unknown["row"])]
             self._disk.executemany("INSERT INTO needs VALUES (?, ?, ?, ?)", pages)
 
@@ -72,19 +130,26 @@ class LabelJoin:
             self.log.onsets[batch.sensor] = batch.onset
         codes = batch.labels.recoded(self._families)
         waiting: set[tuple[int]] = set()
+        if onset := batch.onset:
+            self._onsets[batch.sensor] = onset
+            waiting.update(self._disk.execute(_NEEDING, (batch.sensor, onset.source, onset.row // _PAGE_ROWS)))
         known = np.flatnonzero(codes != UNKNOWN)
         for page, chosen in _pages(batch.sources[known], batch.rows[known]):
             place, stored = (batch.sensor, *page), self._page(batch.sensor, page)
             stored[batch.rows[known[chosen]] % _PAGE_ROWS] = codes[known[chosen]]
-            self._disk.execute("REPLACE INTO labels VALUES (?, ?, ?, ?)", (*place, stored.tobytes()))
-            waiting.update(self._disk.execute("SELECT id FROM needs WHERE (sensor, source, page) = (?, ?, ?)", place))
+            self._disk.execute(
+                "REPLACE INTO labels VALUES (?, ?, ?, ?, NULL)", (*place, zlib.compress(stored.tobytes(), 1))
+            )
+            waiting.update(self._disk.execute(_NEEDING, place))
         for (number,) in sorted(waiting):
             self._count_again(number)
 
     def _count_again(self, number: int) -> None:
         worker, stored = self._disk.execute("SELECT worker, stored FROM scores WHERE id = ?", (number,)).fetchone()
         waiting = unpack(stored, _Waiting, b"WAIT", 1, 1 << 30)
-        batch, labels = waiting.batch, self._labels_of(waiting.batch)
+        batch = waiting.batch
+        labels = self._labels_of(batch, self._clocks_us[batch.sensor])
+        self._look_for_onset(batch)
         if np.array_equal(labels.codes, waiting.counted_with.codes):
             return
         scores = self.workers[worker][batch.sensor]
@@ -96,16 +161,29 @@ class LabelJoin:
         else:
             self._disk.execute("DELETE FROM scores WHERE id = ?", (number,))
 
-    def _labels_of(self, batch: ScoreBatch) -> Labels:
+    def _look_for_onset(self, batch: ScoreBatch) -> None:
+        onset = self._onsets.get(batch.sensor)
+        if onset and batch.sensor not in self.onset_windows:
+            rows = np.flatnonzero((batch.flows["row"] == onset.row) & (batch.flows["source"] == onset.source))
+            if len(rows):
+                holds_it = (batch.spans["start"] <= rows[0]) & (rows[0] < batch.spans["start"] + batch.spans["length"])
+                self.onset_windows[batch.sensor] = onset.change, batch.first_window + int(holds_it.argmax())
+
+    def _labels_of(self, batch: ScoreBatch, met_us: int | None = None) -> Labels:
         codes, rows = np.empty(len(batch.flows), np.int32), batch.flows["row"]
         for page, chosen in _pages(batch.flows["source"], rows):
             codes[chosen] = self._page(batch.sensor, page)[rows[chosen] % _PAGE_ROWS]
+            if met_us is not None:
+                query = "UPDATE labels SET met_us = ? WHERE (sensor, source, page) = (?, ?, ?)"
+                self._disk.execute(query, (met_us, batch.sensor, *page))
         return Labels(codes, tuple(self._families))
 
     def _page(self, sensor: str, page: tuple[bytes, int]) -> np.ndarray:
         query = "SELECT stored FROM labels WHERE (sensor, source, page) = (?, ?, ?)"
         found = self._disk.execute(query, (sensor, *page)).fetchone()
-        return np.frombuffer(found[0], np.int32).copy() if found else np.full(_PAGE_ROWS, UNKNOWN, np.int32)
+        if not found:
+            return np.full(_PAGE_ROWS, UNKNOWN, np.int32)
+        return np.frombuffer(zlib.decompress(found[0]), np.int32).copy()
 
 
 def _pages(sources: np.ndarray, rows: np.ndarray) -> Iterator[tuple[tuple[bytes, int], np.ndarray]]:

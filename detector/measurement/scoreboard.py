@@ -11,9 +11,11 @@ from detector.flows.batch import SECOND_US
 from detector.flows.labels import BENIGN, UNKNOWN, Labels
 from detector.measurement.figures import ATTACK, BINS, CLEAN, MIXED, of_histogram, ratio, score_bins
 from detector.measurement.timeline import Timeline
+from detector.state.sections import Plain
 from detector.windows.scores import ScoreBatch
 from detector.windows.table import WINDOW, members
 
+_COMPARED = ("frozen", "shadow")
 _NEVER = np.iinfo(np.int64).max
 
 
@@ -53,6 +55,8 @@ class _Track:
     windows: np.ndarray = field(default_factory=lambda: np.zeros((3, BINS), np.int64))
     flows: np.ndarray = field(default_factory=lambda: np.zeros((3, BINS), np.int64))
     families: dict[str, _Family] = field(default_factory=lambda: defaultdict(_Family))
+    outcomes: np.ndarray = field(default_factory=lambda: np.zeros(2, np.int64))
+    """Of all windows, labelled or not: the unflagged and the flagged."""
 
 
 class SensorScores:
@@ -61,6 +65,32 @@ class SensorScores:
         self.tracks: dict[str, _Track] = defaultdict(_Track)
         self.windows = self.flows = 0
         """Scored, labelled or not."""
+        self._with_track: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+        """For a twin or shadow, each track's histogram over just the windows that it scored. It may have come late."""
+
+    @classmethod
+    def load(cls, stored: Plain) -> "SensorScores":
+        scores = cls()
+        scores.timeline.load(stored["timeline"])
+        scores.windows = stored["windows"]
+        scores.flows = stored["flows"]
+        scores._with_track.update(stored["with_track"])
+        for name, track in stored["tracks"].items():
+            scores.tracks[name] = _Track(track["windows"], track["flows"], outcomes=track["outcomes"])
+            scores.tracks[name].families.update({key: _Family(**each) for key, each in track["families"].items()})
+        return scores
+
+    def save(self) -> Plain:
+        counts = {"windows": self.windows, "flows": self.flows}
+        return counts | {"timeline": self.timeline.save(), "tracks": self.tracks, "with_track": self._with_track}
+
+    def flagged_share(self, track: str) -> float | None:
+        outcomes = self.tracks[track].outcomes
+        return ratio(outcomes[1], outcomes.sum())
+
+    def on_windows_of(self, track: str) -> dict[str, dict[str, Any]]:
+        """Every track's window figures, over the windows that this one scored."""
+        return {name: of_histogram(histogram) for name, histogram in self._with_track.get(track, {}).items()}
 
     def add(self, batch: ScoreBatch, labels: Labels, weight: int = 1) -> None:
         """Count `batch` with one label for each of its flows. A weight of -1 takes an earlier count back."""
@@ -84,7 +114,13 @@ class SensorScores:
         }
         for name, (of_windows, of_flows) in judged.items():
             track = self.tracks[name]
-            np.add.at(track.windows, (kinds[labelled], score_bins(of_windows[labelled])), weight)
+            track.outcomes += weight * np.bincount(of_windows > 1, minlength=2)
+            cells = kinds[labelled], score_bins(of_windows[labelled])
+            np.add.at(track.windows, cells, weight)
+            for histograms in (self._with_track[each] for each in _COMPARED if each in judged):
+                if name not in histograms:
+                    histograms[name] = np.zeros((3, BINS), np.int64)
+                np.add.at(histograms[name], cells, weight)
             np.add.at(track.flows, (np.where(flow_codes > BENIGN, ATTACK, CLEAN), score_bins(of_flows)), weight)
 
         moments = np.stack([batch.flows["position"], batch.flows["time_us"]], axis=1)
@@ -110,6 +146,17 @@ def results(sensors: Mapping[str, SensorScores]) -> dict[str, dict[str, Any]]:
         name: _result(list(parts.values())) | {"sensors": {sensor: _result([part]) for sensor, part in parts.items()}}
         for name, parts in tracks.items()
     }
+
+
+def on_same_windows(sensors: Mapping[str, SensorScores]) -> dict[str, dict[str, Any]]:
+    """Where a twin or shadow scored only some windows: by its name and the sensor, all tracks' figures on those."""
+    found: dict[str, dict[str, Any]] = defaultdict(dict)
+    for sensor, scores in sensors.items():
+        for track in _COMPARED:
+            figures = scores.on_windows_of(track)
+            if figures and figures["adapted"]["count"] < scores.tracks["adapted"].windows.sum():
+                found[track][sensor] = figures
+    return found
 
 
 def _result(tracks: list[_Track]) -> dict[str, Any]:

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from detector.measurement.figures import ATTACK, of_outcomes
+from detector.state.sections import Plain
 from detector.windows.scores import ScoreBatch
 
 BUCKETS = 512
 ROLLING_WINDOWS = 512
+_STORED = ("width", "ends_us", "versions", "peaks", "outcomes")
 
 
 class Timeline:
@@ -18,6 +20,13 @@ class Timeline:
         self._versions = np.zeros(BUCKETS, np.int64)
         self._peaks: dict[str, np.ndarray] = {}
         self._outcomes: dict[str, np.ndarray] = {}
+
+    def save(self) -> Plain:
+        return {name: getattr(self, f"_{name}") for name in _STORED}
+
+    def load(self, stored: Plain) -> None:
+        for name in _STORED:
+            setattr(self, f"_{name}", stored[name])
 
     def add(self, batch: ScoreBatch, kinds: np.ndarray, labelled: np.ndarray, weight: int) -> None:
         while (batch.first_window + len(batch) - 1) // self._width >= BUCKETS:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from detector.analysers.interface import Work
 from detector.flows.batch import FlowBatch, Mark, Record
+from detector.flows.home import Home
 from detector.flows.labels import LabelBatch
 from detector.inference.job import Job, Odds
 from detector.pipeline.output import Output
@@ -26,12 +27,19 @@ _DETECTOR = Section("detector")
 class Detector:
     """Keeps the `MOST_SENSORS` latest sensors. An older one is finished as if its stream had ended."""
 
-    def __init__(self, scorer: "Scorer | None", settings: Settings, rules: Rules | None = None) -> None:
-        """With no `scorer` there is no window detector. `rules` stand in for the file that the settings name."""
+    def __init__(
+        self, scorer: "Scorer | None", settings: Settings, rules: Rules | None = None, shadow: "Scorer | None" = None
+    ) -> None:
+        """With no `scorer` there is no window detector. `rules` stand in for the file that the settings name.
+
+        A `shadow` scores the same windows in a track of its own, and raises no alert.
+        """
         self.scorer = scorer
+        self._shadow = shadow
         self.settings = settings
         self.rules = rules or (Rules.read(settings.suppress) if settings.suppress else Rules())
         self.key: Key = settings.key or (scorer.checkpoint.manifest.key if scorer else "src")
+        self._home = Home(settings.home)
         self._sensors: dict[str, Sensor] = {}
         if scorer:
             from detector.adaptation.policies import policy_named  # imports PyTorch
@@ -57,10 +65,12 @@ class Detector:
 
     def swap(self, scorer: "Scorer") -> Output:
         """Carry on with another model. Open windows and the key stay."""
+        if not self.scorer:
+            self.key = self.settings.key or scorer.checkpoint.manifest.key
         self.scorer = scorer
         output = Output()
         for sensor in self._sensors.values():
-            sensor.swap(scorer, output)
+            sensor.swap(scorer, self.key, output)
         return output
 
     def add_labels(self, labels: LabelBatch) -> None:
@@ -93,17 +103,17 @@ class Detector:
         queues: dict[Sensor, list[Record]] = defaultdict(list)
         for record in records:
             if self.rules.each and isinstance(record, FlowBatch):
-                record = record[self.rules.kept(record.headers, output.suppressed)]
+                record = record[self.rules.kept(record.headers, output.suppressed, self._home)]
             sensor = self._sensors.pop(record.sensor, None) or self._new_sensor(record.sensor)
             self._sensors[sensor.name] = sensor  # so the dictionary's order is that of last use
             queues[sensor].append(record)
             if len(self._sensors) > MOST_SENSORS:
                 oldest = self._sensors.pop(next(iter(self._sensors)))
                 queues[oldest].append(Mark(oldest.name, "end"))
-        return [sensor.work(queue, output) for sensor, queue in queues.items()]
+        return [sensor.work(queue, self.rules, output) for sensor, queue in queues.items()]
 
     def _new_sensor(self, name: str) -> Sensor:
-        return Sensor(name, self.settings, self.scorer, self.key)
+        return Sensor(name, self.settings, self.scorer, self.key, self._shadow)
 
 
 def process_together(batches: Sequence[tuple[Detector, Iterable[Record]]]) -> list[Output]:

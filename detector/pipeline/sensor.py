@@ -13,8 +13,10 @@ from detector.flows.event_time import TimedFlows
 from detector.flows.labels import LabelBatch
 from detector.pipeline.arrivals import Arrivals
 from detector.pipeline.output import Output
+from detector.pipeline.window_sieve import WindowSieve
 from detector.settings import Settings
 from detector.state.sections import StoredSections
+from detector.suppression.rules import Rules
 from detector.windows.table import Key
 
 if TYPE_CHECKING:
@@ -27,18 +29,24 @@ class Sensor:
     _idle_sections: dict[str, bytes]
     """Those of analysers that do not run now. They are kept for the day that they do again."""
 
-    def __init__(self, name: str, settings: Settings, scorer: "Scorer | None", key: Key) -> None:
+    def __init__(
+        self, name: str, settings: Settings, scorer: "Scorer | None", key: Key, shadow: "Scorer | None" = None
+    ) -> None:
         self.name = name
+        self._shadow = shadow
         self._settings = settings
         self._scorer = scorer
         self._key = key
+        self._rules = Rules()
+        self._sieve = WindowSieve(settings)
         self._start(afresh=False)
 
     @property
     def flows_waiting(self) -> int:
         return self._arrivals.flows_waiting + (self._windows.flows_waiting if self._windows else 0)
 
-    def work(self, records: Iterable[Record], output: Output) -> Work:
+    def work(self, records: Iterable[Record], rules: Rules, output: Output) -> Work:
+        self._rules = rules
         for record in _joined(records):
             if isinstance(record, FlowBatch):
                 yield from self._analyse(self._arrivals.read(record), output)
@@ -54,10 +62,11 @@ class Sensor:
                 elif self._windows:
                     output.events += self._windows.end_events()
 
-    def swap(self, scorer: "Scorer", output: Output) -> None:
+    def swap(self, scorer: "Scorer", key: Key, output: Output) -> None:
         self._scorer = scorer
+        self._key = key
         if self._windows:
-            output.alerts += map(alert_of, self._windows.swap(scorer))
+            output.alerts += [alert_of(self._sieve.in_context(each)) for each in self._windows.swap(scorer)]
         else:
             self._windows = self._new_window_analyser(afresh=False)
 
@@ -90,7 +99,7 @@ class Sensor:
             return None
         from detector.analysers.window.analyser import WindowAnalyser  # imports PyTorch
 
-        return WindowAnalyser(self.name, self._settings, self._scorer, self._key, afresh)
+        return WindowAnalyser(self.name, self._settings, self._scorer, self._key, afresh, self._shadow)
 
     def _analysers(self) -> list[Analyser]:
         return [self._windows, *self._behaviour] if self._windows else self._behaviour
@@ -99,7 +108,12 @@ class Sensor:
         reports = []
         for analyser in self._analysers():
             reports.append(report := Report())
-            yield from analyser.work(timed, is_last, report)
+            if analyser is self._windows:
+                yield from analyser.work(self._sieve.kept(timed, self._rules, output.suppressed), is_last, report)
+                report.findings = list(map(self._sieve.in_context, report.findings))
+            else:
+                analyser.rules = self._rules
+                yield from analyser.work(timed, is_last, report)
             output.scores += report.scores
             output.events += report.events
         findings = heapq.merge(*(report.findings for report in reports), key=lambda finding: finding.raised_us)

@@ -15,10 +15,13 @@ import numpy as np
 
 from detector.errors import InputError
 from detector.flows.batch import LATEST_TIME_US, SECOND_US
-from detector.flows.networks import Networks
+from detector.flows.home import Home
+from detector.kinds import KINDS
+from detector.suppression.conditions import TESTS, Condition, split_negated
 
 MOST_RULES = 1000
 _MOST_BYTES = 1 << 20
+_PRIVATE = Home()
 _MINUTE_US = 60 * SECOND_US
 _HOURS = re.compile(r"(\d\d?)(?:[:.](\d\d))?\s*[-\u2013]\s*(\d\d?)(?:[:.](\d\d))?")
 
@@ -29,6 +32,9 @@ class _Written(msgspec.Struct, forbid_unknown_fields=True):
     dst: str | list[str] | None = None
     host: str | list[str] | None = None
     port: int | str | list[int | str] | None = None
+    protocol: int | str | list[int | str] | None = None
+    direction: str | list[str] | None = None
+    kind: str | list[str] | None = None
     hours: str = ""
     timezone: str = "UTC"
     expires: Any = None
@@ -39,26 +45,18 @@ class Rule:
     """A flow matches when it meets every condition that is given."""
 
     reason: str
-    src: Networks
-    dst: Networks
-    host: Networks
-    ports: tuple[tuple[int, int], ...]
+    conditions: list[Condition]
+    kinds: list[str]
+    """Of finding, that its flows are hidden from. With none, they are dropped altogether."""
     minutes: tuple[int, int] | None
     zone: tzinfo
     expires_us: int
 
-    def matches(self, headers: np.ndarray) -> np.ndarray:
+    def matches(self, headers: np.ndarray, home: Home) -> np.ndarray:
         """The places of the flows that match. Times are the flows' own, so a replay gives the same result."""
-        ports = headers["dst_port"]
         found = headers["time_us"] < self.expires_us
-        if self.ports:
-            found &= np.any([(ports >= low) & (ports <= high) for low, high in self.ports], axis=0)
-        if self.src:
-            found &= self.src.hold(headers["src_ip"])
-        if self.dst:
-            found &= self.dst.hold(headers["dst_ip"])
-        if self.host:
-            found &= self.host.hold(headers["src_ip"]) | self.host.hold(headers["dst_ip"])
+        for condition in self.conditions:
+            found &= condition.is_met(headers, home)
         rows = np.flatnonzero(found)
         if self.minutes:
             distinct, places = np.unique(headers["time_us"][rows] // _MINUTE_US, return_inverse=True)
@@ -97,15 +95,23 @@ class Rules:
                 raise ValueError(f"rule {number}: {error}") from error
         return rules
 
-    def kept(self, headers: np.ndarray, counts: Counter[str]) -> np.ndarray:
-        """Which flows no rule matches. `counts` gains the others, each under its first rule's reason."""
+    @cached_property
+    def names_kinds(self) -> bool:
+        return any(rule.kinds for rule in self.each)
+
+    def kept(self, headers: np.ndarray, counts: Counter[str], home: Home = _PRIVATE, kind: str = "") -> np.ndarray:
+        """Which flows no rule drops, or with a `kind` hides from it. `counts` gains the others, by the first reason."""
         kept = np.ones(len(headers), bool)
         for rule in self.each:
-            rows = rule.matches(headers)
-            if len(rows := rows[kept[rows]]):
-                counts[rule.reason] += len(rows)
-                kept[rows] = False
+            if kind in rule.kinds or not (kind or rule.kinds):
+                rows = rule.matches(headers, home)
+                if len(rows := rows[kept[rows]]):
+                    counts[rule.reason] += len(rows)
+                    kept[rows] = False
         return kept
+
+    def hidden_from(self, kind: str, headers: np.ndarray, home: Home) -> np.ndarray:
+        return ~self.kept(headers, Counter(), home, kind)
 
 
 def _lowered(table: dict[str, Any]) -> dict[str, Any]:
@@ -117,12 +123,23 @@ def _checked(written: _Written) -> Rule:
         zone = UTC if written.timezone.upper() == "UTC" else ZoneInfo(written.timezone)
     except (KeyError, OSError, ValueError):
         raise ValueError(f"unknown timezone {written.timezone!r}; write it as Europe/Berlin") from None
-    src, dst, host = (Networks(_words(each)) for each in (written.src, written.dst, written.host))
-    ports = tuple(map(_ports, _words(written.port)))
+    given = {name: _words(getattr(written, name)) for name in TESTS}
+    conditions = [Condition.of(name, words) for name, words in given.items() if words]
+    kinds = _kinds(_words(written.kind))
     minutes = _minutes(written.hours) if written.hours else None
-    if not (src or dst or host or ports or minutes):
-        raise ValueError("it would suppress every flow; give src, dst, host, port or hours")
-    return Rule(written.reason, src, dst, host, ports, minutes, zone, _expiry(written.expires, zone))
+    if not (conditions or minutes or kinds):
+        raise ValueError(f"it would suppress every flow; give {', '.join(TESTS)}, kind or hours")
+    return Rule(written.reason, conditions, kinds, minutes, zone, _expiry(written.expires, zone))
+
+
+def _kinds(words: list[str]) -> list[str]:
+    wanted, unwanted = split_negated([word.lower() for word in words])
+    if unknown := [word for word in wanted + unwanted if word not in KINDS]:
+        raise ValueError(f"{unknown[0]!r} is no kind; write {', '.join(KINDS)}")
+    kinds = [kind for kind in wanted or KINDS if kind not in unwanted] if words else []
+    if words and not kinds:
+        raise ValueError("its kinds cancel out")
+    return kinds
 
 
 def _words(value: Any) -> list[str]:
@@ -130,13 +147,6 @@ def _words(value: Any) -> list[str]:
         raise ValueError("an empty list would widen the rule; leave the rule out")
     given = [] if value is None else value if isinstance(value, list) else [value]
     return [word.strip() for each in given for word in str(each).split(",")]
-
-
-def _ports(word: str) -> tuple[int, int]:
-    ends = [int(each) if each.strip().isdecimal() else -1 for each in word.split("-", 1)]
-    if not 0 <= ends[0] <= ends[-1] <= 65535:
-        raise ValueError(f'{word!r} is no port; write 873 or "8000-8100"')
-    return ends[0], ends[-1]
 
 
 def _minutes(hours: str) -> tuple[int, int]:

@@ -35,7 +35,9 @@ class Restorer:
     """Carry on where the broker has dropped input or a snapshot."""
 
     def __post_init__(self) -> None:
-        self._keyed = self.settings.with_key(self.models.scorer.checkpoint.manifest.key)  # no hot load changes it
+        first = self.models.scorer
+        self._keyed = self.settings.with_key(first.checkpoint.manifest.key) if first else self.settings
+        """No hot load changes the key."""
 
     def committed(self, places: list[TopicPartition]) -> list[TopicPartition]:
         """The broker answers only once the last owner's transaction has ended, one way or the other."""
@@ -73,7 +75,7 @@ class Restorer:
         return closing(self.cluster.consumer(self.names.group, isolation_level="read_committed"))
 
     def _restore(self, consumer: Consumer, place: TopicPartition, rules: Rules) -> Partition:
-        partition = Partition(place.partition, Detector(self.models.scorer, self._keyed, rules))
+        partition = Partition(place.partition, Detector(self.models.scorer, self._keyed, rules, self.models.shadow))
         if place.offset >= 0:
             oldest, _ = _watermarks(consumer, place)
             if place.offset < oldest:
@@ -95,11 +97,12 @@ class Restorer:
             self.lose(error, is_expected=self.cluster.traits.drops_silently)
             log.warning("partition %d starts without its open windows and adaptation", partition.number)
             return
-        partition.detector = Detector(self.models.scorer_for(bookmark.model_version), self._keyed, Rules())
+        scorer = self.models.scorer_for(bookmark.model_version)
+        partition.detector = Detector(scorer, self._keyed, Rules(), self.models.shadow)
         partition.detector.load(snapshot)
         partition.bookmark = bookmark
         partition.next_offset = bookmark.input_offset
-        if (asked := self.settings.key) not in (None, partition.detector.key):
+        if scorer and (asked := self.settings.key) not in (None, partition.detector.key):
             raise InputError(f"stored windows are cut by {partition.detector.key}; give a new --name for --key {asked}")
 
     def lose(self, error: LostRecordsError, is_expected: bool = False) -> None:

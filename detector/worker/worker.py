@@ -143,7 +143,7 @@ class Worker:
         """Whether there were any."""
         detector = partition.detector
         is_changed = False
-        if (scorer := self._models.scorer) is not detector.scorer:
+        if (scorer := self._models.scorer) and scorer is not detector.scorer:
             is_changed = True
             if (swapped := detector.swap(scorer)).alerts:
                 batch.outputs.setdefault(partition.number, Output()).extend(swapped)
@@ -212,6 +212,6 @@ class Worker:
         metrics.lag.set(sum(map(self._intake.lag, owned)))
         metrics.waiting.set(sum(partition.detector.flows_waiting for partition in owned))
         metrics.partitions.set(len(owned))
-        metrics.model_version.set(self._models.scorer.checkpoint.version)
+        metrics.model_version.set(self._models.version)
         metrics.refused_models.set(self._models.refusals)
         metrics.beat_at = time.monotonic()

@@ -10,14 +10,14 @@ from typing import Annotated, Any
 import typer
 
 from detector.errors import DriftgateError
-from driftgate.cli import experiments, files, learning, models, scoring, streaming, triage, watching
+from driftgate.cli import experiments, files, hunting, learning, models, scoring, searching, streaming, triage, watching
 from driftgate.cli.options import with_option_groups
 from driftgate.views.terminal import start_log
 
 log = logging.getLogger(__name__)
 
 _PANELS: dict[str, list[Any]] = {
-    "Start here": [streaming.demo],
+    "Start here": [streaming.demo, hunting.hunt],
     "Files and models": [files.inspect, files.audit, files.generate, learning.train, scoring.score, scoring.evaluate],
     "On Kafka": [
         streaming.broker,
@@ -26,6 +26,7 @@ _PANELS: dict[str, list[Any]] = {
         watching.alerts,
         triage.incidents,
         triage.feedback,
+        searching.flows,
         watching.monitor,
         streaming.reset,
     ],

@@ -1,13 +1,12 @@
 """The command that makes checkpoints."""
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
 from detector.errors import InputError
-from driftgate.cli.options import PATHS_HELP, Connection, Device, FlowsTopic, KeyName, Models, Suppress
+from driftgate.cli.options import PATHS_HELP, Connection, Device, FlowsTopic, HomeNetworks, KeyName, Models, Suppress
 
 if TYPE_CHECKING:
     from producers.playlist import Selection
@@ -37,6 +36,7 @@ def train(
     scaler: Annotated[Literal["log", "robust", "standard"] | None, Option(help="Instead of the network's.")] = None,
     device: Device = "auto",
     suppress: Suppress = None,
+    home: HomeNetworks = None,
     flows_topic: FlowsTopic = "",
     last: Annotated[
         str | None, Option(metavar="24h", help="With --flows-topic, only what was written in the last 90m, 24h or 7d.")
@@ -55,21 +55,22 @@ def train(
     if bool(paths) == bool(flows_topic) or (last and not flows_topic):
         raise InputError("give either PATHs, or --baseline with --flows-topic and perhaps --last")
     folder = ModelFolder(models)
+    sieve = training_run.Sieve(suppress, home or ())
     if not baseline:
         plan = TrainingPlan(model and model.lower(), key, seed, epochs, features, scaler, recipe, device, parent)
         print(training_run.train_with_progress(Playlist(paths or (), selection), plan, folder))
     elif paths:
-        print(training_run.baseline_of_files(Playlist(paths, selection), key, suppress, folder))
+        print(training_run.baseline_of_files(Playlist(paths, selection), key, sieve, folder))
     else:
         names = kafka.names(flows_topic=flows_topic)
-        print(
-            training_run.baseline_of_topic(kafka.cluster, names, _seconds(last), selection.read, key, suppress, folder)
-        )
+        print(training_run.baseline_of_topic(kafka.cluster, names, _seconds(last), selection.read, key, sieve, folder))
 
 
 def _seconds(span: str | None) -> float | None:
     if span is None:
         return None
-    if not (found := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhd])[a-z]*", span.strip().lower())):
+    from driftgate.searching import seconds_in
+
+    if (seconds := seconds_in(span)) is None:
         raise InputError(f"--last takes a span such as 90m, 24h or 7d, not {span!r}")
-    return float(found[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86_400}[found[2]]
+    return seconds

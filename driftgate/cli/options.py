@@ -24,6 +24,24 @@ if TYPE_CHECKING:
 PATHS_HELP = "Files, folders or archives of flows, or packet captures; - is standard input."
 Paths = Annotated[list[str], Argument(metavar="PATH", help=PATHS_HELP)]
 Models = Annotated[Path, Option("--models", metavar="DIR", help="The model folder.")]
+DEFAULT_MODELS = Path("models")
+OptionalModels = Annotated[
+    Path | None,
+    Option(
+        "--models", metavar="DIR", help="The model folder: ./models, or with none there, behaviour analysers alone."
+    ),
+]
+Budget = Annotated[
+    int | None, Option(min=0, metavar="N", help="Keep only each day's N most serious in the queue; the rest are low.")
+]
+StateFolder = Annotated[
+    Path | None,
+    Option(
+        "--state-dir", metavar="DIR", help="Where to save state for a restart; ~/.local/state/driftgate by default."
+    ),
+]
+Since = Annotated[str | None, Option(metavar="TIME", help="Only from this event time: ISO 8601, or a span such as 7d.")]
+Until = Annotated[str | None, Option(metavar="TIME", help="Only before this event time.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Version = Annotated[int | None, Option("--model-version", help="Use this version, not the one that serves.")]
@@ -54,6 +72,10 @@ WindowScoresFile = Annotated[
     Path | None, Option("--scores", metavar="FILE.parquet", help="Write one row for each window, with its scores.")
 ]
 Suppress = Annotated[Path | None, _scoring(metavar="FILE", help="TOML rules for flows that are to be left out.")]
+HomeNetworks = Annotated[
+    list[str] | None,
+    _scoring("--home", metavar="CIDR", help="A network of ours, or the word private. Repeat for more."),
+]
 FlowsTopic = Annotated[
     str, _kafka("--flows-topic", metavar="NAME", help="A topic that a sensor or collector fills, not PREFIX.flows.")
 ]
@@ -85,6 +107,10 @@ def reading(
 
     chosen = None if days is None else parse_days(days)
     options = replace(read_options(columns), attempted_is_attack=attempted_is_attack, date_order=date_order)
+    if shards > 1:
+        split = "a flood or guessing from many sources" if shard_by == "src" else "a scan of many hosts"
+        other = "dst" if shard_by == "src" else "src"
+        say(f"Each shard is judged alone, so {split} is split. A second run with --shard-by {other} sees it whole.")
     return Selection(chosen, sensor, shards, shard_by, options)
 
 
@@ -130,11 +156,14 @@ def detection(
     ] = None,
     static: Annotated[bool, _scoring("--static", help="Also score a track in which nothing adapts.")] = False,
     behaviour: Annotated[bool, _scoring("--behaviour", help="Also run the behaviour analysers.")] = False,
+    home: HomeNetworks = None,
 ) -> "Settings":
-    from detector.adaptation.policies import policy_named
-    from detector.settings import Settings
+    from detector.settings import DEFAULT_POLICY, Settings
 
-    policy_named(adapt.lower())
+    if adapt.lower() != DEFAULT_POLICY:
+        from detector.adaptation.policies import policy_named  # imports PyTorch
+
+        policy_named(adapt.lower())
     return Settings(
         adapt=adapt.lower(),
         key=key,
@@ -146,6 +175,7 @@ def detection(
         follow_changes=follow_changes,
         static=static,
         behaviour=behaviour,
+        home=home or (),
     )
 
 
@@ -234,3 +264,9 @@ def check_folder_of(*paths: Path | None) -> None:
     for path in paths:
         if path and not path.parent.is_dir():
             raise InputError(f"{path.parent}: no such folder")
+
+
+def models_or_default(models: Path | None) -> Path | None:
+    from detector.models.folder import ModelFolder
+
+    return models or (DEFAULT_MODELS if ModelFolder(DEFAULT_MODELS).versions() else None)

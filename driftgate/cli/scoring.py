@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from detector.errors import InputError
-from driftgate.cli.options import Device, Json, Models, Paths, Version, WindowScoresFile, check_folder_of
+from driftgate.cli.options import (
+    Device,
+    Json,
+    OptionalModels,
+    Paths,
+    Version,
+    WindowScoresFile,
+    check_folder_of,
+    models_or_default,
+)
 from driftgate.views.terminal import out, print_json, progress_bar, say
 
 if TYPE_CHECKING:
@@ -19,10 +28,10 @@ if TYPE_CHECKING:
 
 def score(
     paths: Paths,
-    models: Models,
     selection: "Selection",
     change: "Drift | None",
     settings: "Settings",
+    models: OptionalModels = None,
     model_version: Version = None,
     device: Device = "auto",
 ) -> None:
@@ -30,17 +39,17 @@ def score(
     from driftgate.offline import alerts_of, load_detector, records_of
     from producers.playlist import Playlist
 
-    detector = load_detector(models, settings, device, model_version)
+    detector = load_detector(models_or_default(models), settings, device, model_version)
     for alert in alerts_of(detector, records_of(Playlist(paths, replace(selection, drift=change)), detector)):
         print_json(alert)
 
 
 def evaluate(
     paths: Paths,
-    models: Models,
     selection: "Selection",
     change: "Drift | None",
     settings: "Settings",
+    models: OptionalModels = None,
     json: Json = False,
     report: Annotated[
         Path | None, Option(metavar="FILE.html", help="Draw the timeline, with a PDF and a CSV beside it.")
@@ -54,17 +63,20 @@ def evaluate(
     model_version: Version = None,
     device: Device = "auto",
 ) -> None:
-    """Measure the pipeline against its frozen twin and the bare classifier, in stream order."""
+    """Measure the pipeline against its frozen twin and the bare classifier, in stream order, and count its queue."""
     from detector.adaptation.events import DriftLog
     from detector.pipeline.detector import Detector
-    from driftgate.offline import load_detector, tell_suppressed
-    from driftgate.views.tables import recovery_view, results_view
+    from driftgate.offline import incident_figures, load_detector, tell_suppressed
+    from driftgate.views.tables import incident_figures_view, recovery_view, results_view
     from producers.playlist import Playlist
     from training import evaluation
 
     check_folder_of(scores)
-    main = load_detector(models, replace(settings, twin=True), device, model_version)
-    detectors, feed = {"": main}, None
+    main = load_detector(models_or_default(models), replace(settings, twin=True), device, model_version)
+    if not main.scorer and (report or scores or compare or label_delay is not None or label_fraction is not None):
+        raise InputError("--report, --scores, --compare and labels fed back measure the window detector; give --models")
+    detectors = {"": main}
+    feed = None
     for other in compare or ():
         is_folder = Path(other).is_dir()
         detectors[other] = (
@@ -85,6 +97,10 @@ def evaluate(
         bar.update(task, completed=playlist.rows)
     DriftLog().tell(event for name in ("", "with labels") if name in done for event in done[name].events)
     tell_suppressed(done[""].suppressed)
+    if not main.scorer:
+        figures = incident_figures(done[""], playlist)
+        print_json({"incidents": figures}) if json else out.print(incident_figures_view(figures))
+        return
     if not done[""].sensors:
         raise InputError("every flow was suppressed, so there is nothing to evaluate")
     results, compared = done[""].results(), {name: done[name].results()["adapted"] for name in compare or ()}
@@ -93,6 +109,8 @@ def evaluate(
         extras["with_labels"] = done["with labels"].results()
     if recovery := done[""].recovery(settings.false_alarm_budget):
         extras["recovery"] = recovery
+    if settings.behaviour or not json:
+        extras["incidents"] = incident_figures(done[""], playlist)
     has_labels = results["adapted"]["windows"]["count"] > 0
     if json:
         print_json(results | extras | ({} if has_labels else {"alert_rate": done[""].alert_rate()}))
@@ -107,6 +125,7 @@ def evaluate(
             out.print(recovery_view(sensor, figures))
         if feed:
             out.print(results_view("With labels fed back", extras["with_labels"]))
+        out.print(incident_figures_view(extras["incidents"]))
         out.print(_alert_rate(done[""], all(file.has_clock for file in playlist.files)))
     if scores and (log := done[""].log):
         log.write(scores)

@@ -10,15 +10,17 @@ from typer import Option
 from detector.errors import BrokerError, InputError
 from driftgate.cli.options import (
     CHANGES,
+    DEFAULT_MODELS,
     ColumnsFile,
     Connection,
     Device,
     FlowsTopic,
     KeyName,
-    Models,
+    OptionalModels,
     Partitions,
     Paths,
     WorkerName,
+    models_or_default,
     read_options,
     stop_on_signal,
 )
@@ -126,9 +128,9 @@ def replay(
 
 
 def detect(
-    models: Models,
     settings: "Settings",
     kafka: Connection,
+    models: OptionalModels = None,
     device: Device = "auto",
     until_idle: Annotated[
         float | None, Option(min=0, metavar="SECONDS", help="Exit after this long without a flow, once one has come.")
@@ -138,6 +140,9 @@ def detect(
     columns: ColumnsFile = None,
     twin: Annotated[bool, Option("--twin", help="Also score the frozen twin, for `monitor` to compare.")] = False,
     feedback: Annotated[bool, Option("--feedback", help="Let the labels topic recalibrate the detector.")] = False,
+    shadow: Annotated[
+        int | None, Option(metavar="VERSION", help="Also score with this version, for `monitor`. It raises no alert.")
+    ] = None,
     accept_loss: Annotated[
         bool, Option("--accept-loss", help="Carry on where the broker has dropped unread flows or a snapshot.")
     ] = False,
@@ -160,9 +165,13 @@ def detect(
     from producers.topic_flows import decoder_for
 
     start_log(log_format == "json")
-    stopping, metrics, batching = stop_on_signal(), Metrics(), Batching(batch_flows, batch_ms)
-    names, settings = kafka.names(name, flows_topic), replace(settings, twin=twin, feedback=feedback)
-    watcher = ModelWatcher(ModelFolder(models), device, settings)
+    stopping = stop_on_signal()
+    metrics = Metrics()
+    batching = Batching(batch_flows, batch_ms)
+    names = kafka.names(name, flows_topic)
+    behaviour = settings.behaviour or not models_or_default(models)
+    settings = replace(settings, twin=twin, feedback=feedback, behaviour=behaviour)
+    watcher = ModelWatcher(ModelFolder(models or DEFAULT_MODELS), device, settings, shadow)
     if metrics_port is not None:
         log.info("metrics at http://%s:%d/metrics", metrics_host, metrics.serve(metrics_host, metrics_port))
     worker = Worker(
@@ -176,7 +185,10 @@ def detect(
         decoder_for(names, read_options(columns)),
         accept_loss,
     )
-    log.info("%s, --adapt %s", watcher.scorer.describe(), settings.adapt)
+    if watcher.scorer:
+        log.info("%s, --adapt %s", watcher.scorer.describe(), settings.adapt)
+    else:
+        log.info("the behaviour analysers run alone, until a model appears in %s", models or DEFAULT_MODELS)
     with stop_deadline(stopping):
         worker.run(stopping, until_idle)
         tell_suppressed(metrics.suppressed_by_rule())

@@ -1,13 +1,24 @@
 """Commands about incidents."""
 
 import sys
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
-from detector.errors import InputError
-from driftgate.cli.options import Connection, WorkerName, stop_on_signal
+from driftgate.cli.options import (
+    Budget,
+    ColumnsFile,
+    Connection,
+    FlowsTopic,
+    StateFolder,
+    WorkerName,
+    read_options,
+    stop_on_signal,
+)
 from driftgate.views.terminal import out, print_json, say
+
+if TYPE_CHECKING:
+    from detector.incidents.record import Incident
 
 
 def incidents(
@@ -17,39 +28,44 @@ def incidents(
     until_idle: Annotated[
         float | None, Option(min=0, metavar="SECONDS", help="Exit after this long without news, once some has come.")
     ] = None,
+    budget: Budget = None,
+    state_dir: StateFolder = None,
 ) -> None:
     """Group alerts into incidents on the incidents topic, and print each change. It is a Faust app."""
-    import msgspec
-
     from detector.incidents.app import run_incidents
-    from driftgate.views.tables import INCIDENT_HEADER, incident_line
+    from detector.kafka.saved_state import default_state_folder
+    from driftgate.views.incidents import INCIDENT_HEADER, incident_line
 
-    def show_line(incident: Any) -> None:
-        out.print(incident_line(msgspec.to_builtins(incident)), no_wrap=True, overflow="ellipsis")
+    def show_line(incident: "Incident") -> None:
+        out.print(incident_line(incident), no_wrap=True, overflow="ellipsis")
 
     if is_table := not json and sys.stdout.isatty():
         out.print(INCIDENT_HEADER, no_wrap=True, overflow="crop")
-    run_incidents(kafka.cluster, kafka.names(name), stop_on_signal(), until_idle, show_line if is_table else print_json)
+    show = show_line if is_table else print_json
+    folder = state_dir or default_state_folder()
+    run_incidents(kafka.cluster, kafka.names(name), stop_on_signal(), until_idle, show, budget, folder)
 
 
 def feedback(
     incident: Annotated[str, Argument(help="Its id, or the start of it.")],
-    verdict: Annotated[Literal["benign", "attack"], Argument(case_sensitive=False, help="What it was.")],
+    verdict: Annotated[
+        Literal["benign", "attack", "clear"],
+        Argument(case_sensitive=False, help="What it was. clear takes an earlier mark back."),
+    ],
     kafka: Connection,
     name: WorkerName = "",
+    flows_topic: FlowsTopic = "",
+    columns: ColumnsFile = None,
 ) -> None:
     """Mark an incident. Its flows are labelled, and workers that run with --feedback learn from that."""
-    from detector.incidents.changes import Changes
-    from detector.kafka.reader import Reader
-    from driftgate.verdicts import RunFinder, publish_verdict
+    from driftgate.finding_runs import group_named, register_on_topic
+    from driftgate.incident_flows import Topics
+    from driftgate.verdicts import publish_verdict
 
-    names, changes, start = kafka.names(name), Changes(), incident.strip().lower()
-    with Reader(kafka.cluster, names, [names.own("alerts")], from_start=True) as reader:
-        for message in (each for messages in reader.backlog() for each in messages):
-            changes.take("alerts", message.value() or b"", message.timestamp()[1])
-    found = [group for group in changes.grouping.groups if any(run.startswith(start) for run in group.runs)]
-    if len(found) != 1:
-        raise InputError(f"{len(found) or 'no'} incidents on {names.own('alerts')} have an id that begins {start!r}")
-    [group] = found
-    flows = publish_verdict(kafka.cluster, names, RunFinder(group), verdict)
-    say(f"labelled {flows:,} flows of incident {group.id} {verdict}")
+    topics = Topics(kafka.cluster, kafka.names(name, flows_topic), read_options(columns))
+    group = group_named(incident, register_on_topic(topics), f"on {topics.names.own('alerts')}")
+    flows = publish_verdict(topics, group.id, list(group.runs.values()), verdict)
+    if verdict == "clear":
+        say(f"cleared the mark on {flows:,} flows of incident {group.id}")
+    else:
+        say(f"labelled {flows:,} flows of incident {group.id} {verdict}")

@@ -1,10 +1,10 @@
 """Commands that watch a running pipeline."""
 
 import logging
+import math
 import sys
 import time
 from contextlib import closing
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,12 +12,18 @@ from typer import Option
 
 from detector.errors import InputError
 from driftgate.cli.options import (
+    Budget,
+    ColumnsFile,
     Connection,
     FlowsTopic,
     Json,
+    Since,
+    StateFolder,
+    Until,
     WindowScoresFile,
     WorkerName,
     check_folder_of,
+    read_options,
     stop_on_signal,
 )
 from driftgate.views.terminal import out, print_json, say
@@ -36,34 +42,35 @@ def alerts(
     ] = None,
     name: WorkerName = "",
     sensor: Annotated[str | None, Option(help="Only this sensor.")] = None,
-    host: Annotated[str | None, Option(help="Only alerts that name this address.")] = None,
+    host: Annotated[
+        str | None, Option(metavar="CIDR", help="Only alerts that name this address, or one in this network.")
+    ] = None,
     severity: Annotated[int, Option(min=1, max=3, help="Only this severe or more: 1 is high, 2 medium, 3 low.")] = 3,
-    since: Annotated[
-        str | None, Option(metavar="TIME", help="Only from this event time, in ISO 8601. Implies --from-start.")
-    ] = None,
-    until: Annotated[
-        str | None, Option(metavar="TIME", help="Only before this event time. Implies --from-start.")
-    ] = None,
+    since: Since = None,
+    until: Until = None,
 ) -> None:
-    """Follow the alerts topic: a table on a terminal, JSON lines in a pipe."""
-    from detector.flows.addresses import canonical
+    """Follow the alerts topic: a table on a terminal, JSON lines in a pipe. --since and --until imply --from-start."""
     from detector.kafka.reader import Reader
+    from driftgate.searching import Hosts, moment_us
     from driftgate.subscribing import json_records
-    from driftgate.views.tables import ALERT_HEADER, alert_line
+    from driftgate.views.incidents import ALERT_HEADER, alert_line
 
-    earliest, latest = _moment(since or "0001-01-02"), _moment(until or "9999-01-01")
+    earliest_us = moment_us(since) if since else -math.inf
+    latest_us = moment_us(until) if until else math.inf
+    hosts = Hosts(host) if host else None
 
     def is_wanted(alert: dict[str, Any]) -> bool:
         details = alert["driftgate"]
-        hosts = {
-            alert["src_ip"],
-            alert["dest_ip"],
-            *(each["value"] for each in details["sources"] + details["destinations"]),
-        }
-        is_chosen = sensor in (None, details["sensor"]) and (
-            host is None or canonical(host.lower()) in map(canonical, filter(None, hosts))
-        )
-        return is_chosen and alert["alert"]["severity"] <= severity and earliest <= _moment(alert["timestamp"]) < latest
+        totals = details.get("totals") or {}
+        listed = [
+            each
+            for side in ("sources", "destinations")
+            for each in details[side] + totals.get(side, {}).get("leading", [])
+        ]
+        named = [alert["src_ip"], alert["dest_ip"], *(each["value"] for each in listed)]
+        if sensor not in (None, details["sensor"]) or (hosts and not hosts.among(map(str, filter(None, named)))):
+            return False
+        return alert["alert"]["severity"] <= severity and earliest_us <= moment_us(alert["timestamp"]) < latest_us
 
     names, is_table = kafka.names(name), not json and sys.stdout.isatty()
     reader = Reader(kafka.cluster, names, [names.own("alerts")], bool(from_start or since or until))
@@ -74,16 +81,8 @@ def alerts(
         try:
             if is_wanted(alert):
                 out.print(alert_line(alert), no_wrap=True, overflow="ellipsis") if is_table else print_json(alert)
-        except (KeyError, TypeError, InputError):
+        except (KeyError, TypeError, AttributeError, InputError):
             log.warning("passed over a record that is no driftgate alert")
-
-
-def _moment(text: str) -> datetime:
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise InputError(f"{text!r} is no ISO 8601 time, such as 2017-07-07T18:56") from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC)
 
 
 def monitor(
@@ -101,37 +100,57 @@ def monitor(
         int | None, Option(min=0, max=65535, help="The page's port. By default 8470, or any if that is taken.")
     ] = None,
     host: Annotated[str, Option("--listen", metavar="ADDRESS", help="Any but loopback needs --token.")] = "127.0.0.1",
-    token: Annotated[str | None, Option(help="A secret that visitors of the page must show.")] = None,
+    token: Annotated[
+        str | None,
+        Option(help="A secret that visitors must show: 16 to 200 letters, digits, dots, dashes or underscores."),
+    ] = None,
     flows_topic: FlowsTopic = "",
+    columns: ColumnsFile = None,
+    models: Annotated[
+        Path | None, Option(metavar="DIR", help="Show this folder's versions, and why each serves.")
+    ] = None,
+    budget: Budget = None,
+    state_dir: StateFolder = None,
 ) -> None:
     """Serve the live page, and measure workers against the labels topic. Run them with --twin to compare."""
+    from detector.kafka.saved_state import default_state_folder
+    from detector.measurement.scoreboard import on_same_windows
+    from driftgate.incident_flows import Topics
     from driftgate.monitor import Monitor
     from driftgate.views.live import live_view, side_by_side
-    from driftgate.views.tables import recovery_view, results_view
+    from driftgate.views.tables import recovery_view, results_view, same_windows_view
     from driftgate.web.server import check_address, serve_page
 
     check_address(host, token)
     check_folder_of(save, scores)
     stopping = stop_on_signal()
-    watcher = Monitor(kafka.cluster, kafka.prefix, name or [""], keep_windows=bool(scores))
+    watcher = Monitor(
+        kafka.cluster, kafka.prefix, name or [""], bool(scores), budget, state_dir or default_state_folder()
+    )
+    topics = Topics(kafka.cluster, kafka.names(watcher.workers[0], flows_topic), read_options(columns))
     printed_at = heard_at = time.monotonic()
-    with closing(watcher), serve_page(watcher, kafka.names(watcher.workers[0], flows_topic), host, port, token) as page:
+    with closing(watcher), serve_page(watcher, topics, host, port, token, models) as page:
         say(f"The live page is at {page}" + ("?token=TOKEN" if token else ""), "bold")
         while not stopping.is_set():
             if watcher.poll(0.2):
                 heard_at = time.monotonic()
             elif until_idle is not None and watcher.last_score_at and time.monotonic() > heard_at + until_idle:
                 break
-            if not json and heard_at > printed_at and time.monotonic() > printed_at + _PRINT_EVERY_S:
+            has_news = heard_at > printed_at and watcher.reader.has_caught_up
+            if not json and has_news and time.monotonic() > printed_at + _PRINT_EVERY_S:
                 out.print(live_view(watcher))
                 printed_at = time.monotonic()
     recovery = watcher.recovery()
+    same_windows = on_same_windows(watcher.join.workers[watcher.workers[0]])
     if json:
         others = {worker: watcher.results(worker).get("adapted") for worker in watcher.workers[1:]}
-        extras = {"compared": others, "recovery": recovery}
+        extras = {"compared": others, "recovery": recovery, "same_windows": same_windows}
         print_json(watcher.results() | {key: value for key, value in extras.items() if value})
     elif lines := side_by_side(watcher):
         out.print(results_view("Final figures", lines))
+        for track, by_sensor in same_windows.items():
+            for sensor, figures in by_sensor.items():
+                out.print(same_windows_view(track, sensor, figures))
         for sensor, figures in recovery.items():
             out.print(recovery_view(sensor, figures))
     if scores and watcher.join.log:

@@ -40,12 +40,12 @@ def live_view(monitor: Monitor) -> Table:
         "F1",
         "recall",
         "false alarms",
-        "recent F1",
-        "recall",
-        "false alarms",
+        "rolling F1",
+        "rolling recall",
+        "rolling false alarms",
         "all-attack F1",
     )
-    return table("So far, and over recent windows", columns, rows, texts=3)
+    return table("So far, and rolling over the latest labelled windows", columns, rows, texts=3)
 
 
 def _line(worker: str, track: str) -> str:

@@ -1,4 +1,4 @@
-"""Figures, files and alerts as terminal tables."""
+"""Figures and files as terminal tables."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -10,16 +10,7 @@ from rich.text import Text
 
 from driftgate.views.terminal import printable
 
-_SEVERITY = {1: ("high", "bold red"), 2: ("medium", "yellow"), 3: ("low", "cyan")}
-_ALERT_LINE = "{:<19}  {:<6}  {:<40}  {:<18}  {:>6}  {:<5}  {}"
-ALERT_HEADER = Text(
-    _ALERT_LINE.format("time (UTC)", "level", "who", "reason", "flows", "model", "leading feature"), "bold"
-)
-
-_INCIDENT_LINE = "{:<8}  {:<6}  {:<6}  {:<19}  {:<8}  {:<34}  {:>7}  {}"
-INCIDENT_HEADER = Text(
-    _INCIDENT_LINE.format("id", "level", "status", "from (UTC)", "to", "who", "flows", "leading feature"), "bold"
-)
+_LEVELS = ("high", "medium", "low")
 
 
 def number(value: float | None, form: str = ".3f") -> str:
@@ -80,6 +71,15 @@ def results_view(title: str, results: Mapping[str, Any]) -> Group:
     return Group(*parts, *([families_table(results)] if first["families"] else []))
 
 
+def same_windows_view(track: str, sensor: str, figures: Mapping[str, Any]) -> Table:
+    rows = [
+        (name, number(each["f1"]), number(each["recall"]), number(each["false_alarm_rate"], ".2%"))
+        for name, each in figures.items()
+    ]
+    title = f"{sensor}, on just the {figures[track]['count']:,} windows that {track} scored"
+    return table(title, ("", "F1", "recall", "false alarms"), rows)
+
+
 def recovery_view(sensor: str, figures: Mapping[str, Any]) -> Table:
     reported = figures["flows_to_report"]
     title = f"{sensor}, altered by {figures['change']} from flow {figures['onset_flow']:,}: " + (
@@ -96,42 +96,6 @@ def recovery_view(sensor: str, figures: Mapping[str, Any]) -> Table:
     ]
     columns = "", "flows until back in budget", "false alarms until then", "recall before", "during", "after"
     return table(title, columns, rows)
-
-
-def alert_line(alert: Mapping[str, Any]) -> Text:
-    details, (level, style) = alert["driftgate"], _SEVERITY[alert["alert"]["severity"]]
-    port = "" if alert["dest_port"] is None else f":{alert['dest_port']}"
-    who = (
-        f"{alert['src_ip']} > {alert['dest_ip']}{port}"
-        if alert["src_ip"] or alert["dest_ip"]
-        else details["sensor"] + port
-    )
-    lead = "".join(map(_lead, details["features"][:1]))
-    moment, version = alert["timestamp"][:19].replace("T", " "), f"v{details['model_version']}"
-    line = Text(
-        printable(_ALERT_LINE.format(moment, level, who, details["reason"], details["flows"]["count"], version, lead))
-    )
-    line.stylize(style, 21, 27)
-    return line
-
-
-def incident_line(incident: Mapping[str, Any]) -> Text:
-    hosts = " > ".join(incident[role] or "several" for role in ("attacker", "victim"))
-    who, (level, style) = (
-        hosts if incident["sources"] else ", ".join(incident["sensors"]),
-        _SEVERITY[incident["severity"]],
-    )
-    first, last = (incident[end][:19].replace("T", " ") for end in ("first_seen", "last_seen"))
-    cells = incident["incident_id"][:8], level, incident["status"], first, last[11:], who, incident["flows"]
-    line = Text(printable(_INCIDENT_LINE.format(*cells, "".join(map(_lead, incident["features"][:1])))))
-    line.stylize(style, 10, 16)
-    return line
-
-
-def _lead(feature: Mapping[str, Any]) -> str:
-    return (
-        f"{feature['name']} {feature['value']:,.6g} {feature['unit']}".strip() + f", usually {feature['baseline']:,.6g}"
-    )
 
 
 def file_view(found: Mapping[str, Any]) -> Group:
@@ -156,3 +120,28 @@ def file_view(found: Mapping[str, Any]) -> Group:
         if text:
             grid.add_row(Text(f"  {name}", "dim"), Text(printable(text)))
     return Group(Text(printable(found["path"]), "bold"), grid)
+
+
+def incident_figures_view(figures: Mapping[str, Any]) -> Group:
+    days = [
+        (
+            day["day"],
+            ", ".join(f"{count} {kind}" for kind, count in day["kinds"].items()),
+            *(day[each] for each in _LEVELS),
+        )
+        for day in figures["days"]
+    ]
+    parts = [table("Incidents, by the day on which they began", ("", "kinds", *_LEVELS), days, texts=2)]
+    if queue := figures.get("queue"):
+        rows = [
+            (
+                family,
+                ", ".join(attack["kinds"]) or "not found",
+                "yes" if attack["in_queue"] else "no",
+                "never" if attack["seconds_to_name"] is None else f"{attack['seconds_to_name']:,.0f} s",
+            )
+            for family, attack in figures["attacks"].items()
+        ]
+        title = f"{queue['true']} of the {queue['incidents']} incidents in the queue hold a labelled attack"
+        parts.append(table(title, ("attack", "found as", "in the queue", "named after"), rows, texts=2))
+    return Group(*parts)

@@ -28,9 +28,11 @@ def print_json(record: object) -> None:
     sys.stdout.buffer.flush()
 
 
-def progress_bar() -> Progress:
+def progress_bar(transient: bool = False) -> Progress:
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
-    return Progress(*columns, console=err, redirect_stdout=False)
+    return Progress(
+        *columns, console=err, redirect_stdout=False, transient=transient, disable=transient and not err.is_terminal
+    )
 
 
 class _Log(logging.Handler):

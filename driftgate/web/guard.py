@@ -1,7 +1,10 @@
 """Who may see the page and mark incidents."""
 
+import hashlib
 import hmac
+import html
 import ipaddress
+from urllib.parse import urlencode
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
@@ -26,28 +29,41 @@ def is_loopback(host: str | None) -> bool:
 
 
 def guard(token: str | None) -> Middleware:
+    # Cookies ignore the port, so two monitors on one host need two names.
+    cookie = f"{_COOKIE}_{hashlib.sha256((token or '').encode()).hexdigest()[:8]}"
+
     def is_token(given: str) -> bool:
         return hmac.compare_digest(given.encode(errors="replace"), (token or "").encode())
 
     @web.middleware
     async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.path == "/healthz":
-            return web.Response(text="ok\n")
+            return await handler(request)
         if not token and not is_loopback(request.url.host):  # another site's name, pointed at this machine
             raise web.HTTPForbidden(text="Open this page as localhost, or start the monitor with --token.\n")
         if token and request.path == "/" and is_token(request.query.get("token", "")):
-            welcome = web.Response(text='<meta http-equiv="refresh" content="0; url=./">', content_type="text/html")
-            welcome.set_cookie(_COOKIE, token, httponly=True, samesite="Strict")
+            view = html.escape(urlencode([pair for pair in request.query.items() if pair[0] != "token"]))
+            refresh = f'<meta http-equiv="refresh" content="0; url=./{view and "?"}{view}">'
+            welcome = web.Response(text=refresh, content_type="text/html")
+            is_secure = request.headers.get("X-Forwarded-Proto") == "https"
+            welcome.set_cookie(cookie, token, httponly=True, samesite="Strict", secure=is_secure or None)
             return welcome
-        shown = request.headers.get("Authorization", "").removeprefix("Bearer "), request.cookies.get(_COOKIE, "")
+        shown = [request.headers.get("Authorization", "").removeprefix("Bearer ")]
+        shown += [request.cookies.get(name, "") for name in (cookie, _COOKIE)]
         if token and not any(map(is_token, shown)):
             raise web.HTTPUnauthorized(text="This page needs its token: open /?token=TOKEN once.\n")
         # Another site can send JSON only after a preflight, which is never granted.
-        is_foreign = request.headers.get("Origin", f"//{request.host}").partition("//")[2] != request.host
-        if request.method == "POST" and (request.content_type != "application/json" or is_foreign):
+        if request.method == "POST" and (request.content_type != "application/json" or _is_foreign(request)):
             raise web.HTTPForbidden(text="Feedback is taken only as JSON, from this page.\n")
         response = await handler(request)
         response.headers.update(_HEADERS)
         return response
 
     return guarded
+
+
+def _is_foreign(request: web.Request) -> bool:
+    """Behind a proxy the Host header may be the monitor's own, but no page can make a browser say same-origin."""
+    if request.headers.get("Sec-Fetch-Site") == "same-origin":
+        return False
+    return request.headers.get("Origin", f"//{request.host}").partition("//")[2] != request.host

@@ -1,50 +1,74 @@
-"""What the page shows, as plain data. The caller holds the monitor's lock."""
+"""What the page shows beside the queue, as plain data. The caller holds the monitor's lock."""
 
-import heapq
 import time
 from typing import Any
 
-from detector.adaptation.events import cautions_of
-from detector.incidents.grouping import Group
-from detector.measurement.scoreboard import results
+from detector.adaptation.events import DriftEvent, cautions_of
+from detector.analysers.finding import LOW
+from detector.measurement.scoreboard import SensorScores, results
 from driftgate.monitor import RECENT_S, Monitor
+from driftgate.web.queue import Search, page_of
 
-_SHOWN_INCIDENTS = 200
-_SHOWN_ALERTS = 100
-_DRAWN = ("time_us", "peak_score", "attack_windows", "model_version", "cumulative_f1", "rolling_false_alarm_rate")
+_LISTED_INCIDENTS = 200
+_DRAWN = (
+    *("first_window", "time_us", "peak_score", "attack_windows", "model_version"),
+    *("cumulative_f1", "rolling_f1", "rolling_false_alarm_rate"),
+)
 
 
-def overview(monitor: Monitor, sensor: str | None) -> dict[str, Any]:
-    sensors, now = monitor.join.workers[monitor.workers[0]], time.time()
-    sensor = sensor if sensor in sensors else min(sensors, default=None)
-    groups = monitor.grouping.groups
-    is_open = {group: monitor.grouping.incident(group, 1000 * now).status == "open" for group in groups}
-    shown = heapq.nlargest(_SHOWN_INCIDENTS, groups, key=lambda group: (is_open[group], group.last_us, group.id))
-    events = monitor.drift[monitor.workers[0]]
+def overview(monitor: Monitor, asked: str | None, has_list: bool) -> dict[str, Any]:
+    """Counts are those of the `asked` sensor, or without one of all. Charts are always those of one sensor."""
+    now = time.time()
+    worker = monitor.workers[0]
+    scored = monitor.join.workers[worker]
+    incidents = monitor.register.incidents(1000 * now)
+    sensors = sorted({*scored, *(name for incident in incidents for name in incident.sensors)})
+    counted = [asked] if asked in sensors else sensors
+    sensor = asked if asked in sensors else min(scored or sensors, default=None)
+    incidents = [each for each in incidents if asked not in sensors or asked in each.sensors]
+    events = monitor.drift[worker]
+    event = events.get(sensor or "")
+    onset = monitor.join.onset_windows.get(sensor or "")
+    seconds = (monitor.flows_by_second[second] for second in range(int(now) - RECENT_S, int(now)))
     return {
-        "sensors": sorted(sensors),
+        "catching_up": not monitor.reader.has_caught_up,
+        "sensors": sensors,
         "sensor": sensor,
-        "flows": monitor.flows_by_version.total(),
-        "flows_by_second": [monitor.flows_by_second[second] for second in range(int(now) - RECENT_S, int(now))],
-        "unfamiliar": sorted(name for name, event in events.items() if event.state == "unfamiliar"),
-        "open_incidents": sum(is_open.values()),
-        "all_incidents": len(groups),
-        "incidents": [_incident(monitor, group) for group in shown],
-        "drift": events.get(sensor or ""),
-        "cautions": list(cautions_of(events[sensor]).values()) if sensor in events else [],
+        "flows": scored[asked].flows if asked in scored else monitor.flows_by_version.total(),
+        "flows_by_second": [sum(flows.get(name, 0) for name in counted) for flows in seconds],
+        "unfamiliar": sorted(name for name, each in events.items() if each.state == "unfamiliar"),
+        "open_incidents": sum(each.status == "open" for each in incidents),
+        "queued_incidents": sum(each.severity < LOW for each in incidents),
+        "all_incidents": len(incidents),
+        "incidents": page_of(monitor, Search(), _LISTED_INCIDENTS)["incidents"] if has_list else [],
+        "drift": event,
+        "drift_reason": event and reason_for(event),
+        "drift_history": monitor.drift_history.get(sensor or "", []),
+        "onset": onset and {"change": onset[0], "window": onset[1]},
+        "cautions": [text for about, text in cautions_of(event).items() if about != "unfamiliar"] if event else [],
         "tracks": _tracks(monitor, sensor) if sensor else [],
+        "compared": _compared(scored[sensor]) if sensor in scored else {},
     }
 
 
-def incident_with_alerts(monitor: Monitor, group: Group) -> dict[str, Any]:
-    alerts = (alert for updates in group.runs.values() for alert in updates.values())
-    latest = heapq.nlargest(_SHOWN_ALERTS, alerts, key=lambda alert: (alert.timestamp, alert.driftgate.update))
-    return _incident(monitor, group) | {"alerts": latest[::-1]}
+def reason_for(event: DriftEvent) -> str:
+    """Why the traffic has its state. The distance is only one of three reasons."""
+    if event.state == "learning":
+        return "The first windows are still being learned."
+    if event.state == "familiar":
+        return "It is like the training traffic, since the distance is not above 1."
+    if event.distance > 1:
+        return "It is unlike the training traffic, since the distance is above 1."
+    if event.cause == "change":
+        return "It counts as unfamiliar while a change across most services is being learned."
+    if event.missing_slots:
+        return "It counts as unfamiliar because the sensor has a baseline of its own: it lacks features of the model."
+    return "It counts as unfamiliar because the sensor has kept a baseline of its own since it was further off."
 
 
-def _incident(monitor: Monitor, group: Group) -> dict[str, Any]:
-    marks = [verdict for name, verdict in monitor.verdicts.items() if name in group.runs]
-    return {"incident": monitor.grouping.incident(group, 1000 * time.time()), "verdict": marks[-1] if marks else None}
+def _compared(scores: SensorScores) -> dict[str, Any]:
+    """For the twin and the shadow, every track's figures on the very windows that it scored."""
+    return {track: figures for track in ("frozen", "shadow") if (figures := scores.on_windows_of(track))}
 
 
 def _tracks(monitor: Monitor, sensor: str) -> list[dict[str, Any]]:
@@ -53,10 +77,12 @@ def _tracks(monitor: Monitor, sensor: str) -> list[dict[str, Any]]:
     for worker in monitor.workers:
         if not (scores := monitor.join.workers[worker].get(sensor)):
             continue
-        rows, is_first = scores.timeline.rows(), worker == monitor.workers[0]
+        rows = scores.timeline.rows()
+        is_first = worker == monitor.workers[0]
         for track, result in results({sensor: scores}).items():
             if is_first or track == "adapted":
                 line = {name: [row[name] for row in rows if row["track"] == track] for name in _DRAWN}
                 figures = {name: value for name, value in result["windows"].items() if name != "families"}
-                tracks.append({"name": track if is_first else f"worker {worker}", "figures": figures, **line})
+                name = track if is_first else f"worker {worker}"
+                tracks.append({"name": name, "figures": figures, "flagged_share": scores.flagged_share(track), **line})
     return tracks

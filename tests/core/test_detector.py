@@ -133,7 +133,7 @@ def test_alerts_hold_to_their_published_schema(scorer):
     )
     for alert in plain(alerts):
         jsonschema.validate(alert, schema)
-        assert set(alert) == set(schema["required"])
+        assert set(alert) == set(schema["properties"])
         assert set(alert["driftgate"]) == set(schema["$defs"]["Details"]["properties"])
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(alert | {"dest_port": "80"}, schema)

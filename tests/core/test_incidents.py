@@ -8,13 +8,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from detector.analysers.finding import Breakdown, Count, Totals
 from detector.flows.addresses import addresses_of
+from detector.flows.batch import DAY_US, iso_time
 from detector.incidents.changes import Changes
+from detector.incidents.marks import Marks, Standing
+from detector.incidents.register import Register
 from detector.pipeline.detector import Detector
 from detector.settings import Settings
-from driftgate.verdicts import RunFinder
+from driftgate.incident_flows import WindowFinder
 from producers.generated import HTTP_FLOOD, SCAN, UDP_FLOOD
-from tests.support.flows import END, stream, traffic
+from tests.support.flows import END, START_US, stream, traffic
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +47,7 @@ def told(alerts, changes=None):
 def test_a_flood_from_a_thousand_sources_is_one_incident_apart_from_others_on_its_victim(output):
     scan, flood, http = [each for each in told(output.alerts) if each.victim == "10.0.1.8"]
     assert (scan.attacker, scan.flows, http.attacker, http.flows) == (SCAN.source, 300, HTTP_FLOOD.source, 300)
-    assert flood.attacker is None and flood.runs > 950 and flood.destination_ports[0].value == 123
+    assert flood.attacker is None and flood.flows == 1000 and flood.destination_ports[0].value == 123
     assert scan.last_seen < flood.first_seen < flood.last_seen < http.first_seen
 
 
@@ -81,9 +85,9 @@ def test_unrelated_attacks_close_in_time_are_two_incidents_and_a_verdict_finds_i
     flows.headers["time_us"] -= np.random.default_rng(0).integers(600_000_000, size=len(flows))  # logged as they end
     output = Detector(scorer, Settings()).process([flows, END])
     [scan] = [each for each in told(output.alerts, changes) if each.attacker == SCAN.source]
-    finder = RunFinder(changes.grouping.group_of(scan.incident_id))
+    finder = WindowFinder([run.details for run in changes.grouping.group_of(scan.incident_id).runs.values()])
     rows = set(np.concatenate([finder.flows_in(batch)["row"] for batch in output.scores]))
-    assert set(range(1000, 1300)) <= rows <= set(range(960, 1340))
+    assert set(range(1000, 1300)) <= rows <= set(range(960, 1340)) and len(rows) == scan.flows
 
 
 def test_an_incident_that_is_over_before_it_is_published_is_still_seen_to_open(output):
@@ -97,3 +101,77 @@ def test_the_first_releases_alerts_still_group_by_their_hosts():
     [incident] = told(json.loads(stored.read_bytes()))
     assert (incident.victim, incident.runs) == ("10.0.1.8", 2)
     assert {each.value for each in incident.sources} == {SCAN.source, HTTP_FLOOD.source}
+
+
+def between(template, number, source, destination, time_us, flows=32):
+    """A run of one alert."""
+    at = iso_time(time_us)
+    totals = Totals(Breakdown([Count(source, flows)], 1), Breakdown([Count(destination, flows)], 1))
+    span = msgspec.structs.replace(template.driftgate.flows, count=flows, start=at, end=at)
+    details = msgspec.structs.replace(
+        template.driftgate, run_id=f"{number:024x}", update=0, key=source, totals=totals, flows=span, raised=at
+    )
+    return msgspec.structs.replace(template, timestamp=at, src_ip=source, dest_ip=destination, driftgate=details)
+
+
+def test_runs_between_random_hosts_do_not_chain(output):
+    register = Register()
+    for number, (source, destination) in enumerate(np.random.default_rng(0).integers(250, size=(6000, 2))):
+        register.add_alert(
+            between(output.alerts[0], number, f"10.0.0.{source}", f"10.0.1.{destination}", START_US + number * 10**6), 0
+        )
+    assert max(each.runs for each in register.incidents(0)) < 60
+
+
+def test_marks_stay_with_their_runs_so_a_merge_or_growth_asks_for_another_look(output):
+    register, marks = Register(), Marks()
+
+    def run(number, minute, **more):
+        register.add_alert(
+            between(output.alerts[0], number, "10.0.0.5", "10.0.1.8", START_US + minute * 60 * 10**6, **more), 0
+        )
+        return f"{number:024x}"
+
+    def standing(name):
+        return marks.standing(register.grouping.group_of(name))
+
+    first, second = run(1, 0), run(2, 50)
+    marks.add(first, "attack", json.dumps({first: 32}), 1)
+    marks.add(second, "benign", json.dumps({second: 32}), 2)
+    assert (standing(first), standing(second)) == (Standing("attack"), Standing("benign"))
+    run(3, 25)
+    assert standing(first) == standing(second) == Standing(None, "conflict")
+    marks.add(second, "clear", json.dumps({second: 32}), 3)
+    marks.add(second, "benign", json.dumps({second: 32}), 2)  # from another partition, and so read late
+    assert standing(first) == Standing("attack", "grown")
+
+
+def test_a_mark_of_the_first_release_covers_the_runs_that_had_been_raised(output):
+    register, marks = Register(), Marks()
+    register.add_alert(between(output.alerts[0], 1, "10.0.0.5", "10.0.1.8", START_US), 5)
+    marks.add(name := f"{1:024x}", "benign", None, 6)
+    assert marks.standing(register.grouping.group_of(name)) == Standing("benign")
+    register.add_alert(between(output.alerts[0], 2, "10.0.0.5", "10.0.1.8", START_US + 1), 7)
+    assert marks.standing(register.grouping.group_of(name)) == Standing("benign", "grown")
+
+
+def test_a_month_keeps_a_week_even_of_a_host_that_never_goes_quiet_and_it_can_be_saved(output):
+    changes, kept = Changes(), []
+    for day in range(30):
+        times_us = START_US + day * DAY_US + np.arange(100) * DAY_US // 100
+        told(
+            [
+                between(output.alerts[0], 100 * day + at, "10.0.0.5", "10.0.1.8", time_us)
+                for at, time_us in enumerate(times_us)
+            ],
+            changes,
+        )
+        kept.append(len(changes.grouping.runs))
+    assert 700 <= max(kept[20:]) <= 1.2 * max(kept[:20]) < 2000
+    (again := Changes()).load(msgspec.msgpack.decode(msgspec.msgpack.encode(changes.save())))
+    assert again.due(0) == [] and len(again.grouping.groups) == len(changes.grouping.groups)
+
+
+@pytest.mark.parametrize("date", ["9999-12-31T23:59:59-0100", "0001-01-01T00:00:00+0100", "soon"])
+def test_an_alert_with_an_impossible_date_is_passed_over(output, date):
+    assert told([msgspec.structs.replace(output.alerts[0], timestamp=date)]) == []

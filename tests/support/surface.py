@@ -5,7 +5,7 @@ import inspect
 import json
 
 from driftgate.cli import build_command
-from driftgate.web.server import _Routes
+from driftgate.web import server
 
 DOCUMENTED = {
     "driftgate": importlib.import_module("driftgate").__all__,
@@ -50,5 +50,6 @@ def imports():
                     yield from parameters(value, f"{module}.{name}.{member}")
 
 
-routes = [f"{route.method} {route.path}" for route in _Routes(None, None).all() if "/static/" not in route.path]
+served = server.Routes(None, None, None, None) if hasattr(server, "Routes") else server._Routes(None, None)
+routes = [f"{route.method} {route.path}" for route in served.all() if "/static/" not in route.path]
 print(json.dumps([*flags(build_command(), "driftgate"), *routes, *imports()]))

@@ -34,15 +34,18 @@ from detector.windows.windower import Windower
 
 _OPEN = Section("window.open")
 _PROGRESS = Section("window.progress", [lambda old: old | {"drift": {"last_event": old["last_drift_event"]}}])
-_RUNS = Section("window.runs")
+_RUNS = Section("window.runs", [lambda old: old | {"short_runs": (0, 0)}])
 _FEEDBACK = Section("window.feedback")
 
 
 class WindowAnalyser(Analyser):
-    def __init__(self, sensor: str, settings: Settings, scorer: Scorer, key: Key, afresh: bool = False) -> None:
+    def __init__(
+        self, sensor: str, settings: Settings, scorer: Scorer, key: Key, afresh: bool, shadow: Scorer | None
+    ) -> None:
         """`afresh` says that a start mark has voided the sensor's earlier scores."""
         super().__init__(sensor, settings)
         self._scorer = scorer
+        self._shadow = shadow
         self._key = key
         self._afresh = afresh
         self._policy = policy_named(settings.adapt)
@@ -82,7 +85,7 @@ class WindowAnalyser(Analyser):
         return self._runs.close()
 
     def add_labels(self, labels: LabelBatch) -> None:
-        self._feedback.add_labels(labels)
+        self._feedback.add_labels(labels, self._tracks.each if self._tracks else [])
 
     def save(self) -> dict[Section, Plain]:
         progress = {
@@ -110,7 +113,7 @@ class WindowAnalyser(Analyser):
         self._runs.load(stored.require(_RUNS))
         self._feedback = Feedback.load(stored.require(_FEEDBACK))
         if progress["has_tracks"]:
-            self._tracks = Tracks(self._scorer, self.settings, self._coverage.measured)
+            self._tracks = Tracks(self._scorer, self.settings, self._coverage.measured, self._shadow)
             self._tracks.load(stored)
 
     def _judge_all(self, windows: Windows, is_last: bool, report: Report) -> Work:
@@ -147,7 +150,8 @@ class WindowAnalyser(Analyser):
         if count < len(windows):
             windows = windows[:count]
             scored = {name: scores.first(count) for name, scores in scored.items()}
-        tracks.adapted.flag_crowds(windows, scored["adapted"], blocks.judged, blocks.length)
+        for name, track in tracks.following.items():
+            track.flag_crowds(windows, scored[name], blocks.judged, blocks.length)
         explain_window = partial(explain, judge, windows, scored["adapted"])
         findings = self._runs.advance(Judged(windows, scored["adapted"].final, explain_window))
         report.findings += findings
@@ -168,7 +172,8 @@ class WindowAnalyser(Analyser):
     def _end_block(self, latest: Windows, tracks: Tracks, report: Report, change: Change | None = None) -> None:
         blocks = self._blocks
         if change:
-            tracks.adapted.follow(change)
+            for track in tracks.following.values():
+                track.follow(change)
         else:
             if (gained := self._coverage.gained_in(blocks.sample)).any():
                 self._coverage.measured = self._coverage.measured | gained
@@ -186,12 +191,12 @@ class WindowAnalyser(Analyser):
         self._blocks.restart()
         self._own_block_end = self._blocks.judged
         self._drift = DriftReports()
-        self._tracks = Tracks(self._scorer, self.settings, measured)
+        self._tracks = Tracks(self._scorer, self.settings, measured, self._shadow)
 
     def _rebuild_tracks(self, needed: np.ndarray | None = None) -> Tracks | None:
         """For the present model and coverage, from the windows that the old tracks remember."""
         if earlier := self._tracks:
-            self._tracks = Tracks(self._scorer, self.settings, self._coverage.measured)
+            self._tracks = Tracks(self._scorer, self.settings, self._coverage.measured, self._shadow)
             self._tracks.inherit(earlier, needed)
         return self._tracks
 

@@ -1,12 +1,13 @@
 """Why one window was flagged, and who was in it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
-from detector.adaptation.drift import leading_features
+from detector.adaptation.drift import features_of_window
 from detector.adaptation.judge import Judge
+from detector.adaptation.novelty import clipped
 from detector.adaptation.scores import WindowScores
 from detector.analysers.finding import Conversation, Count, Reading, Reason, WindowEvidence
 from detector.flows.addresses import format_address
@@ -27,6 +28,9 @@ def explain(judge: Judge, windows: Windows, scores: WindowScores, window: int) -
     checkpoint = judge.scorer.checkpoint
     headers = windows.flows.headers[windows.rows_of(window)]
     values = windows.flows.values[members(windows.spans[window : window + 1])]
+    scaler = checkpoint.manifest.baseline_scaler
+    baseline = judge.normal.baseline
+    scaled = clipped(scaler.scale(values[0]))
     classifier = Reading(_probability(scores.odds[window]), _probability(scores.classifier_scale.threshold))
     novelty = Reading(_distance(scores.novelty[window]), _distance(scores.novelty_scale.threshold))
     by_classifier = bool(scores.by_flow[window].max() > 1)
@@ -52,18 +56,23 @@ def explain(judge: Judge, windows: Windows, scores: WindowScores, window: int) -
         novelty=novelty if judge.uses_novelty else None,
         model_version=checkpoint.version,
         adaptation=judge.settings.adapt,
-        features=leading_features(checkpoint.manifest.baseline_scaler, judge.normal.baseline, values),
+        features=features_of_window(scaler, baseline, values, scaled),
         sources=_commonest([format_address(each) for each in headers["src_ip"].tolist() if each]),
         destinations=_commonest([format_address(each) for each in headers["dst_ip"].tolist() if each]),
         destination_ports=_commonest([each for each in headers["dst_port"].tolist() if each >= 0]),
     )
-    return Explanation(_commonest_conversation(headers), evidence, by_classifier and by_novelty)
+    judges_flows = by_classifier and scores.by_flow.shape[1] > 1
+    blame = scores.by_flow[window] if judges_flows else baseline.shares_of_distance(scaled)
+    return Explanation(_leading_conversation(headers, blame.clip(0)), evidence, by_classifier and by_novelty)
 
 
-def _commonest_conversation(headers: np.ndarray) -> Conversation:
-    """The commonest service between the commonest pair of hosts."""
+def _leading_conversation(headers: np.ndarray, blame: np.ndarray) -> Conversation:
+    """The commonest service between the two hosts whose flows did most to make the window unusual."""
     conversations = headers[["src_ip", "dst_ip", "dst_port", "protocol"]].tolist()
-    [(hosts, _)] = Counter(each[:2] for each in conversations).most_common(1)
+    by_hosts: dict[tuple, float] = defaultdict(float)
+    for conversation, share in zip(conversations, blame.tolist(), strict=False):  # a short window repeats its flows
+        by_hosts[conversation[:2]] += share
+    hosts = max(by_hosts, key=by_hosts.__getitem__)
     [(commonest, _)] = Counter(each for each in conversations if each[:2] == hosts).most_common(1)
     return Conversation.of(headers[conversations.index(commonest)])
 

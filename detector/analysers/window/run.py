@@ -5,18 +5,22 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
-from detector.analysers.finding import LOW, UNUSUAL, Finding, FlowId, Totals, derived_id
+from detector.analysers.finding import LOW, Conversation, Finding, FlowId, Totals, derived_id
 from detector.analysers.tally import Tally
 from detector.analysers.window.evidence import Explanation
 from detector.flows.addresses import format_address
+from detector.flows.selector import Selector
+from detector.kinds import UNUSUAL
 from detector.state.sections import Plain
 from detector.tuning import TUNING
 from detector.windows.table import WINDOW, Key, Windows, last_rows
 
+MANY_HOSTS = b"many hosts"
+"""The key of a run that gathers the short windows of a storm."""
 _PHRASES = {
-    "classifier": "resemble a known attack",
-    "novelty": "are unlike normal traffic",
-    "classifier+novelty": "are unusual and resemble a known attack",
+    "classifier": ("resemble a known attack", "resembles a known attack"),
+    "novelty": ("are unlike normal traffic", "is unlike normal traffic"),
+    "classifier+novelty": ("are unusual and resemble a known attack", "is unusual and resembles a known attack"),
 }
 
 
@@ -63,7 +67,9 @@ class Run:
         lasts = last_rows(spans)
         rows = lasts[:, None] + np.arange(1 - WINDOW, 1)
         counted_until = np.append(self.counted_until, positions[lasts[:-1]])
-        is_new = (rows >= spans["start"][:, None]) & (positions[rows.clip(0)] > counted_until[:, None])
+        is_new = rows >= spans["start"][:, None]
+        if self.key != MANY_HOSTS.decode():  # short windows share no flow
+            is_new &= positions[rows.clip(0)] > counted_until[:, None]
         self.tally.add(windows.flows.headers_at(rows[is_new]), windows.arrivals["date_us"][rows[is_new]])
         self.counted_until = int(positions[lasts[-1]])
         self.windows += len(chosen)
@@ -83,12 +89,13 @@ class Run:
             run_id=self.run_id,
             update=self._next_update,
             final=final,
-            title=title_of(extent.count, totals, explanation.evidence.reason),
+            title=title_of(extent.count, totals, explanation.evidence.reason, explanation.conversation),
             key_type=key_type,
             key=self.key,
             conversation=explanation.conversation,
             extent=extent,
             totals=totals,
+            selector=self._selector(sensor, key_type),
             raised_us=self.date_us,
             score=round(self.peak, 3),
             severity=LOW - self.both_fired - (self.windows >= TUNING.sustained_windows),
@@ -104,15 +111,29 @@ class Run:
         explanation = Explanation(last.conversation, last.window, self.both_fired)
         return self.report(last.sensor, last.key_type, explanation, final=True)
 
+    def _selector(self, sensor: str, key_type: Key) -> Selector | None:
+        if key_type == "sensor":
+            return Selector()
+        if self.key == MANY_HOSTS.decode():
+            return None
+        host = "" if self.key == sensor else self.key
+        return Selector(src_ip=host) if key_type == "src" else Selector(dst_ip=host)
+
     @property
     def _next_update(self) -> int:
         return self.reported.update + 1 if self.reported else 0
 
 
-def title_of(flows: int, totals: Totals, reason: str) -> str:
-    words = [f"{flows:,} flows"]
-    if source := totals.sources.majority_of(flows):
-        words.append(f"from {source}" if totals.sources.distinct == 1 else f"mostly from {source}")
-    if destination := totals.destinations.majority_of(flows):
-        words.append(f"to {destination}" if totals.destinations.distinct == 1 else f"mostly to {destination}")
-    return " ".join([*words, _PHRASES[reason]])
+def title_of(flows: int, totals: Totals, reason: str, leading: Conversation | None = None) -> str:
+    """`leading` is the conversation that did most to make the window unusual. Other hosts are not named."""
+    words = [f"{flows:,} flows" if flows > 1 else "1 flow"]
+    sides = (("from", totals.sources, "src_ip"), ("to", totals.destinations, "dst_ip"))
+    is_named = False
+    for word, hosts, side in sides:
+        if (host := hosts.majority_of(flows)) and (not leading or host == getattr(leading, side)):
+            words.append(f"{word} {host}" if hosts.distinct == 1 else f"mostly {word} {host}")
+            is_named = True
+    title = " ".join([*words, _PHRASES[reason][flows == 1]])
+    if leading and leading.src_ip and not is_named:
+        title += f", above all those from {leading.src_ip} to {leading.dst_ip}"
+    return title

@@ -10,7 +10,7 @@ import numpy as np
 
 from detector.analysers.finding import Finding
 from detector.analysers.window.evidence import Explanation
-from detector.analysers.window.run import Run
+from detector.analysers.window.run import MANY_HOSTS, Run
 from detector.flows.addresses import distinct
 from detector.state.sections import Plain
 from detector.tuning import TUNING
@@ -20,6 +20,7 @@ _QUIET_WINDOWS = WINDOW // STRIDE
 """This many unflagged windows end a run: by then no flow of the run is in the window."""
 _AFTER_EVERY_WINDOW = 1 << 62
 _NO_POSITION = -1
+_HOUR_US = 3_600_000_000
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,14 @@ class Runs:
         self._open: dict[bytes, Run] = {}
         self._counted_until: dict[bytes, int] = {}
         """Of runs that have ended. The key's next window may still hold their flows."""
+        self._short_runs = (0, 0)
+        """An hour of the event clock, and the flagged short windows in it so far."""
         self._due: list[tuple[_Moment, Finding]] = []
 
     def advance(self, judged: Judged) -> list[Finding]:
         is_flagged = judged.scores > 1
         if self._open or is_flagged.any():
-            keys, places = distinct(judged.windows.keys(self._key_type))
+            keys, places = distinct(self._keys_of(judged.windows, is_flagged))
             by_key = np.argsort(places, kind="stable")
             edges = np.append(0, np.cumsum(np.bincount(places)))
             flagged_places = set(places[is_flagged].tolist())
@@ -79,11 +82,25 @@ class Runs:
         return self._take_due()
 
     def save(self) -> Plain:
-        return {"open": {key: run.save() for key, run in self._open.items()}, "counted_until": self._counted_until}
+        runs = {key: run.save() for key, run in self._open.items()}
+        return {"open": runs, "counted_until": self._counted_until, "short_runs": self._short_runs}
 
     def load(self, stored: Plain) -> None:
         self._open = {key: Run.load(run) for key, run in stored["open"].items()}
         self._counted_until = dict(stored["counted_until"])
+        self._short_runs = tuple(stored["short_runs"])
+
+    def _keys_of(self, windows: Windows, is_flagged: np.ndarray) -> np.ndarray:
+        """Past the hour's allowance, flagged short windows go under one key."""
+        keys = windows.keys(self._key_type)
+        short = np.flatnonzero(is_flagged & (windows.spans["length"] < WINDOW) & (keys != b""))
+        hours = windows.spans["clock_us"][short] // _HOUR_US
+        for hour in np.unique(hours).tolist():
+            earlier = self._short_runs[1] if self._short_runs[0] == hour else 0
+            own = short[hours == hour]
+            keys[own[max(TUNING.most_short_runs - earlier, 0) :]] = MANY_HOSTS
+            self._short_runs = (hour, earlier + len(own))
+        return keys
 
     def _advance_key(self, key: bytes, key_windows: np.ndarray, judged: Judged) -> None:
         """A place is an index into `key_windows`. That of a window from an earlier batch is negative."""

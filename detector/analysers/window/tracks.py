@@ -1,7 +1,8 @@
 """The ways in which one sensor's windows are scored.
 
 `adapted` raises the alerts. To measure it by, there may also be its `frozen` twin, which has no policy and follows no
-change, the bare `classifier`, and `static`, in which nothing adapts at all.
+change, the bare `classifier`, and `static`, in which nothing adapts at all. A `shadow` is another model under
+the same settings.
 """
 
 from collections.abc import Generator
@@ -39,22 +40,28 @@ _CHANGES = Section("window.changes")
 
 
 class Tracks:
-    def __init__(self, scorer: Scorer, settings: Settings, measured: np.ndarray) -> None:
+    def __init__(self, scorer: Scorer, settings: Settings, measured: np.ndarray, shadow: Scorer | None = None) -> None:
         self._scorer = scorer
         self._settings = settings
-        wanted = [settings]
-        if settings.twin or settings.static:
-            wanted.append(replace(settings, adapt="off", follow_changes=False))
-        self._by_name = {_name_of(each): Track(scorer, each, measured) for each in wanted}
+        self.adapted = Track(scorer, settings, measured)
+        self._by_name = {_name_of(settings): self.adapted}
+        frozen = replace(settings, adapt="off", follow_changes=False)
+        if (settings.twin or settings.static) and _name_of(frozen) not in self._by_name:
+            self._by_name[_name_of(frozen)] = Track(scorer, frozen, measured)
+        self._twin = self._by_name.get(_name_of(frozen), self.adapted)
+        self.following = {"adapted": self.adapted}
+        """Those that follow changes and watch for crowds."""
+        if shadow:
+            name = f"shadow {shadow.checkpoint.manifest.weights_sha256}"
+            self._by_name[name] = self.following["shadow"] = Track(shadow, settings, measured)
         self.each = list(self._by_name.values())
-        self.adapted = self.each[0]
 
     def score(self, windows: Windows) -> Generator[Job, Odds, dict[str, WindowScores]]:
         """By the track's name."""
         manifest = self._scorer.checkpoint.manifest
         members = windows.members()
         scaled = manifest.scaler.scale(windows.flows.values)
-        twin = self.each[-1]
+        twin = self._twin
         statistics = [self.adapted.judge.statistics]
         if not np.array_equal(twin.judge.statistics, statistics[0]):
             statistics.append(twin.judge.statistics)
@@ -74,6 +81,8 @@ class Tracks:
             scores["classifier"] = twin.judge.score_bare(frozen_reading)
         if self._settings.static:
             scores["static"] = twin.judge.score(frozen_reading, twin.judge.trained)
+        if shadow := self.following.get("shadow"):
+            scores["shadow"] = _score_apart(shadow, windows, members)
         return scores
 
     def inherit(self, earlier: "Tracks", needed: np.ndarray | None = None) -> None:
@@ -100,6 +109,16 @@ class Tracks:
 
     def _fitted_to(self) -> Plain:
         return {"model": self._scorer.checkpoint.manifest.weights_sha256, "budget": self._settings.budget_per_score}
+
+
+def _score_apart(track: Track, windows: Windows, members: np.ndarray) -> WindowScores:
+    """For a track whose model is not the detector's, and so has no place in its micro-batches."""
+    scorer = track.judge.scorer
+    manifest = scorer.checkpoint.manifest
+    [[odds]] = scorer.score([Job(manifest.scaler.scale(windows.flows.values), members, [track.judge.statistics])])
+    scaled = manifest.baseline_scaler.scale(windows.flows.values)
+    reading = Reading(odds, window_means(scaled, members), windows.spans["length"])
+    return track.score(windows, reading, lambda chosen: scaled[members[chosen]])
 
 
 def _name_of(settings: Settings) -> str:

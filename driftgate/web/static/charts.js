@@ -1,99 +1,137 @@
-// The two timelines. Plotly reads some markup in names, so it is given only fixed words and worker names.
+// The three charts. They run along the stream, window by window, since event time may pause or go back; the labels
+// give the time. Plotly reads some markup in names, so it is given only fixed words and worker names.
+import { changeView, view } from "./address.js";
 import { byId } from "./elements.js";
 
-const LONG_PAUSE_MS = 3 * 3600e3;
+const OWN_COLOURS = ["adapted", "frozen", "classifier", "static", "shadow"];
+const WORKER_COLOURS = 4;
+const TURNS = { suspected: "change seen", accepted: "accepted", returned: "back as before" };
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
-const stamp = (ms) => new Date(ms).toISOString().slice(0, 23);
+const stamp = (us) => new Date(us / 1000).toISOString().slice(0, 19).replace("T", " ");
+let latest = null;
 let drawn = "";
 
-export function showCharts(tracks) {
-  const isLabelled = Boolean(tracks[0]?.figures.count);
-  byId("scores").hidden = !tracks.length;
-  byId("quality").hidden = !isLabelled;
-  const content = JSON.stringify([tracks, colour("text")]);
-  if (!tracks.length || content === drawn) return;
-  drawn = content;
+export function showCharts(state) {
+  latest = state;
+  const { tracks, drift_history: history, onset } = state;
   const [own] = tracks;
-  const peaks = tracks.filter((track) => track.name !== "classifier").map((track) => line(track, "peak_score"));
-  const threshold = { type: "line", xref: "paper", x0: 0, x1: 1, y0: 1, y1: 1, line: { color: colour("high"), width: 1 } };
-  draw("scores", own, peaks, { yaxis: axis("score") }, [{ ...threshold, name: "threshold", showlegend: true }]);
-  if (!isLabelled) return;
-  const alarms = tracks.map((track) => ({ ...line(track, "rolling_false_alarm_rate"), yaxis: "y2", showlegend: false }));
-  draw("quality", own, [...tracks.map((track) => line(track, "cumulative_f1")), ...alarms], {
-    yaxis: { ...axis("F1 so far"), domain: [0.54, 1], range: [-0.03, 1.03] },
-    yaxis2: { ...axis("false alarms"), domain: [0, 0.46], tickformat: ".1~%", rangemode: "nonnegative" },
-  });
+  const isLabelled = Boolean(own?.figures.count);
+  byId("scores").hidden = !own;
+  byId("distance").hidden = !own || !history.length;
+  byId("quality").hidden = !isLabelled;
+  const content = JSON.stringify([tracks, history, onset, view().get("zoom"), colour("text"), innerWidth]);
+  if (!own || content === drawn) return;
+  drawn = content;
+
+  const lines = (figure, chosen = () => true) => tracks.filter(chosen).map((track) => line(track, figure, tracks));
+  const trueOnset = onset ? [upright(onset.window, "true onset", colour("text"), "solid", "start")] : [];
+  const peaks = lines("peak_score", (track) => !["classifier", "static"].includes(track.name));
+  draw("scores", own, peaks, { yaxis: axis("score") }, [...attacksOf(own), ...swapsOf(own), level("threshold")]);
+  if (history.length) {
+    const turns = history.filter((point) => point.change).map((point, at) => upright(point.windows, TURNS[point.change], colour("medium"), "dot", at % 2 ? "middle" : "end"));
+    draw("distance", own, distances(history), { yaxis: { ...axis("distance"), rangemode: "tozero" } }, [level("unfamiliar above"), ...trueOnset, ...turns]);
+  }
+  if (isLabelled) {
+    const hasAttacks = own.figures.recall != null;
+    const alarms = lines("rolling_false_alarm_rate").map((trace) => ({ ...trace, yaxis: "y2", showlegend: !hasAttacks }));
+    const axes = {
+      yaxis: { ...axis("F1 so far"), domain: [0.54, 1], range: [-0.03, 1.03], visible: hasAttacks },
+      yaxis2: { ...axis("rolling<br>false alarms"), domain: [0, hasAttacks ? 0.46 : 1], tickformat: ".1~%", rangemode: "nonnegative" },
+    };
+    const shapes = [...attacksOf(own), ...swapsOf(own), ...trueOnset].map((shape) => ({ ...shape, showlegend: false, label: {} }));
+    draw("quality", own, [...(hasAttacks ? lines("cumulative_f1") : []), ...alarms], axes, shapes);
+  }
 }
 
-function line(track, figure) {
-  return {
-    x: track.time_us.map((time) => stamp(time / 1000)),
-    y: track[figure],
-    name: track.name,
-    legendgroup: track.name,
-    mode: "lines",
-    line: {
-      color: colour(track.name.startsWith("worker") ? "other" : track.name),
-      width: track.name === "adapted" ? 2.5 : 1.2,
-      dash: track.name === "frozen" ? "3px,5px" : "solid",
-      shape: "vh",
-    },
-  };
+function line(track, figure, tracks) {
+  const workers = tracks.filter((each) => !OWN_COLOURS.includes(each.name));
+  const name = OWN_COLOURS.includes(track.name) ? track.name : `worker-${workers.indexOf(track) % WORKER_COLOURS}`;
+  const style = { color: colour(name), width: track.name === "adapted" ? 2.5 : 1.2, dash: track.name === "frozen" ? "3px,5px" : "solid", shape: "hv" };
+  const times = track.time_us.map(stamp);
+  return { x: track.first_window, y: track[figure], name: track.name, legendgroup: track.name, mode: "lines", line: style, ...hover(times) };
 }
+
+function distances(history) {
+  const trace = (points, name, more) => ({
+    x: points.map((point) => point.windows),
+    y: points.map((point) => point.distance),
+    name,
+    ...hover(points.map((point) => point.timestamp.slice(0, 19).replace("T", " "))),
+    ...more,
+  });
+  const unfamiliar = history.filter((point) => point.state === "unfamiliar");
+  return [
+    trace(history, "distance", { mode: history.length > 1 ? "lines" : "markers", line: { color: colour("adapted"), width: 2 } }),
+    trace(unfamiliar, "called unfamiliar", { mode: "markers", marker: { color: colour("medium"), size: 7 } }),
+  ];
+}
+
+const hover = (times) => ({ text: times, hovertemplate: "%{y:.3~f} at %{text} UTC" });
+const level = (name) => ({ type: "line", xref: "paper", x0: 0, x1: 1, y0: 1, y1: 1, line: { color: colour("high"), width: 1 }, name, showlegend: true });
 
 function axis(title) {
-  return { title: { text: title, standoff: 6 }, gridcolor: colour("line"), zeroline: false, automargin: true, fixedrange: true };
+  return { title: { text: title, standoff: 6 }, gridcolor: colour("line"), zeroline: false, fixedrange: true };
 }
 
-// Evenly spaced once the pauses are cut out, where Plotly's own would collide.
-function ticks(times, count) {
-  const busy = times.slice(1).map((time, at) => [times[at], time - times[at]]).filter(([, span]) => span > 0 && span <= LONG_PAUSE_MS);
-  const total = busy.reduce((sum, [, span]) => sum + span, 0);
-  const tickvals = [];
-  let passed = 0;
-  for (const [start, span] of busy) {
-    for (let due; (due = ((tickvals.length + 0.5) * total) / count) <= passed + span; ) tickvals.push(stamp(start + due - passed));
-    passed += span;
-  }
-  return { tickvals, ticktext: tickvals.map((time) => `${time.slice(11, 16)}<br>${time.slice(0, 10)}`), tickangle: 0 };
+function upright(window, text, color, dash, textposition = "end") {
+  const label = { text: ` ${text}`, textposition, textangle: 0, xanchor: "left", yanchor: textposition === "start" ? "bottom" : "top" };
+  return { type: "line", x0: window, x1: window, yref: "paper", y0: 0, y1: 1, line: { color, width: 1, dash }, name: text, label };
 }
 
-function draw(id, own, traces, axes, more = []) {
-  const times = own.time_us.map((time) => time / 1000);
-  const [attacks, swaps, pauses] = [[], [], []];
-  for (let at = 0; at < times.length; at++) {
-    const [before, now] = [stamp(times[Math.max(at - 1, 0)]), stamp(times[at])];
-    if (own.attack_windows[at] && own.attack_windows[at - 1]) attacks.at(-1).x1 = now;
-    else if (own.attack_windows[at]) attacks.push({ type: "rect", x0: before, x1: now, fillcolor: colour("attack"), line: { width: 0 }, name: "true attack" });
-    if (at && own.model_version[at] !== own.model_version[at - 1]) {
-      const label = { text: ` v${Number(own.model_version[at])}`, textposition: "end", textangle: 0, xanchor: "left", yanchor: "top" };
-      swaps.push({ type: "line", x0: now, x1: now, line: { color: colour("text"), width: 1, dash: "dash" }, name: "model swap", label });
-    }
-    if (times[at] - times[at - 1] > LONG_PAUSE_MS) pauses.push({ bounds: [stamp(times[at - 1] + 1000), stamp(times[at] - 1000)] });
-  }
-  const marks = [attacks, swaps].flatMap((kind) =>
-    kind.map((shape, at) => ({ ...shape, yref: "paper", y0: 0, y1: 1, layer: "below", showlegend: !at && id === "scores" })),
-  );
+function attacksOf(own) {
+  const bands = [];
+  own.attack_windows.forEach((attacks, at) => {
+    const end = own.first_window[at + 1] ?? own.first_window[at];
+    if (attacks && own.attack_windows[at - 1]) bands.at(-1).x1 = end;
+    else if (attacks) bands.push({ x0: own.first_window[at], x1: end, showlegend: !bands.length });
+  });
+  const style = { type: "rect", yref: "paper", y0: 0, y1: 1, layer: "below", fillcolor: colour("attack"), line: { width: 0 }, name: "true attack" };
+  return bands.map((band) => ({ ...style, ...band }));
+}
+
+function swapsOf(own) {
+  const places = own.model_version.map((_, at) => at).filter((at) => at && own.model_version[at] !== own.model_version[at - 1]);
+  return places.map((at) => upright(own.first_window[at], `v${Number(own.model_version[at])}`, colour("text"), "dash"));
+}
+
+function ticks(own, [from, to], count) {
+  const tickvals = Array.from({ length: count }, (_, at) => from + ((at + 0.5) * (to - from)) / count);
+  const timeAt = (window) => stamp(own.time_us[Math.max(own.first_window.findLastIndex((first) => first <= window), 0)]);
+  return { tickvals, ticktext: tickvals.map(timeAt).map((time) => `${time.slice(11, 16)}<br>${time.slice(0, 10)}`), tickangle: 0 };
+}
+
+function rangeOf(own) {
+  const zoom = (view().get("zoom") ?? "").split("-").map(Number);
+  if (zoom.length === 2 && zoom[0] < zoom[1]) return zoom;
+  return [own.first_window[0], Math.max(own.first_window.at(-1), latest.drift_history.at(-1)?.windows ?? 0) + 1];
+}
+
+function draw(id, own, traces, axes, shapes) {
+  const chart = byId(id);
+  const range = rangeOf(own);
+  const isTouched = matchMedia("(pointer: coarse)").matches;
   const layout = {
     ...axes,
-    xaxis: {
-      type: "date",
-      rangebreaks: pauses,
-      gridcolor: colour("line"),
-      automargin: true,
-      anchor: axes.yaxis2 ? "y2" : "y",
-      hoverformat: "%Y-%m-%d %H:%M:%S",
-      ...ticks(times, byId(id).clientWidth < 500 ? 3 : 6),
-    },
-    shapes: [...marks, ...more],
+    xaxis: { range, gridcolor: colour("line"), zeroline: false, anchor: axes.yaxis2 ? "y2" : "y", ...ticks(own, range, chart.clientWidth < 500 ? 3 : 6) },
+    shapes,
     showlegend: true,
-    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
-    margin: { l: 56, r: 8, t: 8, b: 8 },
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", uirevision: "kept" },
+    margin: { l: 62, r: 8, t: 8, b: 34 },
     font: { color: colour("quiet"), family: "system-ui, sans-serif", size: 11 },
     paper_bgcolor: colour("card"),
     plot_bgcolor: colour("card"),
-    hovermode: "x unified",
-    uirevision: byId("sensor").value,
+    hovermode: "x",
+    dragmode: isTouched ? false : "zoom", // on a phone, a swipe scrolls the page
   };
-  Plotly.react(id, traces, layout, { displayModeBar: false, responsive: true });
+  const isNew = !chart.layout;
+  Plotly.react(chart, traces, layout, { displayModeBar: false, responsive: true, doubleClick: "autosize" });
+  if (isNew) chart.on("plotly_relayout", zoomAll);
+}
+
+function zoomAll(change) {
+  const ends = [change["xaxis.range[0]"], change["xaxis.range[1]"]];
+  if (ends[0] === undefined && !change["xaxis.autorange"]) return;
+  changeView({ zoom: ends[0] === undefined ? "" : ends.map((end) => Math.max(Math.round(end), 0)).join("-") }, { isNewStep: false });
+  drawn = "";
+  showCharts(latest);
 }

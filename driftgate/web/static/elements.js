@@ -10,15 +10,37 @@ export function make(tagAndClasses, ...children) {
   return element;
 }
 
+// On a narrow screen a row becomes a block, and each cell shows its column's name.
 export function table(columns, rows) {
-  const line = (tag, cells) => make("tr", cells.map((cell) => make(tag, cell)));
-  return make("div.scrolls", make("table", line("th", columns), rows.map((cells) => line("td", cells))));
+  const cell = (content, at) => {
+    const element = make("td", content);
+    element.dataset.column = columns[at];
+    return element;
+  };
+  const head = make("thead", make("tr", columns.map((name) => make("th", name))));
+  return make("div.scrolls", make("table", head, make("tbody", rows.map((cells) => make("tr", cells.map(cell))))));
+}
+
+export const link = (text, href, more = {}) => Object.assign(make("a", text), { href, ...more });
+
+// Leaves the element alone, and with it any selection or focus, unless what it shows has changed.
+export function fill(element, shown, children) {
+  const content = JSON.stringify(shown);
+  if (element.shownContent === content) return;
+  element.shownContent = content;
+  element.replaceChildren(...children().flat().filter(Boolean));
 }
 
 export const whole = (value) => Math.round(value).toLocaleString("en");
 export const fixed = (value, digits = 3) => (value == null ? "-" : value.toFixed(digits));
 export const percent = (value) => (value == null ? "-" : `${(100 * value).toFixed(2)}%`);
-export const moment = (time) => time.slice(0, 19).replace("T", " ");
+export const moment = (time) => `${time.slice(0, 19).replace("T", " ")}\u00a0UTC`;
+
+export function period(first, last) {
+  const isOneDay = first.slice(0, 10) === last.slice(0, 10);
+  return `${first.slice(0, 19).replace("T", " ")} to ${moment(last).slice(isOneDay ? 11 : 0)}`;
+}
+
 export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 export function measure(value, unit) {
@@ -29,12 +51,15 @@ export function measure(value, unit) {
   return `${digits}\u00a0${unit === "us" ? "\u00b5s" : unit}`.trim();
 }
 
+export const plainNames = new Map();
+export const plainName = (feature) => plainNames.get(feature.name) ?? feature.name;
+
 export function featureTable(features, now) {
   const rows = features.map((feature) => {
     const bar = make("span.bar");
     bar.style.width = `${Math.min(Math.abs(feature.deviations), 12) * 0.3}rem`;
     const distance = `${feature.deviations > 0 ? "+" : ""}${feature.deviations.toFixed(1)}\u00a0sd`;
-    return [feature.name, measure(feature.value, feature.unit), measure(feature.baseline, feature.unit), [bar, distance]];
+    return [plainName(feature), measure(feature.value, feature.unit), measure(feature.baseline, feature.unit), [bar, distance]];
   });
   return table(["feature", now, "usually", "distance"], rows);
 }

@@ -1,121 +1,126 @@
-// The list of incidents. Rows are kept between updates, so that an opened one stays open.
-import { byId, counted, featureTable, make, measure, moment, whole } from "./elements.js";
+// The queue: its filters, its pages, and rows that stay where they are while someone works in one.
+import { changeView, view } from "./address.js";
+import { Refusal, ask } from "./api.js";
+import { byId, counted, whole } from "./elements.js";
+import { IncidentRow } from "./incident.js";
 
-const LEVELS = { 1: "high", 2: "medium", 3: "low" };
-const REASONS = {
-  classifier: "resembles a known attack",
-  novelty: "unlike normal traffic",
-  "classifier+novelty": "unusual, and resembles a known attack",
-};
+const FILTERS = ["host", "kind", "severity", "since", "until", "unmarked"];
+const form = byId("filters");
+const list = byId("incidents");
 const rows = new Map();
+let latestQuery = "";
 
-export function showIncidents(state) {
-  const list = byId("incidents");
-  const shown = state.incidents.map(({ incident, verdict }) => {
-    const id = incident.incident_id;
-    const row = rows.get(id) ?? rows.set(id, newRow(id)).get(id);
-    const content = JSON.stringify([incident, verdict]);
-    if (row.content !== content) {
-      row.content = content;
-      row.summary.replaceChildren(...headline(incident, verdict));
-      if (row.element.open) row.load();
-    }
-    return row.element;
-  });
-  for (const [id, row] of rows) {
-    if (!shown.includes(row.element) && rows.delete(id)) row.element.remove();
+export function startQueue(refresh) {
+  const apply = (event) => {
+    event.preventDefault();
+    const chosen = new FormData(form);
+    if (FILTERS.every((name) => (chosen.get(name) ?? "") === (view().get(name) ?? ""))) return;
+    changeView({ ...Object.fromEntries(FILTERS.map((name) => [name, chosen.get(name)])), page: "", incident: "" });
+    closeAll();
+    refresh();
+  };
+  for (const name of ["change", "search", "submit"]) form.addEventListener(name, apply);
+  for (const [id, step] of [["previous", -1], ["next", 1]]) {
+    byId(id).addEventListener("click", () => {
+      changeView({ page: Number(byId("paging").dataset.page) + step, incident: "" });
+      closeAll();
+      refresh();
+    });
   }
-  shown.forEach((element, place) => list.children[place] === element || list.insertBefore(element, list.children[place]));
-  const hidden = state.all_incidents > shown.length ? `; the latest ${shown.length} are listed` : "";
-  byId("incident-count").textContent = shown.length ? `of all sensors${hidden}` : "";
-  byId("no-incidents").textContent = shown.length ? "" : absence(state);
+  followAddress();
 }
 
-function absence(state) {
-  if (!state.flows) return "Nothing has been scored yet, so nothing is known.";
+export function followAddress() {
+  offerKinds([view().get("kind")].filter(Boolean));
+  for (const name of FILTERS) {
+    const input = form.elements[name];
+    if (input.type === "checkbox") input.checked = view().has(name);
+    else input.value = view().get(name) ?? "";
+  }
+  closeAll();
+  const linked = view().get("incident");
+  if (linked) {
+    const row = rowFor(linked);
+    list.prepend(row.element);
+    row.element.open = true;
+  }
+}
+
+export async function showQueue(state) {
+  const query = String(view());
+  latestQuery = query;
+  let found;
+  try {
+    found = await ask(`incidents?${query}`);
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    byId("filter-fault").textContent = error.message;
+    found = { incidents: [], kinds: [], found: 0, all: 0, page: 1, pages: 1, isRefused: true };
+  }
+  if (query !== latestQuery) return;
+  if (!found.isRefused) byId("filter-fault").textContent = "";
+  offerKinds(found.kinds);
+  arrange(found.incidents);
+  showPaging(found);
+  const some = found.found < found.all ? `${whole(found.found)} of ${whole(found.all)}` : whole(found.all);
+  byId("incident-count").textContent = found.all ? `${some}, the most serious first` : "";
+  byId("no-incidents").textContent = found.found || found.isRefused ? "" : absence(state, found);
+}
+
+function rowFor(id) {
+  if (!rows.has(id)) rows.set(id, new IncidentRow(id));
+  return rows.get(id);
+}
+
+function closeAll() {
+  for (const row of rows.values()) row.element.remove();
+  rows.clear();
+}
+
+// Moving an element takes its focus away, so a row in use never moves. The others are placed around it.
+function arrange(listed) {
+  const isInUse = (element) => element.open || element.contains(document.activeElement);
+  const wanted = listed.map((standing) => rowFor(standing.incident.incident_id).show(standing));
+  const held = [...list.children].map((element, place) => [element, place]).filter(([element]) => isInUse(element));
+  const order = wanted.filter((element) => !isInUse(element));
+  for (const [element, place] of held) order.splice(place, 0, element);
+
+  const anchor = held.find(([element]) => element.contains(document.activeElement))?.[0] ?? held[0]?.[0];
+  const anchorTop = anchor?.getBoundingClientRect().top;
+  for (const [id, row] of rows) {
+    if (!order.includes(row.element)) {
+      row.element.remove();
+      rows.delete(id);
+    }
+  }
+  let following = null;
+  for (const element of order.reverse()) {
+    const isPlaced = element.parentNode === list && (isInUse(element) || element.nextSibling === following);
+    if (!isPlaced) list.insertBefore(element, following);
+    following = element;
+  }
+  if (anchor) scrollBy(0, anchor.getBoundingClientRect().top - anchorTop);
+  for (const row of rows.values()) row.refresh();
+}
+
+function offerKinds(kinds) {
+  const select = form.elements.kind;
+  const offered = [...select.options].map((option) => option.value);
+  select.append(...kinds.filter((kind) => !offered.includes(kind)).map((kind) => new Option(kind)));
+}
+
+function showPaging({ page, pages }) {
+  byId("paging").hidden = pages === 1;
+  byId("paging").dataset.page = page;
+  byId("page-number").textContent = `page ${whole(page)} of ${whole(pages)}`;
+  byId("previous").disabled = page === 1;
+  byId("next").disabled = page === pages;
+}
+
+function absence(state, found) {
+  if (found.all) return "No incident passes these filters.";
+  if (state.catching_up) return "The monitor is still reading its topics.";
+  if (!state.flows) return "No alert has come, and no window has been scored, so nothing is known.";
   const none = `No alerts on ${counted(state.flows, "flow")}.`;
   return state.unfamiliar.length ? `${none} The traffic is unfamiliar to the model, so that proves little.` : none;
-}
-
-function headline(incident, verdict) {
-  const level = LEVELS[incident.severity] ?? "low";
-  const [port] = incident.destination_ports;
-  const hosts = `${incident.attacker ?? "several hosts"} \u2192 ${incident.victim ?? "several hosts"}`;
-  const who = incident.sources.length ? hosts : `Sensor ${incident.sensors.join(", ")}`;
-  const service = !port ? "" : 2 * port.flows >= incident.flows ? `, port ${port.value}` : ", several ports";
-  const sameDay = incident.first_seen.slice(0, 10) === incident.last_seen.slice(0, 10);
-  const when = `${moment(incident.first_seen)} to ${moment(incident.last_seen).slice(sameDay ? 11 : 0)}`;
-  const [lead] = incident.features;
-  const why = lead ? `: ${lead.name} ${measure(lead.value, lead.unit)}, usually ${measure(lead.baseline, lead.unit)}` : "";
-  return [
-    make("b", who + service),
-    make(`span.tag.${level}`, level),
-    make(incident.status === "open" ? "span.tag.high" : "span.tag.quiet", incident.status),
-    verdict ? make(verdict === "benign" ? "span.tag.good" : "span.tag.high", `marked ${verdict}`) : "",
-    make("small", `${when} \u00b7 ${counted(incident.flows, "flow")} \u00b7 peak ${incident.peak.toFixed(1)}`),
-    make("small", REASONS[incident.reason] + why),
-  ];
-}
-
-function newRow(id) {
-  const [summary, facts, alerts, outcome] = [make("summary"), make("div"), make("div"), make("span.quiet")];
-  const address = `api/incidents/${encodeURIComponent(id)}`;
-  const buttons = ["benign", "attack"].map((verdict) => {
-    const button = make("button", `Mark as ${verdict}`);
-    button.addEventListener("click", async () => {
-      buttons.forEach((each) => (each.disabled = true));
-      outcome.textContent = await mark(address, verdict);
-      buttons.forEach((each) => (each.disabled = false));
-    });
-    return button;
-  });
-  outcome.role = "status";
-  const element = make("details.incident", summary, make("div", facts, make("div.actions", buttons, outcome), alerts));
-  const known = new Map();
-
-  async function load() {
-    try {
-      const { incident, alerts: latest } = await (await fetch(address)).json();
-      const total = counted(incident.alerts, "alert");
-      facts.replaceChildren(make("p.quiet", `Seen by ${incident.sensors.join(", ")} \u00b7 id ${id}`), ...explanation(incident));
-      alerts.replaceChildren(
-        make("h3", latest.length < incident.alerts ? `The latest ${latest.length} of ${total}` : total),
-        ...latest.map((alert) => known.get(alert.alert_id) ?? known.set(alert.alert_id, alertRow(alert)).get(alert.alert_id)),
-      );
-    } catch {
-      facts.replaceChildren(make("p.high", "The alerts could not be loaded."));
-    }
-  }
-  element.addEventListener("toggle", () => element.open && load());
-  return { element, summary, load };
-}
-
-async function mark(address, verdict) {
-  try {
-    const body = JSON.stringify({ verdict });
-    const response = await fetch(`${address}/verdict`, { method: "POST", headers: { "Content-Type": "application/json" }, body });
-    if (!response.ok) return `Not marked: ${await response.text()}`;
-    const { flows } = await response.json();
-    return `Labelled ${counted(flows, "flow")} ${verdict}. Workers that run with --feedback will learn from it.`;
-  } catch {
-    return "Not marked: the monitor does not answer.";
-  }
-}
-
-function explanation(about) {
-  const peers = (name, counts) =>
-    counts.length ? make("p", make("span.quiet", `${name} `), counts.map((each) => `${each.value} (${whole(each.flows)})`).join(", ")) : "";
-  return [
-    featureTable(about.features, "here"),
-    peers("From", about.sources),
-    peers("To", about.destinations),
-    peers("Ports", about.destination_ports),
-  ];
-}
-
-function alertRow(alert) {
-  const about = alert.driftgate;
-  const line = [moment(alert.timestamp).slice(11), about.key, counted(about.flows.count, "flow"), about.reason];
-  const reading = `Score ${about.score} against a threshold of ${about.threshold}, by model version ${about.model_version}.`;
-  return make("details.alert", make("summary", line.join(" \u00b7 ")), make("p.quiet", reading), explanation(about));
 }

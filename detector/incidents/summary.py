@@ -1,0 +1,126 @@
+"""An incident's record, from the latest alert of each of its runs."""
+
+from collections import Counter
+
+from detector.alerts.reading import FIRST_RELEASE
+from detector.analysers.finding import HIGH, LOW, MEDIUM, Breakdown, Count
+from detector.flows.batch import iso_time
+from detector.incidents.record import Incident
+from detector.incidents.runs import Run
+
+_SHOWN = 5
+_MOST_HOSTS = 20
+_BREAKDOWNS = ("sources", "destinations", "destination_ports")
+_POINTS = {HIGH: 6, MEDIUM: 3, LOW: 1}
+"""For each kind of finding. Three low kinds on one host make a medium incident, and two medium kinds a high one."""
+_NAMED_SHARE = 0.1  # of a finding's flows. A host with fewer is a bystander
+
+
+def summary(incident_id: str, runs: list[Run]) -> Incident:
+    runs = leading_first(runs)
+    lead = runs[0]
+    windows = [run for run in runs if not run.is_named]
+    counted, is_whole = counted_once(runs)
+    flows = sum(run.details.flows.count for run in counted)
+    parts = {name: [getattr(run.totals, name) for run in counted] for name in _BREAKDOWNS}
+    summed = {name: _summed(each) for name, each in parts.items()}
+    estimated = [name for name, each in parts.items() if not (is_whole and _is_exact(each))]
+    return Incident(
+        incident_id=incident_id,
+        status="open",
+        title=lead.details.title,
+        kinds=list(dict.fromkeys(run.details.kind for run in runs)),
+        hosts=_hosts([run for run in runs if run.is_named] or windows),
+        attacker=summed["sources"].majority_of(flows),
+        victim=summed["destinations"].majority_of(flows),
+        sensors=sorted({run.details.sensor for run in runs}),
+        first_seen=iso_time(min(run.start_us for run in runs)),
+        last_seen=iso_time(max(run.end_us for run in runs)),
+        alerts=sum(run.details.update + 1 for run in runs),
+        runs=len(runs),
+        flows=flows,
+        peak=max(run.details.peak for run in runs),
+        severity=_severity(runs),
+        reason=lead.details.reason,
+        features=max(windows, key=lambda run: run.details.peak).details.features if windows else [],
+        sources=summed["sources"].leading,
+        destinations=summed["destinations"].leading,
+        destination_ports=summed["destination_ports"].leading,
+        estimated=estimated if is_whole else ["flows", *estimated],
+    )
+
+
+def counted_once(runs: list[Run]) -> tuple[list[Run], bool]:
+    """The largest runs that cannot share a flow, and whether the others hold no flow that those lack."""
+    counted: list[Run] = []
+    named: list[Run] = []
+    is_whole = len(runs) == 1 or not any(FIRST_RELEASE in run.details.evidence for run in runs)
+    for run in sorted(runs, key=lambda run: (-run.details.flows.count, run.id)):
+        rivals = [other for other in (counted if run.is_named else named) if _may_overlap(run, other)]
+        if rivals:
+            is_whole &= any(_holds(other, run) for other in rivals)
+            continue
+        counted.append(run)
+        if run.is_named:
+            named.append(run)
+    return counted, is_whole
+
+
+def leading_first(runs: list[Run]) -> list[Run]:
+    """A name says more than a score, so named findings lead."""
+    return sorted(runs, key=lambda run: (not run.is_named, run.latest.alert.severity, -run.details.flows.count, run.id))
+
+
+def _severity(runs: list[Run]) -> int:
+    """Window alerts add nothing to the named findings beside them, since they rest on the same flows."""
+    points: dict[str, int] = {}
+    for run in (each for each in runs if each.is_named):
+        points[run.details.kind] = max(points.get(run.details.kind, 0), _POINTS.get(run.latest.alert.severity, 0))
+    earned = next((severity for severity, needed in _POINTS.items() if sum(points.values()) >= needed), LOW)
+    return max(min(earned, *(run.latest.alert.severity for run in runs)), HIGH)
+
+
+def _hosts(runs: list[Run]) -> list[str]:
+    hosts: list[str | None] = []
+    for run in runs:
+        details = run.details
+        if run.is_named and details.key_type == "sensor":
+            hosts += [str(each.value) for each in run.totals.destinations.leading[:1]]
+            continue
+        role, subject = run.subject
+        hosts.append(subject if role in ("source", "destination") else None)
+        for breakdown, typical in (
+            (run.totals.sources, run.latest.src_ip),
+            (run.totals.destinations, run.latest.dest_ip),
+        ):
+            large = [str(each.value) for each in breakdown.leading if each.flows >= _NAMED_SHARE * details.flows.count]
+            hosts += [host for host in large if run.is_named or host == typical]
+    return list(dict.fromkeys(filter(None, hosts)))[:_MOST_HOSTS]
+
+
+def _may_overlap(run: Run, other: Run) -> bool:
+    one = run.details
+    two = other.details
+    if one.sensor != two.sensor or run.start_us > other.end_us or other.start_us > run.end_us:
+        return False
+    return not (one.selector and two.selector and one.selector.excludes(two.selector))
+
+
+def _holds(run: Run, other: Run) -> bool:
+    one = run.details
+    two = other.details
+    is_within = run.start_us <= other.start_us and other.end_us <= run.end_us
+    return is_within and bool(one.selector and two.selector and one.selector.includes(two.selector))
+
+
+def _summed(breakdowns: list[Breakdown]) -> Breakdown:
+    flows = Counter[str | int]()
+    for breakdown in breakdowns:
+        flows.update({count.value: count.flows for count in breakdown.leading})
+    return Breakdown([Count(*pair) for pair in flows.most_common(_SHOWN)], len(flows))
+
+
+def _is_exact(breakdowns: list[Breakdown]) -> bool:
+    """An alert lists ten hosts or ports. Among several runs, an eleventh of one may be a leader of another."""
+    is_listed = len(breakdowns) == 1 or all(each.distinct == len(each.leading) for each in breakdowns)
+    return is_listed and all(each.is_complete for each in breakdowns)

@@ -1,0 +1,6 @@
+"""The kinds of finding that driftgate itself gives."""
+
+UNUSUAL = "unusual"
+"""That of the window detector."""
+KINDS = ("scan", "guessing", "flood", "beacon", "long-connection", "upload", "lateral", UNUSUAL)
+"""The order is stored."""

@@ -1,0 +1,43 @@
+"""What the window detector is shown, and how much its findings weigh beside those of the behaviour analysers."""
+
+from collections import Counter
+
+import msgspec
+import numpy as np
+
+from detector.analysers.finding import LOW, Finding
+from detector.flows.event_time import TimedFlows
+from detector.flows.home import Home
+from detector.kinds import UNUSUAL
+from detector.settings import Settings
+from detector.suppression.rules import Rules
+from detector.tuning import TUNING
+
+NOISE = "the internet's background noise, and multicast chatter"
+
+
+class WindowSieve:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._home = Home(settings.home)
+
+    def kept(self, timed: TimedFlows, rules: Rules, suppressed: Counter[str]) -> TimedFlows:
+        is_kept = np.ones(len(timed), bool)
+        if self._settings.home:
+            is_kept = ~self._home.is_noise(timed.flows)
+            suppressed += Counter({NOISE: int((~is_kept).sum())})
+        if rules.names_kinds:
+            is_kept[is_kept] = rules.kept(timed.flows.headers_at(is_kept), suppressed, self._home, UNUSUAL)
+        return timed if is_kept.all() else timed[is_kept]
+
+    def in_context(self, finding: Finding) -> Finding:
+        settings = self._settings
+        if settings.home and finding.selector:
+            selector = msgspec.structs.replace(finding.selector, without="noise", home=self._home.written)
+            finding = msgspec.structs.replace(finding, selector=selector)
+        # Real networks do something new every hour. With analysers that can name an attack, that alone is no reason
+        # to call a person.
+        if settings.behaviour and finding.window and finding.window.reason == "novelty":
+            reach_s = finding.reach_s if finding.window.classifier else TUNING.novelty_reach_s
+            finding = msgspec.structs.replace(finding, severity=LOW, reach_s=reach_s)
+        return finding

@@ -1,0 +1,96 @@
+"""Incidents, alerts and flows on a terminal."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from detector.analysers.behaviour.wording import counted, service
+from detector.analysers.finding import HIGH, LOW, MEDIUM
+from detector.incidents.record import Incident
+from detector.incidents.register import Register
+from detector.incidents.summary import leading_first
+from driftgate.views.feature_names import PLAIN_NAMES
+from driftgate.views.terminal import printable
+
+LEVELS = {HIGH: "high", MEDIUM: "medium", LOW: "low"}
+_STYLES = {HIGH: "bold red", MEDIUM: "yellow", LOW: "cyan"}
+_SHOWN_LOW = 10
+_SHOWN_FINDINGS = 3
+_ALERT_COLUMNS = "{:<19}  {:<6}  {:<15}  {}"
+_INCIDENT_COLUMNS = "{:<8}  {:<6}  {:<6}  {:<19}  {}"
+ALERT_HEADER = Text(_ALERT_COLUMNS.format("time (UTC)", "level", "kind", "what happened"), "bold")
+INCIDENT_HEADER = Text(_INCIDENT_COLUMNS.format("id", "level", "status", "from (UTC)", "what happened"), "bold")
+_FLOW_COLUMNS = "{:<19}  {:<21}  {:<21}  {:<5}  {:<10}  {:>9}  {:>11}  {:>11}  {}"
+FLOW_HEADER = _FLOW_COLUMNS.format(
+    "time (UTC)", "from", "to", "proto", "outcome", "seconds", "bytes out", "bytes in", "id"
+)
+
+
+def flow_line(row: Mapping[str, Any]) -> str:
+    ends = (service(row[f"{side}_ip"] or "-", row[f"{side}_port"]) for side in ("src", "dst"))
+    numbers = ("-" if row[name] is None else f"{row[name]:,}" for name in ("duration_s", "bytes_out", "bytes_in"))
+    flow_id = row["uid"] or f"{row['source']}:{row['row']}"
+    return printable(
+        _FLOW_COLUMNS.format(moment(row["time"]), *ends, row["protocol"] or "-", row["outcome"], *numbers, flow_id)
+    )
+
+
+def alert_line(alert: Mapping[str, Any]) -> Text:
+    details = alert["driftgate"]
+    severity = alert["alert"]["severity"]
+    what = details.get("title") or f"{alert['src_ip']} > {alert['dest_ip']}: {alert['alert']['signature']}"
+    if details["features"]:
+        what += f" (model v{details['model_version']}: {_feature(details['features'][0])})"
+    cells = moment(alert["timestamp"]), LEVELS[severity], details.get("kind", "unusual"), what
+    line = Text(printable(_ALERT_COLUMNS.format(*cells)))
+    line.highlight_regex(rf"(?<=^.{{21}}){LEVELS[severity]}", _STYLES[severity])
+    return line
+
+
+def incident_line(incident: Incident) -> Text:
+    level = LEVELS[incident.severity]
+    cells = incident.incident_id[:8], level, incident.status, moment(incident.first_seen), incident.title
+    line = Text(printable(_INCIDENT_COLUMNS.format(*cells)))
+    line.highlight_regex(rf"(?<=^.{{10}}){level}", _STYLES[incident.severity])
+    return line
+
+
+def queue_view(incidents: list[Incident], register: Register, flows: int, show_all: bool) -> RenderableType:
+    """`incidents` are in order of seriousness."""
+    levels = Counter(incident.severity for incident in incidents)
+    shown = incidents if show_all else incidents[: levels[HIGH] + levels[MEDIUM] + _SHOWN_LOW]
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(no_wrap=True)
+    grid.add_column(overflow="fold")
+    for incident in shown:
+        about = f"{', '.join(incident.kinds)}; {moment(incident.first_seen)} UTC; id {incident.incident_id[:8]}"
+        about += "; over the day's budget" if incident.held_back else ""
+        lines = [*map(Text, map(printable, _titles(incident, register))), Text(printable(about), "dim")]
+        grid.add_row(Text(LEVELS[incident.severity], _STYLES[incident.severity]), Group(*lines))
+    total = f"{counted(len(incidents), 'incident')} in {counted(flows, 'flow')}"
+    if incidents:
+        total += ": " + ", ".join(f"{levels[severity]:,} {level}" for severity, level in LEVELS.items())
+    if len(shown) < len(incidents):
+        total += f". --all lists the other {len(incidents) - len(shown):,}"
+    return Group(grid, Text(), Text(f"{total}.")) if shown else Text(f"{total}.")
+
+
+def moment(timestamp: str) -> str:
+    return timestamp[:19].replace("T", " ")
+
+
+def _titles(incident: Incident, register: Register) -> list[str]:
+    group = register.grouping.group_of(incident.incident_id)
+    others = leading_first(list(group.runs.values()))[1:] if group else []
+    titles = [incident.title, *(f"also: {run.details.title}" for run in others[: _SHOWN_FINDINGS - 1] if run.is_named)]
+    more = incident.runs - len(titles)
+    return [*titles, f"and {counted(more, 'more finding')}"] if more else titles
+
+
+def _feature(feature: Mapping[str, Any]) -> str:
+    value = f"{feature['value']:,.6g} {feature['unit']}".strip()
+    return f"{PLAIN_NAMES.get(feature['name'], feature['name'])} {value}, usually {feature['baseline']:,.6g}"
