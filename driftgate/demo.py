@@ -25,8 +25,10 @@ from detector.windows.table import Key
 from driftgate.brokers.embedded import embedded_broker
 from driftgate.incident_flows import Topics
 from driftgate.monitor import Monitor
-from driftgate.training_run import train_with_progress
-from driftgate.views.incidents import ALERT_HEADER, alert_line
+from driftgate.offline import ranked
+from driftgate.recent_flows import recents_of_files
+from driftgate.training_run import gate, retrain_with_progress
+from driftgate.views.incidents import ALERT_HEADER, alert_line, queue_view
 from driftgate.views.tables import number, recovery_view, results_view
 from driftgate.views.terminal import out, say
 from driftgate.web.server import serve_page
@@ -35,13 +37,12 @@ from producers.generated import write_week
 from producers.pacing import Pace, paced
 from producers.playlist import Playlist, Selection
 from producers.publishing import Publisher
-from producers.reading.synthetic_clock import parse_days
+from producers.reading.synthetic_clock import WEEKDAYS, parse_days
 from training.trainer import TrainingPlan
 
 _REPLAY_S = 25
 _FASTEST_FLOWS_PER_S = 20_000
 _STANDING_EVERY_S = 5
-_SECOND_SEED = 123
 _SWAP_PATIENCE_S = 60
 
 
@@ -70,11 +71,14 @@ def run_demo(plan: DemoPlan) -> None:
         if not plan.data:
             write_week(Path(data))
             say("This week of traffic is generated, so its figures say nothing about real networks. Try --data PATH.")
-        earlier, later = (Playlist([data], Selection(parse_days(days))) for days in (plan.train_days, plan.replay_days))
-        later = later.altered(drift)
-        say(f"Training on {plan.train_days} of {label}", "bold")
-        models, second = ModelFolder(scratch / "models"), ModelFolder(scratch / "second")
-        train_with_progress(earlier, TrainingPlan(key=plan.key), models)
+        later = Playlist([data], Selection(parse_days(plan.replay_days))).altered(drift)
+        days = [WEEKDAYS[day][:3] for day in sorted(parse_days(plan.train_days))]
+        first_days = ",".join(days[:-1] if _has_attacks(data, days[:-1]) else days)
+        say(f"Training a first model on {first_days} of {label}", "bold")
+        models = ModelFolder(scratch / "models")
+        first = Playlist([data], Selection(parse_days(first_days)))
+        files = [file.name for file in first.files]
+        retrain_with_progress(recents_of_files(first), files, TrainingPlan(key=plan.key), models, False, False)
 
         cluster, names = Cluster(stack.enter_context(embedded_broker())), Names()
         monitor, alerts = (
@@ -94,10 +98,11 @@ def run_demo(plan: DemoPlan) -> None:
             _process(scratch, "detect", "--models", models.path, "--twin", "--static", "--behaviour", *broker)
         )
         incidents = stack.enter_context(_process(scratch, "incidents", "--json", *broker))
-        retraining = ("--models", second.path, "--days", plan.train_days, "--key", plan.key, "--seed", _SECOND_SEED)
+        last_day = Playlist([data], Selection(parse_days(days[-1])))
+        retraining = ("--models", models.path, "--from", models.path, "--days", days[-1], "--hold", "--hold-out")
         trainer = stack.enter_context(_process(scratch, "train", *retraining, "--", data))
         say(
-            f"Replaying {plan.replay_days} through {cluster.bootstrap_servers}, while a second model trains",
+            f"Replaying {plan.replay_days} through {cluster.bootstrap_servers}, while a second model learns {days[-1]}",
             "bold",
         )
         if drift:
@@ -107,13 +112,14 @@ def run_demo(plan: DemoPlan) -> None:
         stopping, threads = threading.Event(), stack.enter_context(ThreadPoolExecutor(1))
         stack.callback(stopping.set)
         replay = threads.submit(
-            _replay, later, Publisher(cluster, names, stopping), stopping, trainer, worker, second, models
+            _replay, later, Publisher(cluster, names, stopping), stopping, _Challenge(trainer, worker, models, last_day)
         )
         count = _watch(monitor, alerts, replay, worker)
         out.print()
         out.print(results_view(f"{plan.replay_days} of {label}", monitor.results()))
         for sensor, figures in monitor.recovery().items():
             out.print(recovery_view(sensor, figures))
+        out.print(queue_view(ranked(monitor.register), monitor.register, replay.result(), show_all=False))
         versions = ", ".join(
             f"{flows:,} by version {version}" for version, flows in sorted(monitor.flows_by_version.items())
         )
@@ -134,6 +140,11 @@ def run_demo(plan: DemoPlan) -> None:
             while True:
                 worker.check()
                 monitor.poll(0.5)
+
+
+def _has_attacks(data: str, days: list[str]) -> bool:
+    recents = recents_of_files(Playlist([data], Selection(parse_days(days)))) if days else []
+    return any(each.labelled.labels.family_counts() for each in recents)
 
 
 def _open(page: str) -> None:
@@ -175,37 +186,37 @@ def _process(scratch: Path, *arguments: object) -> Iterator[_Process]:
         popen.wait()
 
 
-def _replay(
-    playlist: Playlist,
-    publisher: Publisher,
-    stopping: threading.Event,
-    trainer: _Process,
-    worker: _Process,
-    second: ModelFolder,
-    models: ModelFolder,
-) -> int:
-    """Returns the number of flows. Halfway, it waits for the second model and publishes it."""
-    pace, is_swapped = Pace(flows_per_s=min(playlist.rows / _REPLAY_S, _FASTEST_FLOWS_PER_S)), False
-    for item in paced(playlist, pace, stopping):
+@dataclass(frozen=True)
+class _Challenge:
+    """The second model, on its way through the gate."""
+
+    trainer: _Process
+    worker: _Process
+    models: ModelFolder
+    day: Playlist
+
+    def decide(self, stopping: threading.Event) -> None:
+        while self.trainer.popen.poll() is None:
+            if stopping.wait(0.1):
+                return
+        self.trainer.check()
+        version = self.models.versions()[-1]
+        fate = gate(self.models, version, recents_of_files(self.day))
+        deadline = time.monotonic() + _SWAP_PATIENCE_S * (fate.outcome == "promoted")
+        while f"model version {version}" not in self.worker.said() and time.monotonic() < deadline:
+            if stopping.wait(0.1):
+                return
+        say(f"At the gate, model version {version} is {fate.outcome}: {'; '.join(fate.reasons)}", "bold")
+
+
+def _replay(playlist: Playlist, publisher: Publisher, stopping: threading.Event, challenge: _Challenge) -> int:
+    """Returns the number of flows. A quarter of the way in, it waits for the second model and the gate."""
+    is_decided = False
+    for item in paced(playlist, Pace(flows_per_s=min(playlist.rows / _REPLAY_S, _FASTEST_FLOWS_PER_S)), stopping):
         publisher.publish(item)
-        if not is_swapped and publisher.flows >= playlist.rows / 2:
-            is_swapped = True
-            while trainer.popen.poll() is None and not stopping.wait(0.1):
-                pass
-            if stopping.is_set():
-                break
-            trainer.check()
-            version, deadline = models.publish(second.load()), time.monotonic() + _SWAP_PATIENCE_S
-            while (
-                f"model version {version}" not in worker.said()
-                and time.monotonic() < deadline
-                and not stopping.wait(0.1)
-            ):
-                pass
-            say(
-                f"Published model version {version}, from the same days and another seed; the worker hot-loads it",
-                "bold",
-            )
+        if not is_decided and publisher.flows >= playlist.rows / 4:
+            is_decided = True
+            challenge.decide(stopping)
     publisher.close()
     return publisher.flows
 

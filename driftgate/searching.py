@@ -12,7 +12,7 @@ from detector.flows.addresses import addresses_of, parse_address
 from detector.flows.batch import SECOND_US
 from detector.flows.networks import Networks
 
-_SPAN = re.compile(r"(\d{1,6}(?:\.\d+)?) ?(s|sec|second|m|min|minute|h|hr|hour|d|day|w|week)s?")
+_SPAN = re.compile(r"(\d{1,6}(?:\.\d+)?) ?([smhdw])[a-z]*")
 _UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 

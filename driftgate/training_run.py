@@ -1,16 +1,22 @@
-"""Training as a user sees it."""
+"""Training and gating as a user sees them."""
 
+import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from detector.flows.batch import Mark
+import numpy as np
+
+from detector.errors import InputError
+from detector.flows.batch import FlowBatch, Mark
 from detector.flows.home import Home
 from detector.flows.labels import LabelledFlows
-from detector.kafka.cluster import Cluster, Names
+from detector.inference.scorer import Scorer
 from detector.kinds import UNUSUAL
-from detector.models.folder import ModelFolder
+from detector.models.checkpoint import Checkpoint
+from detector.models.fate import Fate, record_fate
+from detector.models.folder import ModelFolder, checkpoint_at
 from detector.pipeline.window_sieve import NOISE
 from detector.suppression.rules import Rules
 from detector.windows.table import Key
@@ -18,20 +24,61 @@ from driftgate.offline import tell_suppressed
 from driftgate.views.tables import number
 from driftgate.views.terminal import progress_bar, say
 from producers.playlist import Playlist
-from producers.reading.mapping import ReadOptions
-from producers.topic_flows import stretch_of
 from training.baseline import train_baseline
+from training.fitting import Progress
+from training.gate import judge
+from training.retraining import Recent, renew_baseline, retrain
+from training.sample import Sample
 from training.trainer import TrainingPlan, train
 
+log = logging.getLogger(__name__)
 
-def train_with_progress(playlist: Playlist, plan: TrainingPlan, folder: ModelFolder) -> int:
+
+@dataclass(frozen=True)
+class Sieve:
+    """Leaves out what a worker with these options would not show its window detector."""
+
+    suppress: Path | None = None
+    home: Sequence[str] = ()
+
+    def kept(self, played: Iterable[LabelledFlows | Mark]) -> Iterator[LabelledFlows]:
+        rules = self._rules()
+        suppressed = Counter[str]()
+        for batch in (each for each in played if isinstance(each, LabelledFlows)):
+            if len(batch := batch[self._is_kept(batch.flows, rules, suppressed)]):
+                yield batch
+        tell_suppressed(suppressed)
+
+    def sifted(self, recents: Sequence[Recent]) -> list[Recent]:
+        rules = self._rules()
+        suppressed = Counter[str]()
+        sifted = []
+        for recent in recents:
+            is_kept = self._is_kept(recent.labelled.flows, rules, suppressed)
+            until = recent.labelled_until and int(is_kept[: recent.labelled_until].sum())
+            sifted.append(Recent(recent.labelled[is_kept], recent.is_suspect[is_kept], until))
+        tell_suppressed(suppressed)
+        return sifted
+
+    def _rules(self) -> Rules:
+        return Rules.read(self.suppress) if self.suppress else Rules()
+
+    def _is_kept(self, flows: FlowBatch, rules: Rules, suppressed: Counter[str]) -> np.ndarray:
+        home = Home(self.home)
+        is_kept = np.ones(len(flows), bool)
+        if self.home:
+            is_kept = ~home.is_noise(flows)
+            suppressed += Counter({NOISE: int((~is_kept).sum())})
+        for kind in ("", UNUSUAL) if rules.each else ():
+            is_kept[is_kept] = rules.kept(flows.headers_at(is_kept), suppressed, home, kind)
+        return is_kept
+
+
+def train_with_progress(playlist: Playlist, plan: TrainingPlan, folder: ModelFolder, hold: bool = False) -> int:
     """Returns the version published."""
-    folder.path.mkdir(parents=True, exist_ok=True)  # fail now, not after an hour
-    with progress_bar() as bar:
-        task = bar.add_task("reading", total=1)
-        checkpoint = train(playlist, plan, lambda share, news: bar.update(task, completed=share, description=news))
-        bar.update(task, completed=1)
-    version, validation = folder.publish(checkpoint), checkpoint.manifest.validation
+    checkpoint = _with_progress(folder, lambda progress: train(playlist, plan, progress))
+    version = folder.publish(checkpoint, hold)
+    validation = checkpoint.manifest.validation
     say(
         f"published {checkpoint.manifest.network} as version {version}. On held-out stretches of the same days: "
         f"F1 {number(validation.get('f1'))}, false alarms {number(validation.get('false_alarm_rate'), '.2%')}. "
@@ -40,53 +87,66 @@ def train_with_progress(playlist: Playlist, plan: TrainingPlan, folder: ModelFol
     return version
 
 
-@dataclass(frozen=True)
-class Sieve:
-    """What a baseline leaves out."""
-
-    suppress: Path | None = None
-    home: Sequence[str] = ()
-
-    def kept(self, played: Iterable[LabelledFlows | Mark]) -> Iterator[LabelledFlows]:
-        rules = Rules.read(self.suppress) if self.suppress else Rules()
-        home = Home(self.home)
-        suppressed = Counter[str]()
-        for batch in (each for each in played if isinstance(each, LabelledFlows)):
-            for kind in ("", UNUSUAL):
-                batch = batch[rules.kept(batch.flows.headers, suppressed, home, kind)]
-            if self.home:
-                is_noise = home.is_noise(batch.flows)
-                suppressed += Counter({NOISE: int(is_noise.sum())})
-                batch = batch[~is_noise]
-            if len(batch):
-                yield batch
-        tell_suppressed(suppressed)
-
-
-def baseline_of_files(playlist: Playlist, key: Key | None, sieve: Sieve, folder: ModelFolder) -> int:
-    key = key or ("src" if all("src_ip" in file.header_fields for file in playlist.files) else "sensor")
-    return _baseline(sieve.kept(playlist), playlist.rows, [file.name for file in playlist.files], key, folder)
-
-
-def baseline_of_topic(
-    cluster: Cluster,
-    names: Names,
-    last_s: float | None,
-    options: ReadOptions,
-    key: Key | None,
-    sieve: Sieve,
-    folder: ModelFolder,
+def retrain_with_progress(
+    recents: Sequence[Recent], names: list[str], plan: TrainingPlan, folder: ModelFolder, hold: bool, holds_out: bool
 ) -> int:
-    batches = stretch_of(cluster, names, last_s, options)
-    key = key or ("src" if any((each.flows.headers["src_ip"] != b"").any() for each in batches) else "sensor")
-    return _baseline(sieve.kept(batches), sum(map(len, batches)), [names.shared("flows")], key, folder)
+    """It replays the sample of the version that it fine-tunes, or else of the one that serves."""
+    source, version = checkpoint_at(Path(plan.parent)) if plan.parent else (folder, None)
+    version = version or next(iter(source.candidates()), None)
+    earlier = Sample.read(source.path_of(version)) if version else Sample.empty()
+    if version and not len(earlier.trained):
+        log.warning(
+            "version %d kept no sample of its days, so it may forget their attacks; give them as PATHs", version
+        )
+    checkpoint = _with_progress(folder, lambda progress: retrain(recents, earlier, names, plan, holds_out, progress))
+    published = folder.publish(checkpoint, hold)
+    say(f"published {checkpoint.manifest.network} as version {published}. `driftgate models gate` measures it.")
+    return published
 
 
-def _baseline(played: Iterable[LabelledFlows], most: int, names: list[str], key: Key, folder: ModelFolder) -> int:
-    checkpoint = train_baseline(played, most, key, names)
-    version, made = folder.publish(checkpoint), checkpoint.manifest.training
+def baseline_of_files(
+    playlist: Playlist, key: Key | None, sieve: Sieve, folder: ModelFolder, hold: bool = False
+) -> int:
+    key = key or ("src" if all("src_ip" in file.header_fields for file in playlist.files) else "sensor")
+    names = [file.name for file in playlist.files]
+    return _published_baseline(train_baseline(sieve.kept(playlist), playlist.rows, key, names), folder, hold)
+
+
+def baseline_of_recents(
+    recents: Sequence[Recent], names: list[str], key: Key | None, folder: ModelFolder, hold: bool, holds_out: bool
+) -> int:
+    key = key or ("src" if any((each.labelled.flows.headers["src_ip"] != b"").any() for each in recents) else "sensor")
+    return _published_baseline(renew_baseline(recents, key, names, holds_out), folder, hold)
+
+
+def gate(folder: ModelFolder, version: int, recents: Sequence[Recent], device: str = "auto") -> Fate:
+    """Judges a version against the one that serves, keeps the verdict with it, and acts on that."""
+    challenger = Scorer(folder.load(version), device)
+    serving = folder.first_sound(lambda each: Scorer(folder.load(each), device)) if folder.candidates() else None
+    if serving and serving.checkpoint.version == version:
+        raise InputError(f"version {version} serves already; publish a challenger with `train --hold`")
+    fate = judge(challenger, serving, [each.labelled for each in recents], Sample.read(folder.path_of(version)))
+    if fate.outcome == "promoted":
+        folder.promote(version, fate)
+    else:
+        record_fate(folder.path_of(version), fate)
+    return fate
+
+
+def _with_progress(folder: ModelFolder, work: Callable[[Progress], Checkpoint]) -> Checkpoint:
+    folder.path.mkdir(parents=True, exist_ok=True)  # fail now, not after an hour
+    with progress_bar() as bar:
+        task = bar.add_task("reading", total=1)
+        checkpoint = work(lambda share, news: bar.update(task, completed=share, description=news))
+        bar.update(task, completed=1)
+    return checkpoint
+
+
+def _published_baseline(checkpoint: Checkpoint, folder: ModelFolder, hold: bool) -> int:
+    version = folder.publish(checkpoint, hold)
+    made = checkpoint.manifest.training
     say(
-        f"published a baseline as version {version}: {made['windows']:,} windows by {key} on "
+        f"published a baseline as version {version}: {made['windows']:,} windows by {checkpoint.manifest.key} on "
         f"{len(checkpoint.manifest.scaler.features)} features, of which {made['set_aside']:,} were set aside as "
         "outliers. `driftgate evaluate` on later traffic says how many alerts a day it gives."
     )

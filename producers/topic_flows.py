@@ -1,15 +1,12 @@
 """Flows from a topic: driftgate's own, or one that a sensor or a collector fills."""
 
 import logging
-import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import groupby
 
-from detector.errors import BrokerError, InputError
+from detector.errors import BrokerError
 from detector.flows.batch import FlowBatch
-from detector.flows.labels import LabelledFlows, Labels
 from detector.flows.pairing import Pairing
 from detector.kafka.cluster import Cluster, Names
 from detector.kafka.reader import Reader
@@ -20,7 +17,6 @@ from producers.reading.messages import decode_messages
 
 log = logging.getLogger(__name__)
 
-MOST_STRETCH_FLOWS = 3_000_000
 _PLAIN = ReadOptions()
 _MARK = b'{"format_version":1,"mark":'
 
@@ -81,19 +77,3 @@ def _records_since(
         log.warning("%s: passed over %d messages that cannot be read", topic, rejected)
     if first and not flows:
         log.warning("%s: no message is a flow; the first begins %s", topic, first.excerpt())
-
-
-def stretch_of(
-    cluster: Cluster, names: Names, last_s: float | None, options: ReadOptions = _PLAIN
-) -> list[LabelledFlows]:
-    """The flows topic's flows of the last `last_s` seconds, or all that it keeps, sensor by sensor."""
-    since_ms = 0 if last_s is None else max(int(1000 * (time.time() - last_s)), 0)
-    by_sensor: dict[str, list[LabelledFlows]] = defaultdict(list)
-    count = 0
-    for _, flows in conversations_since(cluster, names, since_ms, options):
-        by_sensor[flows.sensor].append(LabelledFlows(flows, Labels.unknown(len(flows))))
-        if (count := count + len(flows)) > MOST_STRETCH_FLOWS:
-            raise InputError(
-                f"{names.shared('flows')}: over the limit of {MOST_STRETCH_FLOWS:,} flows; give a shorter --last"
-            )
-    return [batch for batches in by_sensor.values() for batch in batches]

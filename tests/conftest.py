@@ -23,7 +23,9 @@ from producers.generated import write_week
 from tests.support.processes import Done, Site
 from tests.support.security import secure_listener
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40, phases=[Phase.explicit, Phase.generate])
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=40, phases=[Phase.explicit, Phase.generate]
+)
 settings.load_profile("seeded")
 expect.set_options(timeout=30_000)
 QUIET_BROWSER = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]

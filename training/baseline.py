@@ -1,6 +1,7 @@
 """A checkpoint from unlabelled traffic that is presumed mostly benign: a novelty baseline, and no classifier."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from detector.adaptation.novelty import fit_baseline
 from detector.adaptation.thresholds import fit_tail
 from detector.errors import InputError
 from detector.flows.batch import Mark
-from detector.flows.labels import LabelledFlows
+from detector.flows.labels import BENIGN, LabelledFlows
 from detector.models.checkpoint import Checkpoint, Reference
 from detector.models.manifest import Manifest, Thresholds
 from detector.networks import NO_CLASSIFIER
@@ -17,6 +18,7 @@ from detector.windows.table import Key
 from training.calibration import BASELINE_WINDOWS, scaled_windows
 from training.corpus import gather
 from training.outliers import presumed_benign, without_dominant_hosts, without_odd_stretch
+from training.sample import Sample, sample_of
 from training.scaling import fit_baseline_scaler
 from training.trainer import with_record
 
@@ -43,9 +45,16 @@ def train_baseline(played: Iterable[LabelledFlows | Mark], most_flows: int, key:
         baseline_scaler=scaler,
         thresholds=Thresholds(0.0, fit_tail(np.full(1, Silent.odds)), fit_tail(without_odd_stretch(novelty))),
     )
+    reference = Reference(baseline.mean, baseline.covariance, np.zeros((2, 0), np.float32))
+    normal = replace(corpus, codes=np.full_like(corpus.codes, BENIGN)).subset(chosen[kept])
     checkpoint = Checkpoint(
-        manifest, Silent(), Reference(baseline.mean, baseline.covariance, np.zeros((2, 0), np.float32))
+        manifest, Silent(), reference, sample=replace(Sample.empty(), trained=sample_of(normal)).packed()
     )
     return with_record(
-        checkpoint, windows=len(kept), set_aside=int((~kept).sum()), files=names, flows_by_source=corpus.sources
+        checkpoint,
+        windows=len(kept),
+        set_aside=int((~kept).sum()),
+        files=names,
+        seen=corpus.seen,
+        flows_by_source=corpus.sources,
     )

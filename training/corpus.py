@@ -1,7 +1,7 @@
 """Labelled flows held once, with windows as rows of indices into them, split for training and validation."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from detector.flows.labels import BENIGN, UNKNOWN, LabelledFlows
 from detector.flows.vocabulary import FEATURES
 from detector.windows.table import WINDOW, Key, Windows, key_values
 from detector.windows.windower import Windower
+from training.seen import Seen, seen_in
 
 VALIDATION_SHARE = 0.2
 FEWEST_FLOWS = 8 * WINDOW
@@ -38,6 +39,8 @@ class Corpus:
     """A window is an attack when more than this share of its flows are."""
     keys: np.ndarray | None = None
     """Each flow's key, as a number."""
+    families: tuple[str, ...] = ()
+    seen: Seen = field(default_factory=list)
 
     def single_flows(self) -> "Corpus":
         """Each flow of these windows as a window of its own."""
@@ -68,6 +71,7 @@ def gather(played: Iterable[LabelledFlows | Mark], key: Key, most_flows: int, ma
     sensors: dict[str, _SensorWindows] = {}
     sources: dict[str, int] = {}
     families: dict[str, int] = {}
+    ids = []
     for batch in played:
         if isinstance(batch, Mark):
             continue
@@ -81,6 +85,7 @@ def gather(played: Iterable[LabelledFlows | Mark], key: Key, most_flows: int, ma
         source = text_of(flows.headers["source"][0])
         sources[source] = sources.get(source, 0) + len(batch)
         sensors.setdefault(flows.sensor, _SensorWindows(flows.sensor, key)).push(flows, rows)
+        ids.append(flows.headers[["source", "row"]][[0, -1]].copy())
         filled += len(batch)
     if filled < FEWEST_FLOWS:
         raise InputError(f"too few flows to train on: {filled}, where at least {FEWEST_FLOWS} are needed")
@@ -97,6 +102,8 @@ def gather(played: Iterable[LabelledFlows | Mark], key: Key, most_flows: int, ma
         sources,
         majority,
         lanes[:filled],
+        tuple(families),
+        seen_in(ids, holds_out=False, earlier=[]),
     )
 
 

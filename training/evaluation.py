@@ -37,11 +37,13 @@ class LabelFeed:
         if not 0 < self.fraction <= 1:
             raise InputError(f"--label-fraction is a share above 0 and up to 1, not {self.fraction}")
 
-    def chosen(self, batch: LabelledFlows) -> LabelledFlows:
+    def is_chosen(self, headers: np.ndarray) -> np.ndarray:
         """By a hash of the flow's id, so the same flows are chosen in every run."""
-        headers = batch.flows.headers
         spread = flow_ids(headers["source"], headers["row"]) * np.uint64(0x9E3779B97F4A7C15)
-        return batch[spread / 2.0**64 <= self.fraction]
+        return spread / 2.0**64 <= self.fraction
+
+    def chosen(self, batch: LabelledFlows) -> LabelledFlows:
+        return batch[self.is_chosen(batch.flows.headers)]
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import copy
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -13,7 +13,8 @@ import msgspec
 import torch
 
 from detector.errors import InputError
-from detector.flows.batch import iso_time
+from detector.flows.batch import Mark, iso_time
+from detector.flows.labels import LabelledFlows
 from detector.flows.scaler import ScalerKind
 from detector.flows.vocabulary import MEASUREMENTS, SLOTS
 from detector.inference.scorer import choose_device
@@ -28,7 +29,9 @@ from training.batches import WindowSet
 from training.calibration import calibrate
 from training.corpus import gather, labelled, split
 from training.fitting import RECIPES, Progress, Recipe, fit, recalibrate_gate
+from training.sample import Sample, sample_of
 from training.scaling import fit_scaler, measured_in, scale_all
+from training.seen import seen_by
 
 log = logging.getLogger(__name__)
 
@@ -62,14 +65,22 @@ class TrainingPlan:
 
 
 def train(playlist: Playlist, plan: TrainingPlan, progress: Progress = lambda share, news: None) -> Checkpoint:
-    parent = _parent(plan)
+    return train_on(playlist, playlist.rows, [file.name for file in playlist.files], plan, progress)
+
+
+def train_on(
+    played: Iterable[LabelledFlows | Mark], most_flows: int, names: list[str], plan: TrainingPlan, progress: Progress
+) -> Checkpoint:
+    """`names` say where the flows came from."""
+    parent = parent_of(plan)
     name = parent.manifest.network if parent else plan.network or DEFAULT_NETWORK
-    key, blueprint = plan.key or (parent.manifest.key if parent else "sensor"), blueprint_named(name)
+    key = plan.key or (parent.manifest.key if parent else "sensor")
+    blueprint = blueprint_named(name)
     wanted = parent.manifest.scaler.features if parent else plan.features or blueprint.features
-    sample = build_network(name, len(SLOTS if isinstance(wanted, str) else wanted), WINDOW)
-    if not sample.norm_layers():
+    untrained = build_network(name, len(SLOTS if isinstance(wanted, str) else wanted), WINDOW)
+    if not untrained.norm_layers():
         log.warning("%s", without_norm_layers(name))
-    corpus = labelled(gather(playlist, key, playlist.rows, majority=0 if isinstance(sample, FlowNetwork) else 0.5))
+    corpus = labelled(gather(played, key, most_flows, majority=0 if isinstance(untrained, FlowNetwork) else 0.5))
     training, validation = split(corpus, plan.seed)
 
     present = measured_in(corpus.values)
@@ -87,13 +98,15 @@ def train(playlist: Playlist, plan: TrainingPlan, progress: Progress = lambda sh
         network = copy.deepcopy(parent.network) if parent else build_network(name, len(features), WINDOW)
         best_epoch = fit(network.to(device), *sets, recipe, progress)
     recalibrate_gate(network, sets[1])
+    sample = Sample(sample_of(training), sample_of(validation))
     return with_record(
-        calibrate(name, network, scaler, key, *sets),
+        replace(calibrate(name, network, scaler, key, *sets), sample=sample.packed()),
         seed=plan.seed,
         recipe=asdict(recipe),
         best_epoch=best_epoch,
         windows=len(training.windows),
-        files=[file.name for file in playlist.files],
+        files=names,
+        seen=[*(seen_by(parent.manifest) if parent else []), *corpus.seen],
         flows_by_source=corpus.sources,
         parent_sha256=parent and parent.manifest.weights_sha256,
     )
@@ -116,7 +129,7 @@ def _recipe(recipe: Recipe, plan: TrainingPlan) -> Recipe:
     return replace(recipe, epochs=plan.epochs or recipe.epochs, learning_rate=rate)
 
 
-def _parent(plan: TrainingPlan) -> Checkpoint | None:
+def parent_of(plan: TrainingPlan) -> Checkpoint | None:
     if plan.parent is None:
         return None
     path = Path(plan.parent)

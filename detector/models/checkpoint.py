@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 
 from detector.errors import CheckpointError, InputError
-from detector.models.manifest import MANIFEST, WEIGHTS, Manifest, read_manifest
+from detector.models.manifest import MANIFEST, SAMPLE, WEIGHTS, Manifest, read_manifest
 from detector.networks import build_network
 from detector.networks.network import Network
 
@@ -36,6 +36,8 @@ class Checkpoint:
     reference: Reference
     version: int = 0
     """Its number in the model folder; 0 until it is published."""
+    sample: bytes = b""
+    """Some of its flows, packed by the trainer for later versions. It is written with the rest, and never loaded."""
 
 
 def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
@@ -44,6 +46,8 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
     weights = safetensors.torch.save(tensors)
     manifest = msgspec.structs.replace(checkpoint.manifest, weights_sha256=hashlib.sha256(weights).hexdigest())
     (folder / WEIGHTS).write_bytes(weights)
+    if checkpoint.sample:
+        (folder / SAMPLE).write_bytes(checkpoint.sample)
     (folder / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
 
 

@@ -15,6 +15,7 @@ from detector.windows.table import STRIDE, WINDOW, Key
 FORMAT = 1
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
+SAMPLE = "sample.bin"
 
 
 class Tail(msgspec.Struct, frozen=True):

@@ -4,9 +4,13 @@ It is the metadata of that offset, so the two commit together. A snapshot may be
 between them is scored again, silently, which rebuilds the same state.
 """
 
-import msgspec
+from contextlib import suppress
 
-from detector.errors import MessageError
+import msgspec
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException
+
+from detector.errors import BrokerError, MessageError
+from detector.kafka.cluster import PATIENCE_S, Cluster, Names
 
 FORMAT = 2
 
@@ -39,3 +43,20 @@ class Bookmark(msgspec.Struct, frozen=True, kw_only=True):
 
     def text(self) -> str:
         return msgspec.json.encode(self).decode()
+
+
+def versions_in_use(cluster: Cluster, names: Names) -> set[int]:
+    """The models that snapshots were taken with, in every group of workers that may be seen on the cluster."""
+    if not cluster.traits.manages_topics:
+        raise BrokerError("the embedded broker cannot list its groups; stop its workers, and add --offline")
+    versions = set()
+    try:
+        listed = cluster.admin.list_consumer_groups(request_timeout=PATIENCE_S).result().valid
+        for group in {names.group, *(each.group_id for each in listed if each.group_id.endswith(".detect"))}:
+            asked = cluster.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])
+            for place in asked[group].result(PATIENCE_S).topic_partitions or ():
+                with suppress(MessageError):  # another program's group
+                    versions.add(Bookmark.parse(place.metadata or "").model_version)
+    except (KafkaException, TimeoutError) as error:
+        raise BrokerError(f"cannot read the workers' offsets: {error}") from error
+    return versions

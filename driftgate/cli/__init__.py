@@ -28,9 +28,11 @@ _PANELS: dict[str, list[Any]] = {
         triage.feedback,
         searching.flows,
         watching.monitor,
+        learning.retrain,
         streaming.reset,
     ],
 }
+_MODEL_COMMANDS: list[Any] = [models.gate, models.promote, models.rollback, models.prune, models.networks]
 
 
 def _show_version(asked: bool) -> None:
@@ -60,7 +62,11 @@ def build_command() -> Any:
     for panel, commands in _PANELS.items():
         for command in commands:
             app.command(rich_help_panel=panel)(with_option_groups(command))
-    app.add_typer(models.models, rich_help_panel="Files and models")
+    folder = typer.Typer(name="models", no_args_is_help=True, help=models.ABOUT)
+    folder.command("list")(models.list_models)
+    for action in _MODEL_COMMANDS:
+        folder.command()(with_option_groups(action))
+    app.add_typer(folder, rich_help_panel="Files and models")
     studies = typer.Typer(name="experiment", no_args_is_help=True, help=experiments.ABOUT)
     for protocol in (
         experiments.drift,

@@ -100,7 +100,7 @@ def drift(
     from producers.playlist import Playlist, Selection
     from producers.reading.synthetic_clock import parse_days
     from training.experiments.drift import Streams, drift_study
-    from training.experiments.drift_report import headline, write_drift_report
+    from training.experiments.drift_report import LOOP_TITLE, headline, loop_rows, write_drift_report
 
     if parse_days(train_days) & parse_days(test_days):
         raise InputError("--train-days and --test-days overlap")
@@ -115,6 +115,8 @@ def drift(
         print_json(record)
     else:
         out.print(table("Altered traffic: F1 / false alarms", rows[0], (row.values() for row in rows)))
+        if loops := loop_rows(record):
+            out.print(table(LOOP_TITLE, loops[0], (row.values() for row in loops), texts=2))
     say(f"wrote {write_drift_report(record, study.folder)}, with JSON, CSV, LaTeX and PDF files beside it")
 
 

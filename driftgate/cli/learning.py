@@ -1,12 +1,29 @@
-"""The command that makes checkpoints."""
+"""The commands that make checkpoints."""
 
+import contextlib
+import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
 from detector.errors import InputError
-from driftgate.cli.options import PATHS_HELP, Connection, Device, FlowsTopic, HomeNetworks, KeyName, Models, Suppress
+from driftgate.cli.options import (
+    PATHS_HELP,
+    ColumnsFile,
+    Connection,
+    Device,
+    FlowsTopic,
+    HomeNetworks,
+    KeyName,
+    Last,
+    Models,
+    Suppress,
+    WorkerName,
+    read_options,
+    seconds_of,
+)
+from driftgate.views.terminal import say
 
 if TYPE_CHECKING:
     from producers.playlist import Selection
@@ -38,39 +55,102 @@ def train(
     suppress: Suppress = None,
     home: HomeNetworks = None,
     flows_topic: FlowsTopic = "",
-    last: Annotated[
-        str | None, Option(metavar="24h", help="With --flows-topic, only what was written in the last 90m, 24h or 7d.")
-    ] = None,
+    last: Last = None,
+    name: WorkerName = "",
+    hold: Annotated[
+        bool, Option("--hold", help="Publish it, but let it serve only once `models gate` agrees.")
+    ] = False,
+    hold_out: Annotated[
+        bool, Option("--hold-out", help="Leave a quarter of the flows for the gate. --hold does with --flows-topic.")
+    ] = False,
 ) -> None:
-    """Train on labelled flows, or make a baseline from unlabelled ones, and publish the next checkpoint."""
+    """Train on labelled flows, or make a baseline from unlabelled ones, and publish the next checkpoint.
+
+    With --flows-topic, labels and verdicts come from the labels topic, and no flow in an incident counts as normal.
+    """
     from detector.models.folder import ModelFolder
     from driftgate import training_run
+    from driftgate.incident_flows import Topics
+    from driftgate.recent_flows import recents_of_files, recents_of_topics
     from producers.playlist import Playlist
     from training.trainer import TrainingPlan
 
     if baseline and any((model, epochs, parent, recipe, features, scaler)):
         raise InputError("--baseline trains no network: leave out --model, --epochs, --from and the like")
-    if (suppress or flows_topic) and not baseline:
-        raise InputError("--suppress and --flows-topic need --baseline")
-    if bool(paths) == bool(flows_topic) or (last and not flows_topic):
-        raise InputError("give either PATHs, or --baseline with --flows-topic and perhaps --last")
+    if not (paths or flows_topic) or (last and not flows_topic):
+        raise InputError("give PATHs, or --flows-topic and perhaps --last")
+    is_from_stream = bool(flows_topic or hold_out)
+    if (suppress or home) and not (baseline or is_from_stream):
+        raise InputError("--suppress and --home need --baseline or --flows-topic")
     folder = ModelFolder(models)
     sieve = training_run.Sieve(suppress, home or ())
-    if not baseline:
-        plan = TrainingPlan(model and model.lower(), key, seed, epochs, features, scaler, recipe, device, parent)
-        print(training_run.train_with_progress(Playlist(paths or (), selection), plan, folder))
-    elif paths:
-        print(training_run.baseline_of_files(Playlist(paths, selection), key, sieve, folder))
+    plan = TrainingPlan(model and model.lower(), key, seed, epochs, features, scaler, recipe, device, parent)
+    playlist = Playlist(paths, selection) if paths else None
+    if playlist and not is_from_stream:
+        if baseline:
+            version = training_run.baseline_of_files(playlist, key, sieve, folder, hold)
+        else:
+            version = training_run.train_with_progress(playlist, plan, folder, hold)
     else:
-        names = kafka.names(flows_topic=flows_topic)
-        print(training_run.baseline_of_topic(kafka.cluster, names, _seconds(last), selection.read, key, sieve, folder))
+        recents = recents_of_files(playlist or ())
+        names = [file.name for file in playlist.files] if playlist else []
+        if flows_topic:
+            topics = Topics(kafka.cluster, kafka.names(name, flows_topic), selection.read)
+            recents += recents_of_topics(topics, seconds_of("--last", last))
+            names.append(flows_topic)
+        recents = sieve.sifted(recents)
+        if baseline:
+            version = training_run.baseline_of_recents(recents, names, key, folder, hold, hold or hold_out)
+        else:
+            version = training_run.retrain_with_progress(recents, names, plan, folder, hold, hold or hold_out)
+    if hold:
+        say(
+            f"It does not serve until `driftgate models gate {version}` or `driftgate models promote {version}` lets it."
+        )
+    print(version)
 
 
-def _seconds(span: str | None) -> float | None:
-    if span is None:
-        return None
-    from driftgate.searching import seconds_in
+def retrain(
+    models: Models,
+    kafka: Connection,
+    paths: Annotated[
+        list[str] | None,
+        Argument(metavar="PATH", help="Earlier labelled days, for a model that kept no sample of them."),
+    ] = None,
+    every: Annotated[str, Option(metavar="SPAN", help="Train this often, such as 12h or 7d.")] = "7d",
+    after_labels: Annotated[int, Option(min=1, metavar="N", help="Also train after this many new labels.")] = 1000,
+    last: Annotated[str, Option(metavar="SPAN", help="Train on what was written within this long.")] = "7d",
+    once: Annotated[bool, Option("--once", help="Train and gate once, now, and exit.")] = False,
+    baseline: Annotated[
+        bool, Option("--baseline", help="Make baselines, even where there are labelled attacks.")
+    ] = False,
+    name: WorkerName = "",
+    flows_topic: FlowsTopic = "",
+    columns: ColumnsFile = None,
+    suppress: Suppress = None,
+    home: HomeNetworks = None,
+    device: Device = "auto",
+) -> None:
+    """Train on a schedule, after an accepted change or after new labels, and let only a better model serve."""
+    from detector.models.folder import ModelFolder
+    from driftgate.incident_flows import Topics
+    from driftgate.retrainer import Retrainer, RetrainingPlan
+    from driftgate.training_run import Sieve
 
-    if (seconds := seconds_in(span)) is None:
-        raise InputError(f"--last takes a span such as 90m, 24h or 7d, not {span!r}")
-    return seconds
+    plan = RetrainingPlan(
+        every_s=seconds_of("--every", every) or 0,
+        after_labels=after_labels,
+        last_s=seconds_of("--last", last) or 0,
+        baseline=baseline,
+        sieve=Sieve(suppress, home or ()),
+        earlier_paths=paths or [],
+        device=device,
+    )
+    topics = Topics(kafka.cluster, kafka.names(name, flows_topic), read_options(columns))
+    retrainer = Retrainer(ModelFolder(models), topics, plan)
+    if once:
+        retrainer.train_and_gate("it was asked to")
+        return
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # it can stop anywhere, and need not finish a training
+    with contextlib.suppress(KeyboardInterrupt):
+        retrainer.run()

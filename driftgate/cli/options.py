@@ -40,6 +40,9 @@ StateFolder = Annotated[
         "--state-dir", metavar="DIR", help="Where to save state for a restart; ~/.local/state/driftgate by default."
     ),
 ]
+Last = Annotated[
+    str | None, Option(metavar="24h", help="With --flows-topic, only what was written in the last 90m, 24h or 7d.")
+]
 Since = Annotated[str | None, Option(metavar="TIME", help="Only from this event time: ISO 8601, or a span such as 7d.")]
 Until = Annotated[str | None, Option(metavar="TIME", help="Only before this event time.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
@@ -270,3 +273,11 @@ def models_or_default(models: Path | None) -> Path | None:
     from detector.models.folder import ModelFolder
 
     return models or (DEFAULT_MODELS if ModelFolder(DEFAULT_MODELS).versions() else None)
+
+
+def seconds_of(flag: str, span: str | None) -> float | None:
+    from driftgate.searching import seconds_in
+
+    if span is not None and seconds_in(span) is None:
+        raise InputError(f"{flag} takes a span such as 90m, 24h or 7d, not {span!r}")
+    return None if span is None else seconds_in(span)

@@ -137,3 +137,15 @@ def test_alerts_hold_to_their_published_schema(scorer):
         assert set(alert["driftgate"]) == set(schema["$defs"]["Details"]["properties"])
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(alert | {"dest_port": "80"}, schema)
+
+
+def test_a_shadow_scores_as_its_model_would_and_changes_no_alert(scorer, trained):
+    challenger = Scorer(ModelFolder(trained).load(2), "cpu")
+    detector = Detector(scorer, Settings(), shadow=challenger)
+    output = detector.process([FLOWS[:700]])
+    stored = detector.snapshot()
+    (detector := Detector(scorer, Settings(), shadow=challenger)).restore(stored)
+    output.extend(detector.process([FLOWS[700:], END]))
+    assert output.alerts == at_once(scorer, Settings()).alerts
+    shadow = np.concatenate([batch.scores["shadow"] for batch in output.scores])
+    assert np.array_equal(shadow, scores_of(at_once(challenger, Settings())))

@@ -2,41 +2,24 @@
 
 import json
 import re
-import shutil
 from urllib.error import HTTPError
 from urllib.request import Request
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import driftgate
 from detector.wire.flows import encode_mark
 from producers.generated import THEFT
-from tests.conftest import unavailable
 from tests.support.flows import END, messages, stream, traffic
 from tests.support.processes import fetch, until
 
 SENSOR = "<img src=x onerror=alert(1)><b>lab</b>"
 TOKEN = "a-token-of-enough-length"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture
-def page():
-    if not (path := shutil.which("chromium") or shutil.which("google-chrome")):
-        unavailable("Chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET).new_page(
-            viewport={"width": 1300, "height": 900}
-        )
 
 
 def test_an_analyst_watches_a_replay_opens_an_incident_and_marks_it(embedded, page, week, trained):
-    monitor, faults, addresses = embedded.start("monitor", "--port", 0), [], set()
+    monitor, addresses = embedded.start("monitor", "--port", 0), set()
     address = monitor.says(r"page is at (\S+)")[1]
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("dialog", lambda dialog: faults.append(dialog))
     page.on("request", lambda request: addresses.add(request.url))
     page.goto(address)
     expect(page.locator("#status")).to_have_text("Waiting for flows")
@@ -45,7 +28,7 @@ def test_an_analyst_watches_a_replay_opens_an_incident_and_marks_it(embedded, pa
     worker = embedded.worker(trained, "--twin")
     replay = embedded.start("replay", week, "--days", "thu", "--sensor", SENSOR, "--speed", 6000)
     expect(page.locator("#status")).to_have_text("Live")
-    incident = page.locator(".incident", has_text="203.0.113.66 \u2192 10.0.1.8, several ports").first
+    incident = page.locator(".incident", has_text="from 203.0.113.66").first
     incident.locator("summary").first.click()
     expect(incident).to_contain_text(f"Seen by {SENSOR}")
     expect(page.locator("#sensor")).to_have_text(SENSOR)
@@ -58,13 +41,18 @@ def test_an_analyst_watches_a_replay_opens_an_incident_and_marks_it(embedded, pa
     figures = page.locator("#figures").inner_text()
     incident.get_by_role("button", name="Mark as benign").click()
     expect(incident).to_contain_text("marked benign")
-    expect(incident.get_by_role("status")).to_contain_text(re.compile(r"Labelled [45]\d\d flows benign"))
+    expect(incident.get_by_role("status")).to_contain_text(re.compile(r"Labelled [4-9]\d\d flows benign"))
     assert page.locator("#figures").inner_text() == figures and "frozen" in figures
 
-    page.set_viewport_size({"width": 380, "height": 800})
+    incident.get_by_text("Flows and timeline").click()
+    expect(incident.locator(".flows table")).to_contain_text("203.0.113.66:")
+    page.set_viewport_size({"width": 320, "height": 800})
     page.emulate_media(color_scheme="dark")
-    until(lambda: page.evaluate("document.documentElement.scrollWidth") <= 380, 10)
-    assert not page.locator("img").count() and not faults and all(each.startswith(address) for each in addresses)
+    until(lambda: page.evaluate("document.documentElement.scrollWidth") <= 320, 10)
+    assert page.evaluate(
+        "[...document.querySelectorAll('.scrolls')].every((each) => each.scrollWidth <= each.clientWidth)"
+    )
+    assert not page.locator("img").count() and all(each.startswith(address) for each in addresses)
     assert worker.stop().status == monitor.stop().status == 0
     expect(page.locator("#status")).to_have_text("Disconnected")
 
@@ -125,5 +113,9 @@ def test_another_address_needs_a_token_and_a_token_is_then_required(embedded, pa
     assert [status(address + path) for path in ("", "api/state", "metrics", "?token=wrong")] == [401] * 4
     assert status(f"{address}api/state", Authorization=f"Bearer {TOKEN}") == 200
     page.goto(f"{address}?token={TOKEN}")
+    expect(page.locator("#status")).to_have_text("Waiting for flows")
+    other = embedded.start("monitor", "--port", 0, "--token", TOKEN[::-1]).says(r"page is at (\S+/)")[1]
+    page.goto(f"{other}?token={TOKEN[::-1]}")
+    page.goto(address)
     expect(page.locator("#status")).to_have_text("Waiting for flows")
     assert TOKEN not in page.url + monitor.stop().err

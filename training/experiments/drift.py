@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from producers.altering.drift import Drift
 from producers.playlist import Playlist
 from training.evaluation import evaluate
 from training.experiments import stream_peers
+from training.experiments.retraining_loop import run_loop
 from training.experiments.statistics import paired_tests
 from training.experiments.study import Journal, Run, Study
 from training.fitting import Progress
@@ -31,6 +32,7 @@ from training.trainer import TrainingPlan, train
 UNALTERED = "unaltered"
 DEFAULT = "default"
 RETRAINED = "retrained"
+LOOP = "retraining-loop"
 FIGURES = (
     *("f1", "false_alarm_rate", "recall", "classifier_f1", "classifier_false_alarm_rate"),
     *("flows_to_report", "flows_to_recover", "recall_before", "recall_during", "recall_after"),
@@ -60,10 +62,12 @@ def methods() -> dict[str, Settings]:
 
 
 def drift_study(streams: Streams, study: Study, progress: Progress) -> dict[str, Any]:
-    known = [*methods(), *stream_peers.PEERS]
+    known = [*methods(), *stream_peers.PEERS, LOOP]
     chosen = list(study.models or known)
     if unknown := [name for name in chosen if name not in known]:
         raise InputError(f"unknown method {unknown[0][:40]!r}; this experiment has {', '.join(known)}")
+    if chosen == [LOOP]:
+        chosen.append(DEFAULT)
     if set(chosen) & set(stream_peers.PEERS):
         stream_peers.check_installed()
     changes = {UNALTERED: None} | {drift.name: drift for drift in streams.changes}
@@ -74,10 +78,12 @@ def drift_study(streams: Streams, study: Study, progress: Progress) -> dict[str,
         for seed in study.seeds
         for change, drift in changes.items()
         for method in chosen
-        if drift or method != RETRAINED
+        if method != LOOP and (drift or method != RETRAINED)
     ]
     runs = journal.complete("drift", cases, _Runner(streams, study).run)
-    return journal.conclude("drift", summary=_summary(runs), runs=runs)
+    seeds: list[Run] = [{"seed": seed} for seed in study.seeds if LOOP in chosen]
+    loops = journal.complete("retraining", seeds, partial(run_loop, streams.earlier, streams.later, study))
+    return journal.conclude("drift", summary=_summary(runs), runs=runs, with_labels=loops)
 
 
 class _Runner:

@@ -27,6 +27,32 @@ _METHOD = (
 )
 
 
+LOOP_TITLE = (
+    "With labels: the retraining loop on the unaltered days, given a tenth of the labels 2,000 flows late. "
+    "Figures are the bare classifier's"
+)
+
+
+def loop_rows(record: Record) -> list[dict[str, str]]:
+    rows = []
+    for run in record["with_labels"]:
+        cells: dict[str, tuple[str, ...]] = {"promoted": ("", "", f"{len(run['promoted_at'])} of {run['attempts']}")}
+        if run["promoted_at"]:
+            cells["false alarms after the first promotion"] = (
+                "",
+                *(f"{each:.1%}" for each in run["later_false_alarms"]),
+            )
+        for when, name in (("after the first promotion", "later_recall"), ("on the training days", "earlier_recall")):
+            for family, (flows, first, loop) in run[name].items():
+                cells[f"recall of {family} {when}"] = (f"{flows:,}", f"{first:.2f}", f"{loop:.2f}")
+        columns = ("flows", "version 1", "the loop")
+        rows += [
+            {"seed": str(run["seed"]), "figure": name, **dict(zip(columns, own, strict=True))}
+            for name, own in cells.items()
+        ]
+    return rows
+
+
 def headline(record: Record) -> list[dict[str, str]]:
     return _by_change(record, lambda row: _pair(row, "f1", "false_alarm_rate"))
 
@@ -43,6 +69,7 @@ def write_drift_report(record: Record, folder: Path) -> Path:
             ),
             **{f"Along the stream: {change}": figure for change, figure in figures.items()},
             "Recovery, intervals and tests": [_details(row) for row in record["summary"]],
+            **({LOOP_TITLE: loop_rows(record)} if record["with_labels"] else {}),
             "Data": data_table(record),
         }
         path = folder / "drift.html"

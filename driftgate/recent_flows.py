@@ -1,0 +1,109 @@
+"""What the topics hold for training and for the gate: flows, their labels and verdicts, and what is in an incident."""
+
+import logging
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from contextlib import suppress
+
+import numpy as np
+
+from detector.analysers.finding import LOW
+from detector.errors import InputError, MessageError
+from detector.flows.batch import FlowBatch, Mark, flow_ids
+from detector.flows.labels import UNKNOWN, LabelBatch, LabelledFlows, Labels
+from detector.incidents.finder import FlowFinder
+from detector.incidents.register import Register
+from detector.incidents.runs import Run
+from detector.kafka.reader import Reader
+from detector.wire.labels import decode_labels
+from driftgate.finding_runs import register_on_topic
+from driftgate.incident_flows import Topics, header_of
+from producers.topic_flows import conversations_since
+from training.retraining import Recent
+
+log = logging.getLogger(__name__)
+
+MOST_FLOWS = 3_000_000  # about 2 GB
+_PASSING_FLOWS = 96  # a closed, low incident with fewer is an ordinary false alarm, and normal must include those
+
+
+def recents_of_files(played: Iterable[LabelledFlows | Mark]) -> list[Recent]:
+    by_sensor = defaultdict(list)
+    for batch in (each for each in played if isinstance(each, LabelledFlows)):
+        by_sensor[batch.flows.sensor].append(batch)
+    return [Recent.of(batches) for batches in by_sensor.values()]
+
+
+def recents_of_topics(topics: Topics, last_s: float | None, keeps_latest: bool = False) -> list[Recent]:
+    """What was written in the last `last_s` seconds. Past the limit it is refused, unless it `keeps_latest`."""
+    since_ms = 0 if last_s is None else max(int(1000 * (time.time() - last_s)), 0)
+    by_sensor = _flows_by_sensor(topics, since_ms, keeps_latest)
+    streamed, verdicts = _labels_by_sensor(topics, since_ms)
+    runs = _suspect_runs(register_on_topic(topics))
+    finder = FlowFinder(run.details for run in runs)
+    recents = []
+    for sensor, flows in by_sensor.items():
+        ids = flow_ids(flows.headers["source"], flows.headers["row"])
+        labels = _latest(ids, streamed[sensor])
+        known = np.flatnonzero(labels.codes != UNKNOWN)
+        both = Labels.join([labels, _latest(ids, verdicts[sensor])])
+        places = np.arange(len(ids))
+        labels = both[np.where(both.codes[len(ids) :] == UNKNOWN, places, places + len(ids))]
+        is_suspect = np.zeros(len(ids), bool)
+        found = list(finder.rows_by_run(flows).values())
+        found += FlowFinder(finder.unseen, by_time=True).rows_by_run(flows).values()
+        for rows in found:
+            is_suspect[rows] = True
+        recents.append(Recent(LabelledFlows(flows, labels), is_suspect, int(known[-1]) + 1 if len(known) else None))
+    if suspects := sum(int((each.is_suspect & ~each.is_normal()).sum()) for each in recents):
+        log.info("%s flows are in incidents, and do not count as normal", f"{suspects:,}")
+    return recents
+
+
+def _flows_by_sensor(topics: Topics, since_ms: int, keeps_latest: bool) -> dict[str, FlowBatch]:
+    batches: dict[str, deque[FlowBatch]] = defaultdict(deque)
+    counts: dict[str, int] = defaultdict(int)
+    for _, flows in conversations_since(topics.cluster, topics.names, since_ms, topics.options):
+        batches[flows.sensor].append(flows)
+        counts[flows.sensor] += len(flows)
+        while sum(counts.values()) > MOST_FLOWS:
+            if not keeps_latest:
+                topic = topics.names.shared("flows")
+                raise InputError(f"{topic}: over the limit of {MOST_FLOWS:,} flows; give a shorter --last")
+            busiest = max(counts, key=counts.__getitem__)
+            counts[busiest] -= len(batches[busiest].popleft())
+    return {sensor: FlowBatch.join(list(own)) for sensor, own in batches.items() if own}
+
+
+def _labels_by_sensor(topics: Topics, since_ms: int) -> tuple[dict[str, list], dict[str, list]]:
+    """Those that were streamed, and those from analysts' verdicts."""
+    streamed: dict[str, list[LabelBatch]] = defaultdict(list)
+    verdicts: dict[str, list[LabelBatch]] = defaultdict(list)
+    with Reader(topics.cluster, topics.names, [topics.names.shared("labels")], True, since_ms) as reader:
+        for message in (each for messages in reader.backlog() for each in messages):
+            with suppress(MessageError):  # the monitor and the workers report those
+                batch = decode_labels(message.value() or b"", message.key() or b"")
+                (verdicts if header_of(message, "incident") else streamed)[batch.sensor].append(batch)
+    return streamed, verdicts
+
+
+def _latest(ids: np.ndarray, batches: list[LabelBatch]) -> Labels:
+    """For each flow, the last label that it was given."""
+    given = Labels.join([*(batch.labels for batch in batches), Labels.unknown(1)])
+    given_ids = np.concatenate([np.zeros(0, np.uint64), *(flow_ids(batch.sources, batch.rows) for batch in batches)])
+    order = np.argsort(given_ids, kind="stable")
+    places = np.append(order, len(order))[np.searchsorted(given_ids[order], ids, "right") - 1]
+    return given[np.where(np.append(given_ids, np.uint64(0))[places] == ids, places, len(order))]
+
+
+def _suspect_runs(register: Register) -> list[Run]:
+    """Flows that an analyst has marked have labels that say so, and those outweigh this."""
+    runs: list[Run] = []
+    for incident in register.incidents(1000 * time.time()):
+        group = register.grouping.group_of(incident.incident_id)
+        assert group
+        is_slight = incident.severity == LOW and incident.flows < _PASSING_FLOWS and incident.status == "closed"
+        if not is_slight or any(run.is_named for run in group.runs.values()):
+            runs += group.runs.values()
+    return runs

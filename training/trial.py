@@ -1,0 +1,80 @@
+"""One model on some flows, as a worker would run it. The gate compares two of these."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from detector.analysers.finding import LOW
+from detector.flows.batch import Mark, flow_ids
+from detector.flows.labels import BENIGN, LabelledFlows, Labels
+from detector.incidents.finder import FlowFinder
+from detector.incidents.record import Incident
+from detector.incidents.register import Register
+from detector.inference.scorer import Scorer
+from detector.pipeline.detector import Detector
+from detector.settings import Settings
+from detector.windows.table import WINDOW, members
+
+TRACKS = ("adapted", "classifier", "static")
+
+
+@dataclass(frozen=True)
+class Trial:
+    streams: Sequence[LabelledFlows]
+    labels: Labels
+    """Of all the streams' flows, end to end."""
+    flagged: dict[str, np.ndarray]
+    """By track, for each flow: whether the first window that held it was flagged."""
+    is_clear: np.ndarray
+    """For each flow: whether that window held no labelled attack."""
+    register: Register
+
+    @classmethod
+    def of(cls, scorer: Scorer, streams: Sequence[LabelledFlows]) -> "Trial":
+        """Each stream is a sensor of its own."""
+        streams = [each.of_sensor(str(number)) for number, each in enumerate(streams)]
+        labels = Labels.join([each.labels for each in streams])
+        flagged = {track: np.zeros(len(labels.codes), bool) for track in TRACKS}
+        is_clear = np.zeros(len(labels.codes), bool)
+        register = Register()
+        offset = 0
+        for stream in streams:
+            records = [stream.flows, Mark(stream.flows.sensor, "end")]
+            output = Detector(scorer, Settings(twin=True, static=True)).process(records)
+            for alert in output.alerts:
+                register.add_alert(alert, written_ms=0)
+            for batch in output.scores:
+                rows = offset + batch.flows["position"][members(batch.spans)]
+                steps = np.arange(WINDOW)
+                lengths = batch.spans["length"][:, None]
+                is_fresh = (steps < lengths) & (steps >= lengths - batch.spans["fresh"][:, None])
+                holds_attack = (labels.codes[rows] > BENIGN).any(axis=1, keepdims=True)
+                is_clear[rows[is_fresh]] = np.broadcast_to(~holds_attack, rows.shape)[is_fresh]
+                for track in TRACKS:
+                    flagged[track][rows[is_fresh]] = np.broadcast_to(batch.scores[track] > 1, rows.shape)[is_fresh]
+            offset += len(stream)
+        return cls(streams, labels, flagged, is_clear, register)
+
+    def found_by_family(self, track: str) -> Counter[str]:
+        return Counter(self.labels[self.flagged[track]].family_counts())
+
+    def alarm_share(self, track: str) -> float:
+        """Among flows with no labelled attack beside them. With full labels, that is the false-alarm rate."""
+        return float(self.flagged[track][self.is_clear].sum() / max(self.is_clear.sum(), 1))
+
+    def incidents(self, fewest_flows: int) -> list[tuple[Incident, np.ndarray]]:
+        """The lasting ones, each with its flows' places."""
+        found = []
+        for group in self.register.grouping.groups:
+            if group.summary.flows >= fewest_flows and group.summary.severity < LOW:
+                finder = FlowFinder(run.details for run in group.runs.values())
+                held = [_is_among(each, finder.pick(each.flows).headers) for each in self.streams]
+                found.append((group.summary, np.flatnonzero(np.concatenate(held))))
+        return sorted(found, key=lambda pair: pair[0].incident_id)
+
+
+def _is_among(stream: LabelledFlows, headers: np.ndarray) -> np.ndarray:
+    own = stream.flows.headers
+    return np.isin(flow_ids(own["source"], own["row"]), flow_ids(headers["source"], headers["row"]))
