@@ -10,13 +10,14 @@ CMD ["--help"]
 
 # PyTorch's default Linux wheel brings its own CUDA libraries, so the host needs only the driver and container toolkit.
 FROM base AS cuda
-ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
-RUN --mount=target=/source pip install "/source[pcap]"
+# Without a usable GPU this image fails at its start, and does not fall back to the CPU.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility DRIFTGATE_DEVICE=cuda
+RUN --mount=target=/source pip install "/source[notify,pcap]"
 USER 10001
 
 # The same wheel runs on a CPU. For an image some gigabytes smaller, give the index of PyTorch's CPU wheels.
 FROM base AS cpu
 ARG TORCH_INDEX=
 ENV DRIFTGATE_DEVICE=cpu
-RUN --mount=target=/source pip install ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch && pip install "/source[pcap]"
+RUN --mount=target=/source pip install ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch && pip install "/source[notify,pcap]"
 USER 10001

@@ -3,7 +3,7 @@ name: driftgate
 
 x-driftgate: &driftgate
   image: driftgate:cpu
-  build: {context: .., dockerfile: deploy/Dockerfile, target: cpu}
+  pull_policy: never
   restart: unless-stopped
   environment: &environment
     DRIFTGATE_BOOTSTRAP_SERVERS: kafka:19092
@@ -36,19 +36,24 @@ services:
 
   worker:
     <<: *driftgate
-    command: [detect, --models, /models, --twin, --log-format, json, --metrics-host, 0.0.0.0, --metrics-port, "9470"]
-    volumes: ["${DRIFTGATE_MODELS:-../models}:/models:ro"]
+    # The one service that builds the image. Several that built one tag at once could fail.
+    build: {context: .., dockerfile: deploy/Dockerfile, target: cpu}
+    pull_policy: build
+    command: [detect, --models, /models, --behaviour, --twin, --log-format, json, --metrics-host, 0.0.0.0, --metrics-port, "9470"]
+    volumes: ["${MODELS_FOLDER:-../models}:/models:ro"]
     deploy: {replicas: 2}
     stop_grace_period: 60s
 
   incidents:
     <<: *driftgate
     command: [incidents, --json]
+    volumes: ["state:/home/driftgate"]
 
   monitor:
     <<: *driftgate
     command: [monitor, --listen, 0.0.0.0, --port, "8470"]
     ports: ["127.0.0.1:8470:8470"]
+    volumes: ["state:/home/driftgate"]
     environment:
       <<: *environment
       DRIFTGATE_TOKEN: ${DRIFTGATE_TOKEN:?choose a secret of 16 or more letters and digits}
@@ -75,3 +80,4 @@ secrets:
 
 volumes:
   kafka:
+  state:

@@ -25,6 +25,7 @@ from training.retraining import Recent
 log = logging.getLogger(__name__)
 
 MOST_FLOWS = 3_000_000  # about 2 GB
+_LATEST_LABEL_FLOWS = 100_000  # labels that are further behind have stopped
 _PASSING_FLOWS = 96  # a closed, low incident with fewer is an ordinary false alarm, and normal must include those
 
 
@@ -47,6 +48,7 @@ def recents_of_topics(topics: Topics, last_s: float | None, keeps_latest: bool =
         ids = flow_ids(flows.headers["source"], flows.headers["row"])
         labels = _latest(ids, streamed[sensor])
         known = np.flatnonzero(labels.codes != UNKNOWN)
+        is_streamed = len(known) and len(ids) - known[-1] < _LATEST_LABEL_FLOWS
         both = Labels.join([labels, _latest(ids, verdicts[sensor])])
         places = np.arange(len(ids))
         labels = both[np.where(both.codes[len(ids) :] == UNKNOWN, places, places + len(ids))]
@@ -55,7 +57,7 @@ def recents_of_topics(topics: Topics, last_s: float | None, keeps_latest: bool =
         found += FlowFinder(finder.unseen, by_time=True).rows_by_run(flows).values()
         for rows in found:
             is_suspect[rows] = True
-        recents.append(Recent(LabelledFlows(flows, labels), is_suspect, int(known[-1]) + 1 if len(known) else None))
+        recents.append(Recent(LabelledFlows(flows, labels), is_suspect, int(known[-1]) + 1 if is_streamed else None))
     if suspects := sum(int((each.is_suspect & ~each.is_normal()).sum()) for each in recents):
         log.info("%s flows are in incidents, and do not count as normal", f"{suspects:,}")
     return recents

@@ -174,7 +174,7 @@ class Retrainer:
         if since_s > _PROBATION_S or flags.mean() <= limit:
             return
         began = time.monotonic()
-        streams = [each.labelled[: each.labelled_until][-_SUSPECT_FLOWS:] for each in self._recents(since_s + 1)]
+        streams = [each.settled[-_SUSPECT_FLOWS:] for each in self._recents(since_s + 1)]
         if not (streams := [each for each in streams if len(each)]):
             return
         scorers = (Scorer(self._folder.load(each), self._plan.device) for each in (fate.against, version))

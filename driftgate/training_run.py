@@ -125,7 +125,7 @@ def gate(folder: ModelFolder, version: int, recents: Sequence[Recent], device: s
     serving = folder.first_sound(lambda each: Scorer(folder.load(each), device)) if folder.candidates() else None
     if serving and serving.checkpoint.version == version:
         raise InputError(f"version {version} serves already; publish a challenger with `train --hold`")
-    fate = judge(challenger, serving, [each.labelled for each in recents], Sample.read(folder.path_of(version)))
+    fate = judge(challenger, serving, [each.settled for each in recents], Sample.read(folder.path_of(version)))
     if fate.outcome == "promoted":
         folder.promote(version, fate)
     else:

@@ -41,7 +41,7 @@ class Publisher:
         """On the embedded broker, publishing holds back to the progress of these `workers`."""
         ensure_topics(cluster, names, ["flows", "labels"], partitions)
         self._names, self._format = names, format
-        self._writer = Writer(cluster.producer(message_timeout_ms=_DELIVERY_TIMEOUT_MS))
+        self.writer = Writer(cluster.producer(message_timeout_ms=_DELIVERY_TIMEOUT_MS))
         self._brake = _Brake(cluster, names, workers, stopping) if cluster.traits.drops_silently else None
         self.flows = 0
 
@@ -55,11 +55,12 @@ class Publisher:
             if not self._send(part.flows.sensor, values):
                 return
             if part.onset or (part.labels.codes != UNKNOWN).any():
-                self._writer.send(self._names.shared("labels"), part.flows.sensor, encode_labels(part.label_batch()))
+                self.writer.send(self._names.shared("labels"), part.flows.sensor, encode_labels(part.label_batch()))
             self.flows += len(part)
 
-    def close(self) -> None:
-        self._writer.flush()
+    def close(self, waits: bool = True) -> None:
+        if waits:
+            self.writer.flush()
         if self._brake:
             self._brake.close()
 
@@ -68,10 +69,10 @@ class Publisher:
             return False
         receipts: list[Message] | None = [] if self._brake else None
         for value in values:
-            self._writer.send(self._names.shared("flows"), sensor, value, receipts)
-        self._writer.poll()
+            self.writer.send(self._names.shared("flows"), sensor, value, receipts)
+        self.writer.poll()
         if self._brake and receipts is not None:
-            self._writer.flush()
+            self.writer.flush()
             self._brake.count(receipts[-1], values)
         return True
 

@@ -26,7 +26,7 @@ _LASTING_FLOWS = 96  # 16 windows, from which a run counts as sustained
 _STILL_FOUND = 0.5  # of the share of an incident's flows that the serving version flags
 _LEARNED_EXCESS = 0.1  # of its training flows. A baseline sets aside less than that as outliers in clean traffic
 _FIRST_ALARM_SHARE = 0.05
-_WORDS = {"adapted": "the detector", "classifier": "its bare classifier", "static": "it before adapting"}
+_WORDS = {"adapted": "the detector", "classifier": "its bare classifier", "static": "the model as it was trained"}
 
 
 @dataclass
@@ -60,8 +60,8 @@ def judge(challenger: Scorer, serving: Scorer | None, streams: Sequence[Labelled
         _compare_incidents(case, old, new)
         _check_what_it_learned(case, serving, old, sample)
         if len(sample.held_out) and both_classify and _descends(challenger, serving):
-            earlier = [Trial.of(each, [sample.held_out]) for each in (serving, challenger)]
-            _compare_recall(case, *earlier, tracks=("classifier",), when=" of earlier days")
+            before, after = (Trial.of(each, [sample.held_out]) for each in (serving, challenger))
+            _compare_recall(case, before, after, ("classifier",), " of earlier days")
     elif new.alarm_share("adapted") > _FIRST_ALARM_SHARE:
         case.against.append(f"it flags {new.alarm_share('adapted'):.1%} of the flows, which nobody could read")
     else:

@@ -43,6 +43,11 @@ class Recent:
         labelled = LabelledFlows.join(batches)
         return cls(labelled, np.zeros(len(labelled), bool))
 
+    @property
+    def settled(self) -> LabelledFlows:
+        """Without the flows that wait for labels. An attack among those would pass for false alarms."""
+        return self.labelled[: self.labelled_until]
+
     def is_normal(self) -> np.ndarray:
         """Labelled benign, or else unlabelled with nothing to say that it is not."""
         codes = self.labelled.labels.codes

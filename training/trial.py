@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from detector.analysers.finding import LOW
-from detector.flows.batch import Mark, flow_ids
+from detector.flows.batch import Mark, Record, flow_ids
 from detector.flows.labels import BENIGN, LabelledFlows, Labels
 from detector.incidents.finder import FlowFinder
 from detector.incidents.record import Incident
@@ -41,7 +41,7 @@ class Trial:
         register = Register()
         offset = 0
         for stream in streams:
-            records = [stream.flows, Mark(stream.flows.sensor, "end")]
+            records: list[Record] = [stream.flows, Mark(stream.flows.sensor, "end")]
             output = Detector(scorer, Settings(twin=True, static=True)).process(records)
             for alert in output.alerts:
                 register.add_alert(alert, written_ms=0)

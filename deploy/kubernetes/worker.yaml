@@ -1,4 +1,4 @@
-# One worker for each GPU. On CPUs, take the image driftgate:cpu and drop the GPU limit.
+# One worker for each GPU. On CPUs, take the image driftgate:cpu and drop --device and the GPU limit.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -21,7 +21,7 @@ spec:
       containers:
         - name: worker
           image: driftgate:cuda
-          args: [detect, -F, /kafka/client.properties, --models, /models, --log-format, json,
+          args: [detect, -F, /kafka/client.properties, --models, /models, --device, cuda, --log-format, json,
                  --metrics-host, 0.0.0.0, --metrics-port, "9470"]
           ports:
             - {name: metrics, containerPort: 9470}

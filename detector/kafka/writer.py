@@ -1,6 +1,7 @@
 """A producer that waits when it is full, and fails when a message is not delivered."""
 
 import logging
+import threading
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
@@ -42,7 +43,11 @@ class Writer:
             self._failure = None
             raise BrokerError(failure)
 
-    def flush(self) -> None:
+    def flush(self, stopping: threading.Event | None = None) -> bool:
+        """False if the broker does not answer, and `stopping` is set."""
         while left := self.producer.flush(PATIENCE_S):
+            if stopping and stopping.is_set():
+                return False
             log.warning("waiting for the broker to acknowledge %d messages", left)
         self.poll()
+        return True

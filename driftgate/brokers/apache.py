@@ -17,6 +17,7 @@ from pathlib import Path
 from detector.errors import BrokerError
 from detector.kafka.cluster import Cluster
 from detector.kafka.traits import APACHE
+from driftgate.children import bound_to_parent
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,7 @@ _SETTINGS = {
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": "1000",
     "group.initial.rebalance.delay.ms": "0",
     "num.partitions": "8",
+    "offsets.retention.minutes": str(90 * 24 * 60),  # offsets lead to the snapshots, so they must outlast a long stop
 }
 
 
@@ -78,7 +80,10 @@ class ApacheKafka:
                 if subprocess.run([*self._java, *format_storage], stdout=output, stderr=output).returncode:
                     raise self._failure()
             self._process = subprocess.Popen(
-                [*self._java, "kafka.Kafka", str(self._config)], stdout=output, stderr=output
+                bound_to_parent([*self._java, "kafka.Kafka", str(self._config)]),
+                stdout=output,
+                stderr=output,
+                start_new_session=True,  # so that Ctrl-C lets its clients finish first
             )
         deadline = time.monotonic() + _START_S
         while self.is_running and time.monotonic() < deadline:
@@ -93,6 +98,10 @@ class ApacheKafka:
     @property
     def is_running(self) -> bool:
         return self._process is not None and self._process.poll() is None
+
+    @property
+    def process_id(self) -> int:
+        return self._process.pid if self._process else 0
 
     def stop(self) -> None:
         if self._process:
@@ -122,23 +131,38 @@ def apache_broker(
         yield kafka
 
 
+def check_installed() -> None:
+    _program("java")
+    if not _jar_folder().exists():
+        _program("mvn")
+
+
 def _program(name: str) -> str:
     if not (path := shutil.which(name)):
         raise BrokerError(
-            f"Apache Kafka needs Java 17 and Maven, and `{name}` is not on the PATH; the embedded broker needs neither"
+            f"a local Apache Kafka needs Java 17 and Maven, and `{name}` is not on the PATH. Install them, as with "
+            "`apt install default-jre-headless maven` or `brew install maven`, or name a Kafka of your own"
         )
     return path
 
 
-def _jars() -> Path:
-    pom = next(each for each in _POMS if each.exists())
+def _pom() -> Path:
+    return next(each for each in _POMS if each.exists())
+
+
+def _jar_folder() -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "driftgate")
-    jars = cache / f"kafka-{hashlib.sha256(pom.read_bytes()).hexdigest()[:12]}"
+    return cache / f"kafka-{hashlib.sha256(_pom().read_bytes()).hexdigest()[:12]}"
+
+
+def _jars() -> Path:
+    jars = _jar_folder()
+    cache = jars.parent
     if not jars.exists():
         log.info("fetching Apache Kafka with Maven into %s", jars)
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as draft:
-            shutil.copy(pom, draft)
+            shutil.copy(_pom(), draft)
             fetch = [
                 _program("mvn"),
                 "-q",

@@ -10,14 +10,26 @@ from typing import Annotated, Any
 import typer
 
 from detector.errors import DriftgateError
-from driftgate.cli import experiments, files, hunting, learning, models, scoring, searching, streaming, triage, watching
+from driftgate.cli import (
+    experiments,
+    files,
+    hunting,
+    learning,
+    models,
+    scoring,
+    searching,
+    service,
+    streaming,
+    triage,
+    watching,
+)
 from driftgate.cli.options import with_option_groups
 from driftgate.views.terminal import start_log
 
 log = logging.getLogger(__name__)
 
 _PANELS: dict[str, list[Any]] = {
-    "Start here": [streaming.demo, hunting.hunt],
+    "Start here": [streaming.demo, hunting.hunt, service.up, service.doctor],
     "Files and models": [files.inspect, files.audit, files.generate, learning.train, scoring.score, scoring.evaluate],
     "On Kafka": [
         streaming.broker,
@@ -25,6 +37,7 @@ _PANELS: dict[str, list[Any]] = {
         streaming.detect,
         watching.alerts,
         triage.incidents,
+        triage.notify,
         triage.feedback,
         searching.flows,
         watching.monitor,

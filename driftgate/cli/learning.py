@@ -104,9 +104,7 @@ def train(
         else:
             version = training_run.retrain_with_progress(recents, names, plan, folder, hold, hold or hold_out)
     if hold:
-        say(
-            f"It does not serve until `driftgate models gate {version}` or `driftgate models promote {version}` lets it."
-        )
+        say(f"It is held: `driftgate models gate {version}` or `driftgate models promote {version}` lets it serve.")
     print(version)
 
 

@@ -186,6 +186,8 @@ def detection(
 class Connection:
     cluster: "Cluster"
     prefix: str
+    is_given: bool = False
+    """The user named a broker."""
 
     def names(self, worker: str = "", flows_topic: str = "") -> "Names":
         from detector.kafka.cluster import Names
@@ -218,7 +220,11 @@ def connection(
                 raise InputError(f"{place}: a Kafka property is written key=value")
             settings[name.strip()] = value.strip()
     from_file = settings.pop("bootstrap.servers", "localhost:9092")
-    return Connection(Cluster(bootstrap_servers or from_file, settings), prefix)
+    return Connection(
+        Cluster(bootstrap_servers or from_file, settings),
+        prefix,
+        bool(bootstrap_servers or properties_file or properties),
+    )
 
 
 _GROUPS: dict[str, Callable[..., Any]] = {

@@ -93,14 +93,20 @@ def replay(
     format: Annotated[
         Literal["arrow", "json"], Option(help="Arrow batches, or a JSON message for each flow.")
     ] = "arrow",
-    follow: Annotated[bool, Option("--follow", help="Tail one growing, rotating log until stopped.")] = False,
+    follow: Annotated[
+        bool, Option("--follow", help="Follow one growing, rotating log from where it last stopped.")
+    ] = False,
+    end: Annotated[
+        bool, Option(help="When --follow stops, have the workers judge what is still open. Without it, they wait.")
+    ] = True,
     wait_for: Annotated[
         list[str] | None, Option(metavar="NAME", help="On the embedded broker, hold back to these named workers.")
     ] = None,
     partitions: Partitions = 8,
 ) -> None:
     """Publish flows, paced by their event time, and their labels on a topic of their own."""
-    from producers import following
+    from producers.following.delivery import Delivery, follower_name
+    from producers.following.steps import steps
     from producers.pacing import Pace, paced
     from producers.playlist import Playlist
     from producers.publishing import Publisher
@@ -109,22 +115,31 @@ def replay(
         raise InputError("--follow takes one PATH, and no --speed, --days or --drift")
     playlist = None if follow else Playlist(paths, replace(selection, drift=change))
     total = playlist.rows if playlist else None
-    pace, stopping = Pace.parse(speed, total or 0), stop_on_signal()
-    publisher = Publisher(kafka.cluster, kafka.names(), stopping, format, wait_for or [""], partitions)
+    pace = Pace.parse(speed, total or 0)
+    stopping = stop_on_signal()
+    names = kafka.names()
+    publisher = Publisher(kafka.cluster, names, stopping, format, wait_for or [""], partitions)
     try:
         with progress_bar() as bar:
             task = bar.add_task("replaying", total=total)
-            for item in (
-                paced(playlist, pace, stopping) if playlist else following.follow(paths[0], selection, stopping)
-            ):
-                publisher.publish(item)
-                bar.update(task, completed=publisher.flows, description=f"{publisher.flows:,} flows")
+            if playlist:
+                for item in paced(playlist, pace, stopping):
+                    publisher.publish(item)
+                    bar.update(task, completed=publisher.flows, description=f"{publisher.flows:,} flows")
+            else:
+                name = follower_name(names, paths[0], selection.sensor)
+                delivery = Delivery(kafka.cluster, names, name, publisher, stopping)
+                log.info("following %s from byte %s", paths[0], f"{delivery.progress.place.offset:,}")
+                for step in steps(paths[0], selection, stopping, delivery.progress, ends=end):
+                    if not delivery.deliver(step):
+                        break
+                    bar.update(task, completed=publisher.flows, description=f"{publisher.flows:,} flows")
             if not stopping.is_set():
                 bar.update(task, total=publisher.flows)
     finally:
-        publisher.close()
+        publisher.close(waits=not follow)
     outcome = "stopped after" if stopping.is_set() else "published"
-    say(f"{outcome} {publisher.flows:,} {'altered ' if change else ''}flows to {kafka.names().shared('flows')}")
+    say(f"{outcome} {publisher.flows:,} {'altered ' if change else ''}flows to {names.shared('flows')}")
 
 
 def detect(

@@ -69,3 +69,22 @@ def feedback(
         say(f"cleared the mark on {flows:,} flows of incident {group.id}")
     else:
         say(f"labelled {flows:,} flows of incident {group.id} {verdict}")
+
+
+def notify(
+    kafka: Connection,
+    receiver: Annotated[
+        list[str], Option(metavar="URL", help="An Apprise URL; repeat for more. Keep secrets in DRIFTGATE_RECEIVER.")
+    ],
+    severity: Annotated[int, Option(min=1, max=3, help="Only this severe or more: 1 is high, 2 medium, 3 low.")] = 2,
+    page_url: Annotated[str, Option(metavar="URL", help="Where the page is, for links.")] = "http://127.0.0.1:8470/",
+    name: WorkerName = "",
+    state_dir: StateFolder = None,
+) -> None:
+    """Send each incident in the queue to chat, mail, syslog or a webhook: when it opens, and when it escalates."""
+    from detector.kafka.saved_state import default_state_folder
+    from driftgate.notifications import Notifier, receivers_of
+
+    receivers = receivers_of(receiver)
+    notifier = Notifier(kafka.cluster, kafka.names(name), severity, page_url, state_dir or default_state_folder())
+    notifier.run(receivers, stop_on_signal())

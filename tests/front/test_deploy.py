@@ -13,7 +13,7 @@ import yaml
 
 from detector.worker.metrics import Metrics
 from driftgate.cli import build_command
-from driftgate.web.server import FIGURES
+from driftgate.web.routes import FIGURES
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 SERVICES = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]

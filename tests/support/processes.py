@@ -9,9 +9,11 @@ import time
 from dataclasses import dataclass
 from urllib.request import ProxyHandler, build_opener
 
+from confluent_kafka import OFFSET_END, TopicPartition
+
 from detector.kafka.cluster import Cluster, Names
 from detector.kafka.reader import Reader
-from detector.kafka.topics import ensure_topics
+from detector.kafka.topics import ensure_topics, partitions_of
 from detector.kafka.writer import Writer
 from detector.wire.scores import decode_scores
 
@@ -115,6 +117,17 @@ class Site:
         with Reader(self.cluster, self.names, [self.names.own(kind)], from_start=True) as reader:
             values = [message.value() for messages in reader.backlog() for message in messages]
         return list(map(decode_scores if kind == "scores" else json.loads, values))
+
+    def expire(self, *kinds):
+        """Deletes all their records, as retention would."""
+        topics = [self.names.own(kind) for kind in kinds]
+        ends = [
+            TopicPartition(topic, at, OFFSET_END)
+            for topic in topics
+            for at in range(partitions_of(self.cluster, topic))
+        ]
+        for deleted in self.cluster.admin.delete_records(ends).values():
+            deleted.result()
 
     def flows_scored(self):
         return sum(int(batch.spans["fresh"].sum()) for batch in self.read("scores"))

@@ -16,11 +16,11 @@ class Secured:
     broker_settings: dict
     authority: str
 
-    def flags(self, password=PASSWORD):
+    def flags(self, password=PASSWORD, user="analyst"):
         properties = {
             "security.protocol": "SASL_SSL",
             "sasl.mechanism": "PLAIN",
-            "sasl.username": "analyst",
+            "sasl.username": user,
             "sasl.password": password,
             "ssl.ca.location": self.authority,
         }
@@ -41,7 +41,10 @@ def secure_listener(folder):
         "ssl.keystore.location": (folder / "broker.pem").as_posix(),
         "sasl.enabled.mechanisms": "PLAIN",
         "listener.name.sasl_ssl.plain.sasl.jaas.config": (
-            f'org.apache.kafka.common.security.plain.PlainLoginModule required user_analyst="{PASSWORD}";'
+            "org.apache.kafka.common.security.plain.PlainLoginModule required "
+            f'user_analyst="{PASSWORD}" user_limited="{PASSWORD}";'
         ),
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users": "User:ANONYMOUS;User:analyst",
     }
     return Secured(address, settings, str(folder / "authority.pem"))

@@ -43,10 +43,7 @@ def run_loop(earlier: Playlist, later: Playlist, study: Study, seed: int, progre
             parent = folder.path_of(serving.checkpoint.version)
             version = folder.publish(retrain([recent], Sample.read(parent), [], replace(plan, parent=parent), True))
             challenger = Scorer(folder.load(version), study.device)
-            if (
-                judge(challenger, serving, [recent.labelled], Sample.read(folder.path_of(version))).outcome
-                == "promoted"
-            ):
+            if judge(challenger, serving, [recent.settled], Sample.read(folder.path_of(version))).outcome == "promoted":
                 serving = challenger
                 promoted_at.append(moment)
                 flagged[moment:] = Trial.of(serving, [stream]).flagged["classifier"][moment:]

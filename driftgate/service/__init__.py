@@ -1,0 +1,1 @@
+"""All the parts as one service, from one file."""

@@ -1,0 +1,131 @@
+"""The file that `up` and `doctor` read. The template beside this module explains each key."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from detector.errors import InputError
+from detector.flows.batch import check_sensor
+from detector.flows.home import PRIVATE, Home
+from driftgate.searching import seconds_in
+from driftgate.web.server import DEFAULT_PORT, check_address
+
+TEMPLATE = Path(__file__).with_name("driftgate.toml")
+Port = Annotated[int, msgspec.Meta(ge=0, le=65535)]
+_LISTS = ("sources", "home", "urls")
+
+
+class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Source(_Table, frozen=True):
+    path: str
+    sensor: str | None = None
+    columns: str | None = None
+
+
+class Kafka(_Table, frozen=True):
+    port: Port = 9092
+    bootstrap_servers: str | None = None
+    properties_file: str | None = None
+    prefix: str = "driftgate"
+    flows_topic: str | None = None
+    columns: str | None = None
+
+    @property
+    def is_local(self) -> bool:
+        return not (self.bootstrap_servers or self.properties_file)
+
+
+class Model(_Table, frozen=True):
+    folder: str | None = None
+    device: str = "auto"
+    feedback: bool = True
+
+
+class Retraining(_Table, frozen=True):
+    enabled: bool = True
+    every: str = "7d"
+    after_labels: Annotated[int, msgspec.Meta(ge=1)] = 1000
+
+
+class Page(_Table, frozen=True):
+    listen: str = "127.0.0.1"
+    port: Port = DEFAULT_PORT
+    token: str | None = None
+    url: str | None = None
+
+
+class Notifications(_Table, frozen=True):
+    urls: list[str] = []
+    severity: Literal["high", "medium", "low"] = "medium"
+
+
+class Config(_Table, frozen=True):
+    sources: list[Source] = []
+    home: tuple[str, ...] = (PRIVATE,)
+    data: str = "driftgate-data"
+    rules: str | None = None
+    budget: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    kafka: Kafka = Kafka()
+    model: Model = Model()
+    retraining: Retraining = Retraining()
+    page: Page = Page()
+    notifications: Notifications = Notifications()
+    folder: str = "."
+    """That of the file."""
+
+    def path(self, written: str) -> Path:
+        return Path(self.folder) / Path(written).expanduser()
+
+    @property
+    def models(self) -> Path:
+        return self.path(self.model.folder) if self.model.folder else self.path(self.data) / "models"
+
+    def sensor_of(self, source: Source) -> str | None:
+        """Two logs of one kind would otherwise be one sensor."""
+        if source.sensor or len(self.sources) == 1:
+            return source.sensor
+        is_unique = [Path(each.path).stem for each in self.sources].count(Path(source.path).stem) == 1
+        return Path(source.path).stem if is_unique else source.path[-100:]
+
+
+def read_config(path: Path) -> Config:
+    try:
+        written = _tidied(tomllib.loads(path.read_text("utf-8-sig")))
+        written["sources"] = [{"path": each} if isinstance(each, str) else each for each in written.get("sources", [])]
+        config = msgspec.convert(written | {"folder": str(path.absolute().parent)}, Config)
+        _check(config)
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file; `driftgate up --init` writes one") from None
+    except (ValueError, msgspec.ValidationError, InputError) as error:
+        raise InputError(f"{path}: {error}") from None
+    return config
+
+
+def _tidied(value: Any, key: str = "") -> Any:
+    """Keys in any letter case and with dashes, and one value where a list of them is due."""
+    if key in _LISTS and not isinstance(value, list):
+        value = [value]
+    if isinstance(value, dict):
+        keys = {name: name.lower().replace("-", "_") for name in value}
+        return {keys[name]: _tidied(each, keys[name]) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_tidied(each) for each in value]
+    return value.lower() if key == "severity" and isinstance(value, str) else value
+
+
+def _check(config: Config) -> None:
+    if bool(config.sources) == bool(config.kafka.flows_topic):
+        raise InputError('name a log, as in sources = ["/opt/zeek/logs/current/conn.log"], or else a flows_topic')
+    if len({source.path for source in config.sources}) < len(config.sources):
+        raise InputError("a log is named twice under sources")
+    if seconds_in(config.retraining.every) is None:
+        raise InputError(f"every takes a span such as 24h or 7d, not {config.retraining.every!r}")
+    for sensor in filter(None, map(config.sensor_of, config.sources)):
+        check_sensor(sensor)
+    Home(config.home)
+    check_address(config.page.listen, config.page.token)

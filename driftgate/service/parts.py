@@ -1,0 +1,60 @@
+"""The commands that a configuration stands for. Secrets go by the environment, which the process list does not show."""
+
+from dataclasses import dataclass, field
+
+from detector.analysers.finding import HIGH, LOW, MEDIUM
+from driftgate.service.config import Config
+
+_SEVERITIES = {"high": HIGH, "medium": MEDIUM, "low": LOW}
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    arguments: list[str]
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+
+
+def parts_of(config: Config, servers: str | None, page_port: int) -> list[Part]:
+    """In the order in which flows pass through them."""
+    kafka = config.kafka
+
+    def files(**written: str | None) -> list[str]:
+        return _flags(**{name: path and config.path(path) for name, path in written.items()})
+
+    broker = _flags(bootstrap_servers=servers, prefix=kafka.prefix) + files(properties_file=kafka.properties_file)
+    topic = _flags(flows_topic=kafka.flows_topic) + files(columns=kafka.columns)
+    model = _flags(models=config.models, device=config.model.device)
+    sieve = [f"--home={each}" for each in config.home] + files(suppress=config.rules)
+    state = _flags(state_dir=config.path(config.data) / "state")
+    budget = _flags(budget=config.budget)
+
+    parts = []
+    for source in config.sources:
+        sensor = config.sensor_of(source)
+        reading = _flags(sensor=sensor) + files(columns=source.columns)
+        arguments = ["replay", "--follow", "--no-end", *reading, *broker, str(config.path(source.path))]
+        parts.append(Part(f"follow {sensor}" if sensor else "follow", arguments))
+    feedback = ["--feedback"] * config.model.feedback
+    parts.append(Part("detect", ["detect", "--behaviour", *feedback, *model, *sieve, *topic, *broker]))
+    parts.append(Part("incidents", ["incidents", "--json", *budget, *state, *broker]))
+    page = _flags(listen=config.page.listen, port=page_port, models=config.models)
+    token = {"DRIFTGATE_TOKEN": config.page.token} if config.page.token else {}
+    parts.append(Part("monitor", ["monitor", "--json", *page, *budget, *state, *topic, *broker], token))
+    if urls := config.notifications.urls:
+        told = _flags(severity=_SEVERITIES[config.notifications.severity], page_url=page_address(config, page_port))
+        receivers = {"DRIFTGATE_RECEIVER": " ".join(url.replace(" ", "%20") for url in urls)}
+        parts.append(Part("notify", ["notify", *told, *state, *broker], receivers))
+    if config.retraining.enabled:
+        when = _flags(every=config.retraining.every, after_labels=config.retraining.after_labels)
+        parts.append(Part("retrain", ["retrain", *when, *model, *sieve, *topic, *broker]))
+    return parts
+
+
+def page_address(config: Config, port: int) -> str:
+    host = config.page.listen
+    return config.page.url or f"http://{f'[{host}]' if ':' in host else host}:{port}/"
+
+
+def _flags(**values: object) -> list[str]:
+    return [f"--{name.replace('_', '-')}={value}" for name, value in values.items() if value is not None]

@@ -1,0 +1,109 @@
+"""A followed log's lines as flows. It remembers the header, which a truncated log or a restart does not show again."""
+
+import logging
+from dataclasses import replace
+
+from detector.errors import InputError
+from detector.flows.labels import LabelledFlows
+from producers.reading.delimited import HEADER_WITHIN_LINES, DelimitedLayout
+from producers.reading.lines import Lines, lines_of
+from producers.reading.mapping import ColumnMapping, ReadOptions
+from producers.reading.report import ReadReport
+from producers.reading.rows import TextLayout
+from producers.reading.tables import Columns, find_text_layout, text_blocks
+
+log = logging.getLogger(__name__)
+
+_BOM = b"\xef\xbb\xbf"
+_ORDINARY = ("not a flow event", "repeated header", "empty row")
+
+
+class LogParser:
+    def __init__(self, path: str, options: ReadOptions, header: bytes, lines_read: int) -> None:
+        self.header = header
+        """The latest header line, and a row that shows how numbers are written. JSON needs none."""
+        self.lines_read = lines_read
+        """In the present file."""
+        self._path = path
+        self._options = options
+        self._layout: TextLayout | None = None
+        self._mapping: ColumnMapping
+        self._undecided = b""
+        if header:
+            self._use(_past_header(find_text_layout(lines_of(header), path, options.columns)))
+
+    @property
+    def dialect(self) -> str:
+        return self._layout.dialect.name if self._layout else ""
+
+    @property
+    def is_undecided(self) -> bool:
+        """It holds lines back, since their header may still be on its way."""
+        return bool(self._undecided)
+
+    def begin_file(self) -> None:
+        self.end()
+        self.lines_read = 0
+        if self._layout:
+            self._layout = _past_header(self._layout)
+
+    def end(self) -> None:
+        """Raises the cause if the lines held back never came to make sense."""
+        if self._undecided.strip():
+            find_text_layout(lines_of(self._undecided), self._path, self._options.columns)
+        self._undecided = b""
+
+    def parse(self, data: bytes) -> list[LabelledFlows]:
+        data = self._undecided + (data if self.lines_read else data.removeprefix(_BOM))
+        lines = lines_of(data)
+        lines = replace(lines, numbers=lines.numbers + self.lines_read)
+        if not (self.lines_read and self._layout):
+            self._find_layout(data, lines)
+        self._undecided = b"" if self._layout else data
+        if not self._layout:
+            return []
+        self.lines_read += len(lines)
+        batches = []
+        for layout, stretch in self._layout.split(lines):
+            if layout is not self._layout:
+                self._use(layout, stretch)
+            batches += self._flows_in(layout, stretch)
+        return batches
+
+    def _find_layout(self, data: bytes, lines: Lines) -> None:
+        try:
+            found = find_text_layout(next(text_blocks([data], self._path)), self._path, self._options.columns)
+        except InputError:
+            if not self._layout and len(lines) >= HEADER_WITHIN_LINES:
+                raise
+            return
+        is_guess = isinstance(found, DelimitedLayout) and not found.header
+        if not (is_guess and isinstance(self._layout, DelimitedLayout)):
+            self._use(found, lines)
+
+    def _use(self, layout: TextLayout, lines: Lines | None = None) -> None:
+        self._layout = layout
+        self._mapping = ColumnMapping(
+            Columns(self._path, layout.dialect, layout.columns, layout.decimal), self._options
+        )
+        if lines is not None:
+            rows = layout.data_lines(lines, ReadReport())
+            row = rows.line(0) + b"\n" if len(rows) else b""
+            self.header = layout.header + b"\n" + row if isinstance(layout, DelimitedLayout) and layout.header else b""
+
+    def _flows_in(self, layout: TextLayout, lines: Lines) -> list[LabelledFlows]:
+        report = ReadReport()
+        mapping = self._mapping
+        lines = layout.data_lines(lines, report) if len(lines) else lines
+        batches = (
+            [mapping.apply(layout.parse(lines, mapping.numbers, mapping.texts, report), report)] if len(lines) else []
+        )
+        for reason in _ORDINARY:
+            report.skipped.pop(reason, None)
+        for summary in report.skip_summaries():
+            log.warning("%s: %s", self._path, summary)
+        return [batch for batch in batches if len(batch)]
+
+
+def _past_header(layout: TextLayout) -> TextLayout:
+    return replace(layout, header_line=0) if isinstance(layout, DelimitedLayout) else layout
