@@ -29,19 +29,20 @@ class Moment(NamedTuple):
 
 def leading_features(scaler: Scaler, baseline: Baseline, windows: np.ndarray) -> list[Feature]:
     """The features in which raw `windows` (n, WINDOW, len(FEATURES)) lie furthest from `baseline`."""
-    return _leading(scaler, baseline, _median(means_of(scaler.scale(windows))), _median(scaler.typical(windows)))
+    return furthest_features(scaler, baseline, windows, _median(means_of(scaler.scale(windows))))
 
 
-def features_of_window(scaler: Scaler, baseline: Baseline, window: np.ndarray, flows: np.ndarray) -> list[Feature]:
-    """The same for one window, whose `flows` are scaled and clipped already."""
-    return _leading(scaler, baseline, flows.mean(axis=0), scaler.typical(window)[0])
-
-
-def _leading(scaler: Scaler, baseline: Baseline, mean: np.ndarray, values: np.ndarray) -> list[Feature]:
+def furthest_features(scaler: Scaler, baseline: Baseline, windows: np.ndarray, mean: np.ndarray) -> list[Feature]:
+    """The same, where their scaled `mean` is known already."""
     deviations = baseline.deviations(mean)
-    usual = scaler.unscale(baseline.mean)
-    leading = np.argsort(-np.abs(deviations), kind="stable")[:_SHOWN_FEATURES].tolist()
-    return [_feature(scaler.features[at], values[at], usual[at], deviations[at]) for at in leading if baseline.used[at]]
+    leading = np.argsort(-np.abs(deviations), kind="stable")[:_SHOWN_FEATURES]
+    leading = leading[baseline.used[leading]]
+    values = _median(scaler.typical(windows, leading))
+    columns = leading, values, scaler.unscale(baseline.mean)[leading], deviations[leading]
+    return [
+        _feature(scaler.features[at], *numbers)
+        for at, *numbers in zip(*(each.tolist() for each in columns), strict=True)
+    ]
 
 
 def describe_drift(track: Track, sample: Memory, moment: Moment) -> DriftEvent:
@@ -88,7 +89,7 @@ def _feature(name: str, value: float, usual: float, deviations: float) -> Featur
 
 
 def _median(rows: np.ndarray) -> np.ndarray:
-    return np.median(rows, axis=0)
+    return rows[0] if len(rows) == 1 else np.median(rows, axis=0)  # every alert has one row, and np.median is slow
 
 
 def _rounded(value: float) -> float:

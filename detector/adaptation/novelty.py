@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import torch
 
+from detector.inference import kernels
 from detector.tuning import TUNING
 from detector.windows.table import WINDOW
 
@@ -26,12 +26,12 @@ class Baseline:
 
     def deviations(self, means: np.ndarray) -> np.ndarray:
         """Feature by feature, in standard deviations of a benign window."""
-        return self.used * (means - self.mean) / np.sqrt(np.diag(self.covariance))
+        return (means - self.mean) * self._inverse_deviations
 
-    def shares_of_distance(self, flows: np.ndarray) -> np.ndarray:
-        """How far each of a window's clipped flows pulls it in the direction in which it is off."""
-        whitened = self._whitened(flows)
-        return whitened @ whitened.mean(axis=0)
+    def shares_of_distance(self, flows: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        """How far each of a window's clipped flows pulls it in the direction in which its `mean` is off."""
+        direction = self._whitening @ self._whitened(mean)
+        return flows @ direction - self.mean @ direction
 
     def towards(self, mean: np.ndarray, furthest: float) -> "Baseline":
         """The same shape, moved to `mean` but no further than the novelty `furthest`."""
@@ -49,15 +49,23 @@ class Baseline:
         return 0.5 * np.log(squared.clip(0) * (lengths[:, None] / WINDOW) + 1e-6)
 
     def _squared(self, means: np.ndarray) -> np.ndarray:
-        return np.square(self._whitened(means)).sum(axis=1)
+        whitened = self._whitened(means)
+        return np.einsum("ij,ij->i", whitened, whitened)
 
     def _whitened(self, means: np.ndarray) -> np.ndarray:
-        return (means - self.mean)[:, self.used] @ self._whitening
+        return (means - self.mean) @ self._whitening
 
     @cached_property
     def _whitening(self) -> np.ndarray:
+        """(features, used features). The rows of the others are zero."""
         root = np.linalg.cholesky(self.covariance[np.ix_(self.used, self.used)])
-        return np.linalg.inv(root).T / np.sqrt(max(len(root), 1))
+        whitening = np.zeros((len(self.used), len(root)))
+        whitening[self.used] = np.linalg.inv(root).T / np.sqrt(max(len(root), 1))
+        return whitening
+
+    @cached_property
+    def _inverse_deviations(self) -> np.ndarray:
+        return self.used / np.sqrt(np.diag(self.covariance))
 
 
 def clipped(scaled: np.ndarray) -> np.ndarray:
@@ -65,12 +73,12 @@ def clipped(scaled: np.ndarray) -> np.ndarray:
 
 
 def means_of(windows: np.ndarray) -> np.ndarray:
-    return clipped(windows).mean(axis=1)
+    flows = windows.reshape(-1, windows.shape[2])
+    return window_means(flows, np.arange(len(flows)).reshape(windows.shape[:2]))
 
 
 def window_means(scaled: np.ndarray, members: np.ndarray) -> np.ndarray:
-    flows = torch.from_numpy(clipped(scaled))
-    return torch.nn.functional.embedding_bag(torch.from_numpy(members), flows, mode="mean").numpy()
+    return kernels.window_means(scaled, np.ascontiguousarray(members), TUNING.novelty_clip)
 
 
 def fit_baseline(windows: np.ndarray, lengths: np.ndarray, used: np.ndarray) -> tuple[Baseline, np.ndarray]:

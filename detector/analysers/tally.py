@@ -1,6 +1,7 @@
 """Exact counts of the flows behind a finding, in bounded space."""
 
-import heapq
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any
@@ -15,6 +16,7 @@ from detector.tuning import TUNING
 
 _MOST_FOLLOWED = 4096  # different hosts or ports; a spoofed flood has no end of them
 _LEADING = 10
+_FEW_VALUES = 400  # up to here, Python counts them in less time than it takes to set Arrow up
 _FIELDS = ("src_ip", "dst_ip", "dst_port")
 _UNKNOWN = (b"", -1)
 
@@ -26,9 +28,22 @@ class Counts:
     flows: dict[Any, int] = field(default_factory=dict)
     is_complete: bool = True
 
+    @classmethod
+    def of(cls, values: list) -> "Counts":
+        """Of a few values."""
+        flows = Counter(values)
+        for unknown in _UNKNOWN:
+            flows.pop(unknown, None)
+        return cls(flows)
+
     def add(self, values: np.ndarray) -> None:
-        found, places = distinct(values)
-        for value, flows in zip(found.tolist(), np.bincount(places).tolist(), strict=True):
+        counted: Iterable[tuple[Any, int]]
+        if len(values) <= _FEW_VALUES:
+            counted = Counter(values.tolist()).items()
+        else:
+            found, places = distinct(values)
+            counted = zip(found.tolist(), np.bincount(places).tolist(), strict=True)
+        for value, flows in counted:
             if value in self.flows:
                 self.flows[value] += flows
             elif value in _UNKNOWN:
@@ -39,9 +54,9 @@ class Counts:
                 self.is_complete = False
 
     def breakdown(self, shown: int = _LEADING) -> Breakdown:
+        commonest = sorted(self.flows.items(), key=itemgetter(1), reverse=True)[:shown]
         leading = [
-            Count(format_address(value) if isinstance(value, bytes) else value, flows)
-            for value, flows in heapq.nlargest(shown, self.flows.items(), key=itemgetter(1))
+            Count(format_address(value) if isinstance(value, bytes) else value, flows) for value, flows in commonest
         ]
         return Breakdown(leading, len(self.flows), self.is_complete)
 

@@ -10,7 +10,6 @@ from detector.flows.vocabulary import columns_of
 
 ScalerKind = Literal["log", "robust", "standard"]
 CLIP = 10.0
-_CACHED_FLOWS = 512
 
 
 def signed_log(values: np.ndarray) -> np.ndarray:
@@ -38,30 +37,37 @@ class Scaler(msgspec.Struct, frozen=True, dict=True):
         values = scaled * self._arrays[2] + self._arrays[1]
         return _signed_exp(values) if self.kind == "log" else values
 
-    def typical(self, windows: np.ndarray) -> np.ndarray:
-        """Each raw window's mean in real units, taken on the scale that the network sees, but with no clip."""
-        chosen = np.nan_to_num(self.select(windows).astype(np.float64))
-        return _signed_exp(signed_log(chosen).mean(axis=1)) if self.kind == "log" else chosen.mean(axis=1)
+    def typical(self, windows: np.ndarray, places: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Each raw window's mean in real units, taken on the scale that the network sees, but with no clip.
+
+        `places` choose among the scaler's features.
+        """
+        chosen = windows[..., self._columns[places]].astype(np.float64)
+        chosen[np.isnan(chosen)] = 0
+        if self.kind == "log":
+            return _signed_exp(signed_log(chosen).sum(axis=1) / chosen.shape[1])
+        return chosen.mean(axis=1)
 
     def select(self, values: np.ndarray) -> np.ndarray:
         return values[..., self._arrays[0]]
 
     def scale(self, values: np.ndarray) -> np.ndarray:
         """(..., len(FEATURES)) raw values to (..., len(self.features)) float32 within the clip."""
-        (_, centre, spread), flows = self._arrays, values.reshape(-1, values.shape[-1])
-        scaled = np.empty((len(flows), len(centre)), np.float32)
-        for start in range(0, len(flows), _CACHED_FLOWS):  # in pieces that stay in the processor's cache
-            chosen, piece = self.select(flows[start : start + _CACHED_FLOWS]), scaled[start : start + _CACHED_FLOWS]
-            if self.kind == "log":
-                np.copysign(np.log1p(np.abs(chosen, out=piece), out=piece), chosen, out=piece)
-            else:
-                piece[:] = np.where(np.isnan(chosen), 0, chosen)
-            piece -= centre
+        columns, centre, spread = self._arrays
+        flows = values.reshape(-1, values.shape[-1])
+        if self.kind == "log":
+            from detector.flows.log_scaling import scale_logs  # imports Numba
+
+            chosen = flows if isinstance(columns, slice) else flows.take(columns, axis=1)
+            scaled = scale_logs(np.ascontiguousarray(chosen, np.float32), centre, spread, CLIP)
+        else:
             with np.errstate(over="ignore"):
-                piece /= spread
-            piece.clip(-CLIP, CLIP, out=piece)
-            piece[np.isnan(piece)] = 0
+                scaled = ((np.nan_to_num(self.select(flows)) - centre) / spread).clip(-CLIP, CLIP).astype(np.float32)
         return scaled.reshape(*values.shape[:-1], len(centre))
+
+    @cached_property
+    def _columns(self) -> np.ndarray:
+        return np.array(columns_of(self.features))
 
     @cached_property
     def _arrays(self) -> tuple[slice | np.ndarray, np.ndarray, np.ndarray]:

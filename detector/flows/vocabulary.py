@@ -4,6 +4,7 @@ Checkpoints, messages and snapshots refer to features by these names, so a name 
 """
 
 from collections.abc import Iterable
+from functools import cache
 
 # fmt: off
 SLOTS: tuple[str, ...] = (
@@ -48,6 +49,7 @@ def columns_of(names: Iterable[str]) -> list[int]:
     return [COLUMN[name] for name in names]
 
 
+@cache
 def unit_of(name: str) -> str:
     """Empty for a count of flags or a ratio."""
     if name in TIME_FEATURES:

@@ -20,8 +20,11 @@ class Backend(Protocol):
     def description(self) -> str:
         """Its device and precision, for the log."""
 
-    def odds(self, scaled: np.ndarray, members: np.ndarray, affines: np.ndarray, owners: np.ndarray) -> np.ndarray:
-        """For the windows `members` (n, width) of the flows `scaled`, each with the BatchNorm `affines[owners]`."""
+    def encode(self, scaled: np.ndarray) -> np.ndarray:
+        """A row for each flow, which no BatchNorm statistic bears on, so the caller may keep it. It may be the flow."""
+
+    def odds(self, encoded: np.ndarray, members: np.ndarray, affines: np.ndarray, owners: np.ndarray) -> np.ndarray:
+        """For the windows `members` (n, width) of these flows, each with the BatchNorm `affines[owners]`."""
 
     def observe(self, windows: np.ndarray, choose: ChooseAffine) -> np.ndarray:
         """The log-odds of scaled `windows` as one batch, with each layer's affine chosen from that layer's input."""

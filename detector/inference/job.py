@@ -14,6 +14,8 @@ class Job:
     """(windows, WINDOW) rows of `scaled`."""
     statistics: Sequence[np.ndarray]
     """The windows are scored once with each."""
+    is_encoded: bool = False
+    """`scaled` has been through the backend's `encode` already."""
 
 
 Odds = list[np.ndarray]

@@ -1,16 +1,37 @@
 """Layers that stand in for PyTorch's own at inference."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+Supply = Callable[[slice, Tensor], Tensor]
+"""From a BatchNorm layer's channels and its input, its scale and shift (B or 1, 2, channels)."""
+
+
+class AffineSource:
+    """Where a network's `SuppliedNorm` layers ask. It holds a supply only during a pass, and so keeps nothing alive."""
+
+    _supply: Supply
+
+    def __call__(self, channels: slice, inputs: Tensor) -> Tensor:
+        return self._supply(channels, inputs)
+
+    @contextmanager
+    def supplying(self, supply: Supply) -> Iterator[None]:
+        self._supply = supply
+        try:
+            yield
+        finally:
+            del self._supply
+
 
 class SuppliedNorm(nn.Module):
     """A BatchNorm layer whose scale and shift are an input, so that adapting changes no weight and no graph."""
 
-    def __init__(self, supply: Callable[[slice, Tensor], Tensor], channels: slice) -> None:
+    def __init__(self, supply: Supply, channels: slice) -> None:
         super().__init__()
         self._supply, self._channels = supply, channels
 

@@ -6,6 +6,7 @@ below them, as (4, channels).
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import get_args
 
@@ -13,8 +14,8 @@ import numpy as np
 
 from detector.errors import CheckpointError, InputError
 from detector.inference.backend import Backend
+from detector.inference.choosing import best_backend, choose_device
 from detector.inference.job import Job, Odds
-from detector.inference.torch_backend import best_backend, choose_device
 from detector.inference.tuner import Tuner
 from detector.models.checkpoint import Checkpoint
 from detector.settings import Precision
@@ -56,7 +57,7 @@ class Scorer:
         """All jobs in shared batches."""
         if self.backend.width == WINDOW:
             return [[odds[:, None] for odds in answer] for answer in self._score(jobs)]
-        single_flows = [Job(job.scaled, np.arange(len(job.scaled))[:, None], job.statistics) for job in jobs]
+        single_flows = [replace(job, members=np.arange(len(job.scaled))[:, None]) for job in jobs]
         answers = zip(jobs, self._score(single_flows), strict=True)
         return [[odds[job.members] for odds in answer] for job, answer in answers]
 
@@ -102,9 +103,10 @@ class Scorer:
                 affines.append(self.affine_of(statistics))
             first_flow += len(job.scaled)
         counts = [len(each) for each in members]
-        scaled = jobs[0].scaled if len(jobs) == 1 else np.concatenate([job.scaled for job in jobs])
+        flows = [job.scaled if job.is_encoded else self.backend.encode(job.scaled) for job in jobs]
+        encoded = flows[0] if len(jobs) == 1 else np.concatenate(flows)
         owners = np.repeat(np.arange(len(counts)), counts)
-        odds = self.backend.odds(scaled, np.concatenate(members), np.stack(affines), owners)
+        odds = self.backend.odds(encoded, np.concatenate(members), np.stack(affines), owners)
         answers = iter(np.split(odds, np.cumsum(counts)))
         return [[next(answers) for _ in job.statistics] for job in jobs]
 

@@ -1,125 +1,120 @@
-"""A network under PyTorch: as it was written, or tuned where the tuned form proves itself against that."""
+"""A network under PyTorch: as it was written, or tuned."""
 
 import copy
-import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from detector.errors import InputError
 from detector.inference.backend import ChooseAffine
-from detector.inference.cuda_graph import CapturedStep
-from detector.inference.layers import SuppliedNorm, pack_linears
+from detector.inference.cuda_graph import CapturedStep, Step
+from detector.inference.layers import AffineSource, SuppliedNorm, pack_linears
 from detector.inference.temporal import TunedTemporal
 from detector.networks.network import FlowNetwork, Network
 from detector.networks.temporal import TemporalBranch
-from detector.settings import Precision
 from detector.windows.table import STRIDE, WINDOW
-
-log = logging.getLogger(__name__)
 
 _LARGE_NETWORK_PARAMETERS = 500_000
 _BATCH_WINDOWS = {"gpu": 2048, "large": 64, "small": 256}  # on a CPU, what keeps a batch's activations in its cache
-_PROBE_WINDOWS = 8
-_TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.05, torch.bfloat16: 0.1}
-"""In log-odds, for each unit of the probe's largest."""
-
-
-def choose_device(name: str = "auto") -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        device = torch.device(name.lower())
-        torch.zeros(1, device=device).cpu()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(f"the device {name!r} is not available here; use auto, cpu, cuda or cuda:N") from error
-    return device
+_SMALL_GPU_BATCH = 32
+_MOST_SMALL_BATCHES = 4
+_COMPARED_WINDOWS = 512
 
 
 class TorchBackend:
-    """Floating point varies with a batch's shape, so every batch is padded to one size."""
+    """Floating point varies with a batch's shape, so every batch is padded to one size.
 
-    def __init__(self, network: Network, device: torch.device, dtype: torch.dtype | None = None) -> None:
+    On a GPU, a few windows take a small batch instead, if that gives the very same numbers as the large one.
+    """
+
+    def __init__(
+        self, network: Network, device: torch.device, dtype: torch.dtype | None = None, is_captured: bool = False
+    ) -> None:
         """With no `dtype`, the network runs as it was written."""
         self.dtype = dtype
         self.width = 1 if isinstance(network, FlowNetwork) else WINDOW
         path = f"tuned {str(dtype).removeprefix('torch.')}" if dtype else "plain float32"
-        self.description = f"{device}, {path}"
+        self.description = f"{device}, {path}{' in a CUDA graph' * is_captured}"
         self._device = device
         self._network = copy.deepcopy(network).to(device).eval().requires_grad_(False)
         self._reads_means = dtype is not None and network.reads_only_means
-        self._batch_flows = STRIDE * _batch_windows(network, device)
-        self._batch_windows = self._batch_flows if self.width == 1 else _batch_windows(network, device)
-
-        self._supply: Callable[[slice, Tensor], Tensor]
+        self._affines = AffineSource()
         for name, channels in network.norm_slices().items():
-            self._network.set_submodule(name, SuppliedNorm(lambda *asked: self._supply(*asked), channels))
+            self._network.set_submodule(name, SuppliedNorm(self._affines, channels))
         if dtype is not None:
             _tune(self._network, dtype)
-        is_captured = dtype is not None and device.type == "cuda"
-        self._step = CapturedStep(self._per_window) if is_captured else self._per_window
+        # Nothing that the backend holds refers back to it, so its GPU memory is freed as soon as it is retired.
+        step = partial(_per_window, self._network, self._affines)
+        sizes = [_batch_windows(network, device), *([_SMALL_GPU_BATCH] if is_captured else [])]
+        self._steps: dict[int, Step] = {size: CapturedStep(step) if is_captured else step for size in sizes}
+        self._is_settled = len(sizes) == 1
+
+    def encode(self, scaled: np.ndarray) -> np.ndarray:
+        """The per-flow layers run in `odds`, so that their output need not leave the device."""
+        return scaled
 
     @torch.inference_mode()
     def odds(self, scaled: np.ndarray, members: np.ndarray, affines: np.ndarray, owners: np.ndarray) -> np.ndarray:
-        flow_batches = _padded(self._tensor(scaled), self._batch_flows)
-        encoded = torch.cat([self._network.per_flow(flows) for flows in flow_batches])
+        if not self._is_settled:
+            self._settle_sizes(scaled.shape[1], affines[:1])
+        smallest = min(self._steps)
+        is_few = len(members) <= _MOST_SMALL_BATCHES * smallest
+        return self._odds(smallest if is_few else max(self._steps), scaled, members, affines, owners)
+
+    @torch.inference_mode()
+    def observe(self, windows: np.ndarray, choose: ChooseAffine) -> np.ndarray:
+        device = self._device
+
+        def supply(channels: slice, inputs: Tensor) -> Tensor:
+            by_channel = inputs.movedim(1, -1).flatten(0, -2).float()
+            mean = by_channel.mean(0)
+            seen = torch.stack([mean, (by_channel - mean).square_().mean(0)])
+            return torch.from_numpy(choose(channels, seen.cpu().numpy())).to(device).unsqueeze(0)
+
+        with self._affines.supplying(supply):
+            return _log_odds(self._network(self._tensor(windows))).cpu().numpy()
+
+    def _odds(
+        self, size: int, scaled: np.ndarray, members: np.ndarray, affines: np.ndarray, owners: np.ndarray
+    ) -> np.ndarray:
+        batch_flows = STRIDE * size
+        batch_windows = batch_flows if self.width == 1 else size
+        encoded = torch.cat([self._network.per_flow(flows) for flows in _padded(self._tensor(scaled), batch_flows)])
         all_affines = self._tensor(affines)
-        member_batches = _padded(self._tensor(members), self._batch_windows)
-        owner_batches = _padded(self._tensor(owners), self._batch_windows)
+        member_batches = _padded(self._tensor(members), batch_windows)
+        owner_batches = _padded(self._tensor(owners), batch_windows)
         odds = []
         for rows, owner in zip(member_batches, owner_batches, strict=True):
             if self._reads_means:
                 windows = functional.embedding_bag(rows, encoded, mode="mean").unsqueeze(1)
             else:
                 windows = functional.embedding(rows, encoded)
-            odds.append(self._step(windows, all_affines if len(affines) == 1 else all_affines[owner]))
+            odds.append(self._steps[size](windows, all_affines if len(affines) == 1 else all_affines[owner]))
         return torch.cat(odds)[: len(members)].cpu().numpy()
 
-    @torch.inference_mode()
-    def observe(self, windows: np.ndarray, choose: ChooseAffine) -> np.ndarray:
-        def supply(channels: slice, inputs: Tensor) -> Tensor:
-            by_channel = inputs.movedim(1, -1).flatten(0, -2).float()
-            mean = by_channel.mean(0)
-            seen = torch.stack([mean, (by_channel - mean).square_().mean(0)])
-            return self._tensor(choose(channels, seen.cpu().numpy())).unsqueeze(0)
-
-        self._supply = supply
-        return _log_odds(self._network(self._tensor(windows))).cpu().numpy()
-
-    def _per_window(self, windows: Tensor, affines: Tensor) -> Tensor:
-        self._supply = lambda channels, _: affines[:, :, channels]
-        return _log_odds(self._network.per_window(windows))
+    def _settle_sizes(self, features: int, affines: np.ndarray) -> None:
+        """Captures both graphs now, and gives the small one up if any window would score differently in it."""
+        self._is_settled = True
+        flows = np.random.default_rng(0).standard_normal((_COMPARED_WINDOWS * self.width, features), np.float32)
+        members = np.arange(len(flows)).reshape(-1, self.width)
+        large, small = (
+            self._odds(size, flows, members, affines, np.zeros(len(members), np.int64)) for size in self._steps
+        )
+        if np.array_equal(large, small):
+            self.description += f", with batches of {min(self._steps)} for a few windows"
+        else:
+            del self._steps[min(self._steps)]
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self._device)
+        return torch.from_numpy(np.ascontiguousarray(array)).to(self._device)
 
 
-@torch.inference_mode()
-def best_backend(
-    network: Network, features: int, affine: np.ndarray, device: torch.device, precision: Precision
-) -> TorchBackend:
-    """The quickest that scores some random windows as the plain network does."""
-    plain = TorchBackend(network, device)
-    flows = 0.5 * np.random.default_rng(0).standard_normal((_PROBE_WINDOWS * WINDOW, features), np.float32)
-    members = np.arange(len(flows)).reshape(-1, plain.width)
-    expected = plain.observe(flows[members], lambda channels, _: affine[:, channels])
-    if precision == "plain" or not np.isfinite(expected).all():
-        return plain
-    for dtype in _dtypes(network, device, precision):
-        try:
-            tuned = TorchBackend(network, device, dtype)
-            found = tuned.odds(flows, members, affine[None], np.zeros(len(members), np.int64))
-            gap = np.abs(found - expected).max()
-            if gap <= _TOLERANCE[dtype] * max(np.abs(expected).max(), 1):
-                return tuned
-            cause = f"its log-odds are off by {gap:.3g}"
-        except (RuntimeError, AttributeError) as error:  # such as an operator that this build of PyTorch lacks
-            cause = str(error).partition("\n")[0]
-        log.warning("the tuned path in %s is not used: %s", dtype, cause)
-    return plain
+def _per_window(network: Network, source: AffineSource, windows: Tensor, affines: Tensor) -> Tensor:
+    with source.supplying(lambda channels, _: affines[:, :, channels]):
+        return _log_odds(network.per_window(windows))
 
 
 def _tune(network: Network, dtype: torch.dtype) -> None:
@@ -134,16 +129,6 @@ def _batch_windows(network: Network, device: torch.device) -> int:
         return _BATCH_WINDOWS["gpu"]
     is_large = sum(each.numel() for each in network.parameters()) > _LARGE_NETWORK_PARAMETERS
     return _BATCH_WINDOWS["large" if is_large else "small"]
-
-
-def _dtypes(network: Network, device: torch.device, precision: Precision) -> list[torch.dtype]:
-    """Only the temporal branch is large enough to gain from half precision."""
-    if precision != "auto" or not any(isinstance(module, TemporalBranch) for module in network.modules()):
-        return [torch.float32]
-    if device.type == "cuda":
-        return [torch.float16, torch.float32]
-    has_bfloat16 = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
-    return [torch.bfloat16, torch.float32] if has_bfloat16 and device.type == "cpu" else [torch.float32]
 
 
 def _padded(rows: Tensor, size: int) -> Iterator[Tensor]:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from detector.inference.layers import SuppliedNorm
+from detector.inference.layers import AffineSource, SuppliedNorm
 from detector.networks.network import Network
 
 Loss = Callable[[Tensor], Tensor]
@@ -23,11 +23,11 @@ class Tuner:
         self._device = device
         self._network = copy.deepcopy(network).to(device).eval().requires_grad_(False)
         self._epsilons = {}
-        self._supply: Callable[[slice, Tensor], Tensor]
+        self._affines = AffineSource()
         layers = network.norm_layers()
         for name, channels in network.norm_slices().items():
             self._epsilons[channels.start] = layers[name].eps
-            self._network.set_submodule(name, SuppliedNorm(lambda *asked: self._supply(*asked), channels))
+            self._network.set_submodule(name, SuppliedNorm(self._affines, channels))
 
     def logits(self, windows: np.ndarray, parameters: np.ndarray, statistics: np.ndarray | None = None) -> Tensor:
         """With no `statistics`, each layer uses those of this batch, as in training."""
@@ -58,5 +58,5 @@ class Tuner:
             scale = weight / torch.sqrt(variance + self._epsilons[channels.start])
             return torch.stack([scale, bias - mean * scale]).unsqueeze(0)
 
-        self._supply = supply
-        return self._network(torch.from_numpy(windows).to(self._device))
+        with self._affines.supplying(supply):
+            return self._network(torch.from_numpy(windows).to(self._device))

@@ -76,7 +76,8 @@ class Silent(Network):
     odds = -20.0
 
     def per_window(self, encoded: Tensor) -> Tensor:
-        return encoded.new_tensor([0, self.odds]).expand(len(encoded), 2)
+        benign = encoded.new_zeros(len(encoded))  # filled on the device: a CUDA graph cannot copy from the host
+        return torch.stack([benign, benign + self.odds], 1)
 
 
 @dataclass(frozen=True)

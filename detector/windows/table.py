@@ -80,6 +80,14 @@ class Windows:
         start = int(self.spans["start"][window])
         return slice(start, start + int(self.spans["length"][window]))
 
+    def overlap_in_a_row(self, chosen: np.ndarray) -> bool:
+        """Whether each of these begins within the one before it, so that their flows are one stretch of the table."""
+        if len(chosen) == 1:
+            return True
+        starts = self.spans["start"][chosen]
+        steps = starts[1:] - starts[:-1]
+        return bool(((steps >= 0) & (steps < self.spans["length"][chosen[:-1]])).all())
+
     def last_rows(self) -> np.ndarray:
         return last_rows(self.spans)
 

@@ -1,19 +1,21 @@
 """Why one window was flagged, and who was in it."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
-from detector.adaptation.drift import features_of_window
+from detector.adaptation.drift import furthest_features
 from detector.adaptation.judge import Judge
-from detector.adaptation.novelty import clipped
 from detector.adaptation.scores import WindowScores
 from detector.analysers.finding import Conversation, Count, Reading, Reason, WindowEvidence
-from detector.flows.addresses import format_address
-from detector.windows.table import Windows, members
+from detector.analysers.tally import Counts
+from detector.tuning import TUNING
+from detector.windows.table import WINDOW, Windows
 
 _SHOWN = 3
+_LARGEST_EXPONENT = 700  # of a float
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,16 @@ class Explanation:
 
 def explain(judge: Judge, windows: Windows, scores: WindowScores, window: int) -> Explanation:
     checkpoint = judge.scorer.checkpoint
-    headers = windows.flows.headers[windows.rows_of(window)]
-    values = windows.flows.values[members(windows.spans[window : window + 1])]
+    rows = windows.rows_of(window)
+    headers = windows.flows.headers[rows]
+    values = windows.flows.values[rows]
+    if len(values) < WINDOW:
+        values = values[np.arange(WINDOW) % len(values)]
     scaler = checkpoint.manifest.baseline_scaler
     baseline = judge.normal.baseline
-    scaled = clipped(scaler.scale(values[0]))
+    scaled = np.minimum(np.maximum(scaler.scale(values), -TUNING.novelty_clip), TUNING.novelty_clip)
+    mean = scaled.sum(axis=0) / WINDOW
+    sources, destinations, ports = (headers[name].tolist() for name in ("src_ip", "dst_ip", "dst_port"))
     classifier = Reading(_probability(scores.odds[window]), _probability(scores.classifier_scale.threshold))
     novelty = Reading(_distance(scores.novelty[window]), _distance(scores.novelty_scale.threshold))
     by_classifier = bool(scores.by_flow[window].max() > 1)
@@ -56,34 +63,39 @@ def explain(judge: Judge, windows: Windows, scores: WindowScores, window: int) -
         novelty=novelty if judge.uses_novelty else None,
         model_version=checkpoint.version,
         adaptation=judge.settings.adapt,
-        features=features_of_window(scaler, baseline, values, scaled),
-        sources=_commonest([format_address(each) for each in headers["src_ip"].tolist() if each]),
-        destinations=_commonest([format_address(each) for each in headers["dst_ip"].tolist() if each]),
-        destination_ports=_commonest([each for each in headers["dst_port"].tolist() if each >= 0]),
+        features=furthest_features(scaler, baseline, values[None], mean),
+        sources=_commonest(sources),
+        destinations=_commonest(destinations),
+        destination_ports=_commonest(ports),
     )
-    judges_flows = by_classifier and scores.by_flow.shape[1] > 1
-    blame = scores.by_flow[window] if judges_flows else baseline.shares_of_distance(scaled)
-    return Explanation(_leading_conversation(headers, blame.clip(0)), evidence, by_classifier and by_novelty)
+    pairs = list(zip(sources, destinations, strict=True))
+    hosts = pairs[0]
+    if pairs.count(hosts) < len(pairs):
+        judges_flows = by_classifier and scores.by_flow.shape[1] > 1
+        hosts = _most_to_blame(
+            pairs, scores.by_flow[window] if judges_flows else baseline.shares_of_distance(scaled, mean)
+        )
+    conversations = list(zip(pairs, ports, headers["protocol"].tolist(), strict=True))
+    own = Counter(each for each in conversations if each[0] == hosts)
+    typical = headers[conversations.index(max(own, key=own.__getitem__))]
+    return Explanation(Conversation.of(typical), evidence, by_classifier and by_novelty)
 
 
-def _leading_conversation(headers: np.ndarray, blame: np.ndarray) -> Conversation:
-    """The commonest service between the two hosts whose flows did most to make the window unusual."""
-    conversations = headers[["src_ip", "dst_ip", "dst_port", "protocol"]].tolist()
-    by_hosts: dict[tuple, float] = defaultdict(float)
-    for conversation, share in zip(conversations, blame.tolist(), strict=False):  # a short window repeats its flows
-        by_hosts[conversation[:2]] += share
-    hosts = max(by_hosts, key=by_hosts.__getitem__)
-    [(commonest, _)] = Counter(each for each in conversations if each[:2] == hosts).most_common(1)
-    return Conversation.of(headers[conversations.index(commonest)])
+def _most_to_blame(pairs: list[tuple[bytes, bytes]], shares: np.ndarray) -> tuple[bytes, bytes]:
+    """The two hosts whose flows did most to make the window unusual."""
+    blame: dict[tuple[bytes, bytes], float] = defaultdict(float)
+    for pair, share in zip(pairs, shares.tolist(), strict=False):  # a short window repeats its flows
+        blame[pair] += max(share, 0)
+    return max(blame, key=blame.__getitem__)
 
 
 def _commonest(values: list) -> list[Count]:
-    return [Count(value, flows) for value, flows in Counter(values).most_common(_SHOWN)]
+    return Counts.of(values).breakdown(_SHOWN).leading
 
 
 def _probability(odds: float) -> float:
-    return round(float(0.5 + 0.5 * np.tanh(float(odds) / 2)), 6)
+    return round(0.5 + 0.5 * math.tanh(float(odds) / 2), 6)
 
 
 def _distance(novelty: float) -> float:
-    return round(float(np.exp(float(novelty))), 4)
+    return round(math.exp(min(float(novelty), _LARGEST_EXPONENT)), 4)

@@ -62,21 +62,18 @@ class Run:
 
     def extend(self, windows: Windows, chosen: np.ndarray, scores: np.ndarray) -> None:
         """With more of its key's flagged windows. Windows overlap, and each flow is counted once."""
-        spans = windows.spans[chosen]
-        positions = windows.arrivals["position"]
-        lasts = last_rows(spans)
-        rows = lasts[:, None] + np.arange(1 - WINDOW, 1)
-        counted_until = np.append(self.counted_until, positions[lasts[:-1]])
-        is_new = rows >= spans["start"][:, None]
-        if self.key != MANY_HOSTS.decode():  # short windows share no flow
-            is_new &= positions[rows.clip(0)] > counted_until[:, None]
-        self.tally.add(windows.flows.headers_at(rows[is_new]), windows.arrivals["date_us"][rows[is_new]])
-        self.counted_until = int(positions[lasts[-1]])
+        last = int(chosen[-1])
+        arrivals = windows.arrivals
+        rows = self._uncounted_rows(windows, chosen)
+        self.tally.add(windows.flows.headers_at(rows), arrivals["date_us"][rows])
+        position, clock_us, date_us = arrivals[windows.rows_of(last).stop - 1].tolist()
+        _, _, _, closed_us, waited_us = windows.spans[last].tolist()
+        self.counted_until = position
         self.windows += len(chosen)
         self.peak = max(self.peak, float(scores[chosen].max()))
-        self.clock_us = int(spans["clock_us"][-1])
-        self.date_us = windows.closing_date_us(int(chosen[-1]))
-        self.last_flow_clock_us = int(windows.arrivals["clock_us"][lasts[-1]])
+        self.clock_us = closed_us
+        self.date_us = date_us + waited_us
+        self.last_flow_clock_us = clock_us
 
     def report(self, sensor: str, key_type: Key, explanation: Explanation, final: bool = False) -> Finding:
         extent = self.tally.extent
@@ -110,6 +107,21 @@ class Run:
             return None
         explanation = Explanation(last.conversation, last.window, self.both_fired)
         return self.report(last.sensor, last.key_type, explanation, final=True)
+
+    def _uncounted_rows(self, windows: Windows, chosen: np.ndarray) -> slice | np.ndarray:
+        positions = windows.arrivals["position"]
+        is_one_key = self.key != MANY_HOSTS.decode()
+        if is_one_key and windows.overlap_in_a_row(chosen):
+            start = windows.rows_of(chosen[0]).start
+            stop = windows.rows_of(chosen[-1]).stop
+            return slice(start + int(positions[start:stop].searchsorted(self.counted_until, "right")), stop)
+        spans = windows.spans[chosen]
+        lasts = last_rows(spans)
+        rows = lasts[:, None] + np.arange(1 - WINDOW, 1)
+        is_new = rows >= spans["start"][:, None]
+        if is_one_key:  # the short windows of a storm share no flow
+            is_new &= positions[rows.clip(0)] > np.append(self.counted_until, positions[lasts[:-1]])[:, None]
+        return rows[is_new]
 
     def _selector(self, sensor: str, key_type: Key) -> Selector | None:
         if key_type == "sensor":

@@ -133,7 +133,8 @@ class Runs:
             self._open[key] = Run.opening(judged.windows, int(flagged[0]), key, counted_until)
         run = self._open[key]
         while len(flagged):
-            taken, flagged = np.split(flagged, [run.windows_until_report])
+            taken = flagged[: run.windows_until_report]
+            flagged = flagged[len(taken) :]
             run.extend(judged.windows, taken, judged.scores)
             if not run.windows_until_report:
                 window = int(taken[-1])

@@ -1,0 +1,112 @@
+"""Chooses a device that works, and the quickest backend that proves itself against the network as it was written."""
+
+import logging
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+
+import numpy as np
+import torch
+
+from detector.errors import InputError
+from detector.inference.backend import Backend
+from detector.inference.h_net_backend import HNetBackend
+from detector.inference.torch_backend import TorchBackend
+from detector.networks.network import Network
+from detector.networks.temporal import TemporalBranch
+from detector.settings import Precision
+from detector.windows.table import WINDOW
+
+log = logging.getLogger(__name__)
+
+_PROBE_WINDOWS = 8
+TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.05, torch.bfloat16: 0.1}
+"""In log-odds, for each unit of the probe's largest."""
+_DEVICE_ERRORS = (RuntimeError, AssertionError, ImportError)
+
+
+@cache
+def choose_device(name: str = "auto") -> torch.device:
+    """A GPU has its index, so that every thread means the same one."""
+    if name != "auto":
+        try:
+            return _working(name.lower())
+        except _DEVICE_ERRORS as error:
+            cause = str(error).partition("\n")[0][:200]
+            raise InputError(
+                f"the device {name!r} is not available here ({cause}); use auto, cpu, cuda or cuda:N"
+            ) from error
+    if torch.cuda.is_available():
+        try:
+            return _working("cuda")
+        except _DEVICE_ERRORS as error:
+            log.warning("using the CPU, since this PyTorch cannot run on the GPU: %s", str(error).partition("\n")[0])
+    return torch.device("cpu")
+
+
+@torch.inference_mode()
+def best_backend(
+    network: Network, features: int, affine: np.ndarray, device: torch.device, precision: Precision
+) -> Backend:
+    plain = TorchBackend(network, device)
+    if precision == "plain":
+        return plain
+    # A graph that replays nothing still holds the answer to its first input, so there is a second.
+    probes = [
+        0.5 * np.random.default_rng(seed).standard_normal((_PROBE_WINDOWS * WINDOW, features), np.float32)
+        for seed in (0, 1)
+    ]
+    members = np.arange(_PROBE_WINDOWS * WINDOW).reshape(-1, plain.width)
+    expected = np.stack([plain.observe(flows[members], lambda channels, _: affine[:, channels]) for flows in probes])
+    if not np.isfinite(expected).all():
+        return plain
+
+    def odds_by(backend: Backend, flows: np.ndarray, rows: np.ndarray = members) -> np.ndarray:
+        return backend.odds(backend.encode(flows), rows, affine[None], np.zeros(len(rows), np.int64))
+
+    for dtype, build in _candidates(network, device, precision):
+        try:
+            backend = build()
+            found = np.stack([odds_by(backend, flows) for flows in probes])
+            gap = np.abs(found - expected).max()
+            if not gap <= TOLERANCE[dtype] * max(np.abs(expected).max(), 1):
+                cause = f"its log-odds are off by {gap:.3g}"
+            elif isinstance(backend, HNetBackend) and _depends_on_place(partial(odds_by, backend), probes[0], members):
+                cause = "this machine's matrix products depend on a flow's place in its batch"
+            else:
+                return backend
+        except (RuntimeError, AttributeError) as error:  # such as an operator that this build of PyTorch lacks
+            cause = str(error).partition("\n")[0]
+        log.warning("a tuned path in %s is not used: %s", dtype, cause)
+    return plain
+
+
+def _depends_on_place(
+    odds_of: Callable[[np.ndarray, np.ndarray], np.ndarray], flows: np.ndarray, members: np.ndarray
+) -> bool:
+    """The same windows are scored again, many times over, with their flows the other way round."""
+    repeats = 2 * WINDOW
+    moved = odds_of(flows[::-1], np.tile(len(flows) - 1 - members, (repeats, 1)))
+    return not np.array_equal(moved, np.tile(odds_of(flows, members), repeats))
+
+
+def _working(name: str) -> torch.device:
+    """A card that this build of PyTorch has no kernels for is still listed, so it is made to multiply."""
+    ones = torch.ones(2, 2, device=name)
+    (ones @ ones).relu().cpu()
+    return ones.device
+
+
+def _candidates(
+    network: Network, device: torch.device, precision: Precision
+) -> Iterator[tuple[torch.dtype, Callable[[], Backend]]]:
+    """The quickest first. Only the temporal branch is large enough to gain from half precision."""
+    dtypes = [torch.float32]
+    if precision == "auto" and any(isinstance(module, TemporalBranch) for module in network.modules()):
+        if device.type == "cuda":
+            dtypes.insert(0, torch.float16)
+        elif device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)():
+            dtypes.insert(0, torch.bfloat16)
+    if device.type == "cpu" and HNetBackend.can_run(network):
+        yield torch.float32, partial(HNetBackend, network)
+    for is_captured in (True, False) if device.type == "cuda" else (False,):
+        yield from ((dtype, partial(TorchBackend, network, device, dtype, is_captured)) for dtype in dtypes)
