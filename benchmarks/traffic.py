@@ -4,16 +4,22 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from detector.flows.addresses import addresses_of
 from detector.flows.batch import FlowBatch
 from detector.flows.labels import LabelledFlows
+from detector.flows.vocabulary import columns_of
 from producers.playlist import Playlist, Selection
 from producers.reading.synthetic_clock import parse_days
 
 _START_US = 1_700_000_000_000_000
 _STEP_US = 1000
+_COUNTS = ["flow_duration", "pkt_count_fwd", "pkt_count_bwd", "byte_count_fwd", "byte_count_bwd"]
+_CLIENTS = 20
+_SERVER = "203.0.113.9"
+_HEADER_BYTES = 40  # of IPv4 and TCP
 
 
 def playlist_of(data: Path, days: str) -> Playlist:
@@ -42,3 +48,77 @@ def repeated(sample: FlowBatch, sensor: str, flows: int, hosts: int = 0, batch: 
 
 def _host(number: int) -> str:
     return f"2001:db8::{number >> 16:x}:{number & 0xFFFF:x}"
+
+
+def as_zeek(flows: FlowBatch) -> Iterator[bytes]:
+    """Lines of `conn.log` in JSON, with the flows' own counts and durations."""
+    for header, (duration_us, sent, received, sent_bytes, received_bytes) in _counted(flows):
+        yield msgspec.json.encode(
+            {
+                "ts": header["time_us"] / 1e6,
+                "uid": f"C{header['row']:017d}",
+                "id.orig_h": _client(header),
+                "id.orig_p": _client_port(header),
+                "id.resp_h": _SERVER,
+                "id.resp_p": header["dst_port"],
+                "proto": "tcp",
+                "duration": duration_us / 1e6,
+                "orig_bytes": sent_bytes,
+                "resp_bytes": received_bytes,
+                "conn_state": "SF" if received else "S0",
+                "missed_bytes": 0,
+                "history": "ShADadFf" if received else "S",
+                "orig_pkts": sent,
+                "orig_ip_bytes": sent_bytes + _HEADER_BYTES * sent,
+                "resp_pkts": received,
+                "resp_ip_bytes": received_bytes + _HEADER_BYTES * received,
+            }
+        )
+
+
+def as_goflow2(flows: FlowBatch) -> Iterator[bytes]:
+    """Two one-way records for each flow, with the fields that goflow2 fills in for NetFlow v5."""
+    for header, (duration_us, sent, received, sent_bytes, received_bytes) in _counted(flows):
+        client = _client(header), _client_port(header)
+        server = _SERVER, header["dst_port"]
+        for source, destination, packets, payload in (
+            (client, server, sent, sent_bytes),
+            (server, client, received, received_bytes),
+        ):
+            yield msgspec.json.encode(
+                {
+                    "type": "NETFLOW_V5",
+                    "time_received_ns": 1000 * header["time_us"],
+                    "sequence_num": header["row"],
+                    "sampling_rate": 0,
+                    "sampler_address": "192.0.2.1",
+                    "time_flow_start_ns": 1000 * (header["time_us"] - duration_us),
+                    "time_flow_end_ns": 1000 * header["time_us"],
+                    "bytes": payload + _HEADER_BYTES * max(packets, 1),
+                    "packets": max(packets, 1),
+                    "src_addr": source[0],
+                    "dst_addr": destination[0],
+                    "etype": "IPv4",
+                    "proto": "TCP",
+                    "src_port": source[1],
+                    "dst_port": destination[1],
+                    "in_if": 1,
+                    "out_if": 2,
+                    "tcp_flags": 27,
+                }
+            )
+
+
+def _counted(flows: FlowBatch) -> Iterator[tuple[dict[str, int], list[int]]]:
+    names = "time_us", "row", "dst_port"
+    headers = (dict(zip(names, each, strict=True)) for each in flows.headers[list(names)].tolist())
+    counts = np.nan_to_num(flows.values[:, columns_of(_COUNTS)]).clip(0).astype(np.int64)
+    return zip(headers, counts.tolist(), strict=True)
+
+
+def _client(header: dict[str, int]) -> str:
+    return f"10.0.0.{1 + header['row'] % _CLIENTS}"
+
+
+def _client_port(header: dict[str, int]) -> int:
+    return 32_768 + header["row"] % 28_000

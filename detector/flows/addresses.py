@@ -37,7 +37,9 @@ def format_address(address: bytes) -> str:
         return address.decode(errors="replace")
     if address.startswith(_IPV4_PREFIX):
         return socket.inet_ntop(socket.AF_INET, address[len(_IPV4_PREFIX) : IP_BYTES])
-    return str(ipaddress.IPv6Address(address[:IP_BYTES]))
+    text = socket.inet_ntop(socket.AF_INET6, address[:IP_BYTES])
+    # C libraries end some addresses in dotted form, and do not agree on which.
+    return str(ipaddress.IPv6Address(text)) if "." in text else text
 
 
 def canonical(text: str) -> str:

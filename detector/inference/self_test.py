@@ -39,9 +39,10 @@ def self_test(device_name: str) -> Iterator[str]:
             rate, plain_rate = (
                 count / _seconds(each, network, count) for each in (tuned, _backend(network, device, "plain"))
             )
+            one_window_ms = 1000 * _seconds(tuned, network, 1)
             yield (
                 f"{name} on {tuned.description} gives the CPU's scores in any batch: {rate:,.0f} windows/s, "
-                f"{rate / plain_rate:.1f} times plain PyTorch, and one window in {1000 * _seconds(tuned, network, 1):.2f} ms"
+                f"{rate / plain_rate:.1f} times plain PyTorch, and one window in {one_window_ms:.2f} ms"
             )
 
 

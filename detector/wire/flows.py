@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -17,6 +18,7 @@ from detector.wire.json_flows import batch_of, decode_json, encode_json, encode_
 __all__ = ["Decoded", "Decoder", "Envelope", "decode_flows", "encode_arrow", "encode_json", "encode_mark"]
 
 FLOWS_PER_MESSAGE = 1024
+_MESSAGES_AT_ONCE = 512  # their Python objects then stay in the processor's cache, which saves a third
 _LONGEST_REASON = 300
 
 
@@ -29,8 +31,51 @@ class _JsonFlows:
     envelopes: list[Envelope] = field(default_factory=list)
 
 
+_Part = Record | _JsonFlows
+_Rejects = list[tuple[Envelope, str]]
+
+
 def decode_flows(envelopes: Iterable[Envelope]) -> Decoded:
-    parts: list[Record | _JsonFlows] = []
+    envelopes = list(envelopes)
+    starts = range(0, len(envelopes), _MESSAGES_AT_ONCE)
+    return Decoded.join([_decode(envelopes[start : start + _MESSAGES_AT_ONCE]) for start in starts])
+
+
+def _decode(envelopes: list[Envelope]) -> Decoded:
+    whole = _as_one_part(envelopes)
+    parts: list[_Part]
+    parts, rejects = ([whole], []) if whole else _one_by_one(envelopes)
+    records: list[Record] = []
+    for part in parts:
+        if isinstance(part, _JsonFlows):
+            batch, faults = batch_of(part.sensor, part.flows, part.envelopes)
+            rejects += [(part.envelopes[at], reason) for at, reason in faults.items()]
+            records += [batch] if len(batch) else []
+        else:
+            records.append(part)
+    return Decoded(records, sorted(rejects, key=lambda reject: reject[0].offset))
+
+
+def _as_one_part(envelopes: list[Envelope]) -> _JsonFlows | None:
+    """The usual micro-batch of JSON, which is sound flows of one sensor, needs no Python for each message."""
+    values = list(map(attrgetter("value"), envelopes))
+    if not values or max(map(len, values)) > MOST_MESSAGE_BYTES:
+        return None
+    try:
+        flows = list(map(decode_json, values))
+        kinds = set(map(attrgetter("sensor", "mark", "format_version"), flows))
+        sensor = flows[0].sensor
+        if kinds != {(sensor, None, FORMAT)}:
+            return None
+        if not sensor and len(set(map(attrgetter("key", "partition"), envelopes))) > 1:
+            return None
+        return _JsonFlows(check_sensor(sensor or envelopes[0].sensor()), flows, envelopes)
+    except (msgspec.DecodeError, RecursionError, InputError, UnicodeError):
+        return None
+
+
+def _one_by_one(envelopes: list[Envelope]) -> tuple[list[_Part], _Rejects]:
+    parts: list[_Part] = []
     gathering: dict[str, _JsonFlows] = {}
     rejects = []
     for envelope in envelopes:
@@ -58,13 +103,4 @@ def decode_flows(envelopes: Iterable[Envelope]) -> Decoded:
             rejects.append((envelope, str(error)[:_LONGEST_REASON]))
         except (msgspec.DecodeError, RecursionError) as error:
             rejects.append((envelope, f"neither Arrow nor a JSON flow: {error}"[:_LONGEST_REASON]))
-
-    records: list[Record] = []
-    for part in parts:
-        if isinstance(part, _JsonFlows):
-            batch, faults = batch_of(part.sensor, part.flows, part.envelopes)
-            rejects += [(part.envelopes[at], reason) for at, reason in faults.items()]
-            records += [batch] if len(batch) else []
-        else:
-            records.append(part)
-    return Decoded(records, sorted(rejects, key=lambda reject: reject[0].offset))
+    return parts, rejects

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import starmap
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -58,9 +58,10 @@ JsonFlow: Any = msgspec.defstruct(
     gc=False,
 )
 decode_json = msgspec.json.Decoder(JsonFlow).decode
-_measurements_of = attrgetter(*MEASUREMENTS)
-_context_of = attrgetter(*(WIRE_NAMES[name] for name in CONTEXT_FIELDS))
-_NO_CONTEXT = _context_of(JsonFlow())
+_measurements_of = itemgetter(slice(len(MEASUREMENTS)))
+_OTHER_FIELDS = JsonFlow.__struct_fields__[len(MEASUREMENTS) :]
+_others_of = attrgetter(*_OTHER_FIELDS)
+_DEFAULTS = dict(zip(_OTHER_FIELDS, _others_of(JsonFlow()), strict=True))
 _pack = struct.Struct(f"{len(MEASUREMENTS)}d").pack
 
 
@@ -85,7 +86,8 @@ def batch_of(sensor: str, flows: Sequence[Any], envelopes: Sequence[Envelope]) -
     """Decoded `JsonFlow`s as columns, and by place the reasons why some were left out."""
     batch = FlowBatch(sensor, FlowBatch.blank_headers(len(flows)), np.full((len(flows), len(FEATURES)), np.nan))
     batch.values[:, : len(MEASUREMENTS)] = _values(flows)
-    _fill_headers(batch.headers, flows, envelopes)
+    columns = zip(*map(_others_of, flows), strict=True)
+    _fill_headers(batch.headers, dict(zip(_OTHER_FIELDS, columns, strict=True)), envelopes)
     times_us = batch.headers["time_us"]
     is_mistimed = (times_us < 0) | (times_us > LATEST_TIME_US)
     faults = dict.fromkeys(np.flatnonzero(is_mistimed).tolist(), "its time is not between 1970 and 2100")
@@ -96,29 +98,32 @@ def batch_of(sensor: str, flows: Sequence[Any], envelopes: Sequence[Envelope]) -
 
 
 def _values(flows: Sequence[Any]) -> np.ndarray:
+    def rows() -> Iterator[tuple]:
+        return map(_measurements_of, map(msgspec.structs.astuple, flows))
+
     try:  # NumPy takes five times as long over tuples of floats
-        return np.frombuffer(b"".join(starmap(_pack, map(_measurements_of, flows)))).reshape(len(flows), -1)
+        return np.frombuffer(b"".join(starmap(_pack, rows()))).reshape(len(flows), -1)
     except struct.error:  # some value is null
-        return np.array(list(map(_measurements_of, flows)), np.float64)
+        return np.array(list(rows()), np.float64)
 
 
-def _fill_headers(headers: np.ndarray, flows: Sequence[Any], envelopes: Sequence[Envelope]) -> None:
-    headers["source"] = [flow.source.encode() for flow in flows]
-    headers["row"] = [flow.row for flow in flows]
-    headers["time_us"] = [flow.time_us for flow in flows]
+def _fill_headers(headers: np.ndarray, columns: dict[str, tuple], envelopes: Sequence[Envelope]) -> None:
+    headers["source"] = list(map(str.encode, columns["source"]))
+    headers["row"] = columns["row"]
+    headers["time_us"] = columns["time_us"]
     for name in ADDRESS_FIELDS:
-        headers[name] = addresses_of(text or "" for text in map(attrgetter(name), flows))
+        headers[name] = addresses_of(text or "" for text in columns[name])
     for name in NUMBER_FIELDS:
-        headers[name] = [-1 if number is None else number for number in map(attrgetter(name), flows)]
+        headers[name] = [-1 if number is None else number for number in columns[name]]
     if len(unnumbered := np.flatnonzero(headers["row"] < 0).tolist()):
         headers["source"][unnumbered] = [b"partition-%d" % envelopes[at].partition for at in unnumbered]
         headers["row"][unnumbered] = [envelopes[at].offset for at in unnumbered]
     if len(untimed := np.flatnonzero(headers["time_us"] < 0).tolist()):
-        headers["time_us"][untimed] = [_time_us(flows[at].timestamp, envelopes[at]) for at in untimed]
-    contexts = list(map(_context_of, flows))
-    if contexts.count(_NO_CONTEXT) < len(contexts):
-        for name, column in zip(CONTEXT_FIELDS, zip(*contexts, strict=True), strict=True):
-            headers[name] = [text.encode() for text in column] if CONTEXT[name].char == "S" else column
+        headers["time_us"][untimed] = [_time_us(columns["timestamp"][at], envelopes[at]) for at in untimed]
+    for name in CONTEXT_FIELDS:
+        column = columns[WIRE_NAMES[name]]
+        if column.count(_DEFAULTS[WIRE_NAMES[name]]) < len(column):
+            headers[name] = list(map(str.encode, column)) if CONTEXT[name].char == "S" else column
 
 
 def _time_us(timestamp: datetime | None, envelope: Envelope) -> int:

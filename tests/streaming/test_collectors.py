@@ -10,10 +10,10 @@ import pytest
 from confluent_kafka.admin import NewTopic
 
 from detector.flows.addresses import format_address
-from detector.flows.labels import LabelledFlows
+from detector.flows.batch import FlowBatch
 from detector.flows.outcomes import Outcome
 from detector.wire.flows import Envelope
-from producers.topic_flows import decode_sensor_json, stretch_of
+from producers.topic_flows import conversations_since, decode_sensor_json
 from tests.support.collectors import export, free_udp_port, goflow2, listening, program
 from tests.support.flows import messages, read, stream, traffic
 from tests.support.processes import until
@@ -72,7 +72,7 @@ def test_a_worker_sees_a_captures_conversations_through_softflowd_goflow2_and_ka
         each[0] for each in expected
     }
     names = type(apache.names)(apache.names.prefix, flows_topic=topic)
-    flows = LabelledFlows.join(stretch_of(apache.cluster, names, None)).flows
+    flows = FlowBatch.join([flows for _, flows in conversations_since(apache.cluster, names, 0)])
     assert counted(flows) == expected and (flows.headers["outcome"] == Outcome.COMPLETED).all()
 
 

@@ -143,7 +143,7 @@ class WindowAnalyser(Analyser):
         blocks = self._blocks
         judge = tracks.adapted.judge
         self._feedback.pass_on_news(tracks.each, blocks.judged)
-        scored = yield from tracks.score(windows)
+        scored = yield from tracks.score(windows, self._key)
         count, change = tracks.adapted.changes.watch(
             judge, windows, scored["adapted"].final > 1, blocks.judged, blocks.length
         )

@@ -15,11 +15,12 @@ from detector.adaptation.normal import Reading
 from detector.adaptation.novelty import window_means
 from detector.adaptation.scores import WindowScores
 from detector.adaptation.track import Track
+from detector.inference.encoded_flows import EncodedFlows
 from detector.inference.job import Job, Odds
 from detector.inference.scorer import Scorer
 from detector.settings import Settings
 from detector.state.sections import Plain, Section, StoredSections
-from detector.windows.table import Windows
+from detector.windows.table import Key, Windows
 
 
 def _with_changes_and_policy_state(stored: Plain) -> Plain:
@@ -43,6 +44,7 @@ class Tracks:
     def __init__(self, scorer: Scorer, settings: Settings, measured: np.ndarray, shadow: Scorer | None = None) -> None:
         self._scorer = scorer
         self._settings = settings
+        self._encoded = EncodedFlows(scorer.backend)
         self.adapted = Track(scorer, settings, measured)
         self._by_name = {_name_of(settings): self.adapted}
         frozen = replace(settings, adapt="off", follow_changes=False)
@@ -56,7 +58,7 @@ class Tracks:
             self._by_name[name] = self.following["shadow"] = Track(shadow, settings, measured)
         self.each = list(self._by_name.values())
 
-    def score(self, windows: Windows) -> Generator[Job, Odds, dict[str, WindowScores]]:
+    def score(self, windows: Windows, key: Key) -> Generator[Job, Odds, dict[str, WindowScores]]:
         """By the track's name."""
         manifest = self._scorer.checkpoint.manifest
         members = windows.members()
@@ -65,7 +67,11 @@ class Tracks:
         statistics = [self.adapted.judge.statistics]
         if not np.array_equal(twin.judge.statistics, statistics[0]):
             statistics.append(twin.judge.statistics)
-        odds = yield Job(scaled, members, statistics)
+        if key == "sensor":  # only the last window's flows come again
+            odds = yield Job(scaled, members, statistics)
+        else:
+            encoded = self._encoded.of(windows.arrivals["position"], scaled)
+            odds = yield Job(encoded, members, statistics, is_encoded=True)
 
         if manifest.baseline_scaler != manifest.scaler:
             scaled = manifest.baseline_scaler.scale(windows.flows.values)
