@@ -4,6 +4,7 @@ import copy
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -52,12 +53,21 @@ def networks(bench: Bench, repeats: int) -> None:
         return _timed(lambda: [run(job.scaled[rows]) for rows in np.split(job.members, count // batch)], count)
 
     @torch.inference_mode()
-    def plain(windows: np.ndarray) -> object:
-        return network(torch.from_numpy(windows).to(device)).cpu()
+    def plain(windows: np.ndarray) -> np.ndarray:
+        return network(torch.from_numpy(windows).to(device)).cpu().numpy()
 
     contenders = {f"plain PyTorch, batch {batch}": batched(plain, batch) for batch in (32, 64, 128, 512)}
     if device.type == "cpu":
         contenders |= {f"ONNX Runtime, batch {batch}": batched(_onnx(bench, job, batch), batch) for batch in (16, 64)}
+        int8 = _onnx_int8(bench, job, 64)
+        contenders["ONNX Runtime, static INT8"] = batched(int8, 64)
+        odds = [
+            np.concatenate([run(job.scaled[rows]) for rows in np.split(job.members, count // 64)]) @ [-1, 1]
+            for run in (int8, plain)
+        ]
+        print(
+            f"Static INT8 and float32 fall on the same side of 0.5 in {np.mean(odds[0] * odds[1] > 0):.2%} of windows."
+        )
     contenders |= {f"driftgate, --precision {each}": bare_rate(bench, each, count) for each in ("float32", "auto")}
     rates = in_turn(contenders, repeats)
     base = max(rate for name, rate in rates.items() if name.startswith("plain"))
@@ -75,19 +85,62 @@ def _peak(bench: Bench, device: torch.device) -> str:
     return f"{2 * size**3 * products / 1e9:,.0f} GFLOP/s in {str(dtype).removeprefix('torch.')}"
 
 
-def _onnx(bench: Bench, job: Job, batch: int) -> Callable[[np.ndarray], object]:
-    import onnxruntime
-
-    path, example = bench.folder / f"tch-net-{batch}.onnx", job.scaled[job.members[:batch]]
-    network, options = ModelFolder(bench.models("tch-net")).load().network, onnxruntime.SessionOptions()
+def _onnx(bench: Bench, job: Job, batch: int) -> Callable[[np.ndarray], np.ndarray]:
+    path = bench.folder / f"tch-net-{batch}.onnx"
+    example = job.scaled[job.members[:batch]]
+    network = ModelFolder(bench.models("tch-net")).load().network
     if not path.exists():
         torch.onnx.export(network, (torch.from_numpy(example),), path, input_names=["windows"], verbose=False)
+    run = _session(path)
+    np.testing.assert_allclose(run(example), network(torch.from_numpy(example)).detach(), atol=1e-3)
+    return run
+
+
+def _onnx_int8(bench: Bench, job: Job, batch: int) -> Callable[[np.ndarray], np.ndarray]:
+    """Its products, calibrated on the very windows that it scores, and with BatchNorm fixed. Both favour it."""
+    from onnxruntime import quantization
+
+    batches = iter(np.split(job.members, len(job.members) // batch)[::8])
+
+    class Calibration(quantization.CalibrationDataReader):
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return None if (rows := next(batches, None)) is None else {"windows": job.scaled[rows]}
+
+    path = bench.folder / "tch-net-int8.onnx"
+    quantization.quantize_static(
+        bench.folder / f"tch-net-{batch}.onnx",
+        path,
+        Calibration(),
+        op_types_to_quantize=["MatMul", "Gemm", "Conv"],
+        activation_type=quantization.QuantType.QUInt8,
+        per_channel=True,
+        reduce_range=True,  # without VNNI, the processor's sums of 8-bit products saturate
+    )
+    return _session(path)
+
+
+def _session(path: Path) -> Callable[[np.ndarray], np.ndarray]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(path, options)
-    np.testing.assert_allclose(
-        session.run(None, {"windows": example})[0], network(torch.from_numpy(example)).detach(), atol=1e-3
-    )
-    return lambda windows: session.run(None, {"windows": windows})
+    return lambda windows: session.run(None, {"windows": windows})[0]
+
+
+def from_a_file(bench: Bench, repeats: int) -> None:
+    def seconds(precision: str, threads: int) -> float:
+        torch.set_num_threads(threads)
+        began = time.perf_counter()
+        list(driftgate.score(bench.data, bench.models("tch-net"), days="thu,fri", precision=precision))
+        torch.set_num_threads(1)
+        return time.perf_counter() - began
+
+    rows = []
+    for threads in (1, 2):
+        times = in_turn({each: partial(seconds, each, threads) for each in ("plain", "auto")}, repeats)
+        rows.append((threads, f"{times['plain']:.1f}", f"{times['auto']:.1f}", f"{times['plain'] / times['auto']:.2f}"))
+    print_table("tch-net, from the files of two days to alerts", ("threads", "plain, s", "tuned, s", "ratio"), rows)
 
 
 def accuracy(bench: Bench, repeats: int) -> None:

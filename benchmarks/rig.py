@@ -19,6 +19,7 @@ import psutil
 
 import driftgate
 from benchmarks.release import ROOT, unpack_release
+from benchmarks.traffic import as_goflow2, as_zeek
 from detector.flows.batch import FlowBatch
 from detector.kafka.cluster import Cluster, Names
 from detector.kafka.topics import ensure_topics
@@ -28,12 +29,19 @@ from driftgate.brokers.apache import free_port
 from producers.generated import write_week
 
 _PATIENCE_S = 900
+_FORMS: dict[str, Callable[[FlowBatch], Iterable[bytes]]] = {
+    "arrow": lambda batch: [encode_arrow(batch)],
+    "json": encode_json,
+    "zeek": as_zeek,
+    "goflow2": as_goflow2,
+}
 
 
 def parser_for(about: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=about)
     parser.add_argument("--data", type=Path, help="the CIC-IDS-2017 day files; without them, a generated week")
     parser.add_argument("--keep", type=Path, help="a folder that keeps trained models for the next run")
+    parser.set_defaults(quick=False)
     return parser
 
 
@@ -41,6 +49,11 @@ def parser_for(about: str | None) -> argparse.ArgumentParser:
 class Bench:
     data: Path
     folder: Path
+    is_quick: bool = False
+
+    def flows(self, count: int) -> int:
+        """How many to time, where a full run takes `count`."""
+        return count // 4 if self.is_quick else count
 
     def models(self, network: str = "h-net") -> Path:
         """Trained on Monday to Wednesday."""
@@ -59,7 +72,8 @@ def bench_for(arguments: argparse.Namespace) -> Iterator[Bench]:
         if not arguments.data:
             print("These flows are generated.")
             write_week(Path(scratch, "week"))
-        yield Bench(arguments.data or Path(scratch, "week"), (arguments.keep or Path(scratch)).resolve())
+        folder = (arguments.keep or Path(scratch)).resolve()
+        yield Bench(arguments.data or Path(scratch, "week"), folder, arguments.quick)
 
 
 def fresh_names(cluster: Cluster) -> Names:
@@ -74,7 +88,7 @@ def fill(
     writer = Writer(cluster.producer())
     for batches in zip(*streams, strict=True):
         for partition, batch in enumerate(batches):
-            for value in [encode_arrow(batch)] if form == "arrow" else encode_json(batch):
+            for value in _FORMS[form](batch):
                 writer.send(names.shared("flows"), batch.sensor, value, partition=every * partition)
             writer.poll()
     writer.flush()
@@ -135,8 +149,17 @@ class Watched:
 
 def in_turn(contenders: Mapping[str, Callable[[], float]], repeats: int) -> dict[str, float]:
     """Medians of rounds in which each runs once, so that a noisy spell hits all alike."""
-    rounds = [{name: run() for name, run in contenders.items()} for _ in range(repeats)]
-    return {name: statistics.median(each[name] for each in rounds) for name in contenders}
+    results: dict[str, list[float]] = {name: [] for name in contenders}
+    for number in range(1, repeats + 1):
+        for name, run in contenders.items():
+            results[name].append(run())
+            if name:
+                tell(f"round {number} of {repeats}, {name}: {results[name][-1]:,.1f}")
+    return {name: statistics.median(each) for name, each in results.items()}
+
+
+def tell(progress: str) -> None:
+    print(progress, file=sys.stderr, flush=True)
 
 
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

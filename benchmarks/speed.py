@@ -9,7 +9,7 @@ from benchmarks.rig import bench_for, parser_for
 from detector.kafka.cluster import Cluster
 from driftgate.brokers.apache import apache_broker
 
-_OFFLINE = {"network": networks.networks, "accuracy": networks.accuracy}
+_OFFLINE = {"network": networks.networks, "accuracy": networks.accuracy, "file": networks.from_a_file}
 _ON_KAFKA = {
     "peers": streams.peers,
     "tch-net": streams.large_network,
@@ -22,16 +22,19 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--only", action="append", choices=[*_OFFLINE, *_ON_KAFKA], help="one part; repeat for more")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--quick", action="store_true", help="one round on a quarter of the flows, for a rough figure")
     arguments = parser.parse_args()
+    repeats = 1 if arguments.quick else arguments.repeats
     torch.set_num_threads(1)
     with ExitStack() as stack:
-        bench, cluster = stack.enter_context(bench_for(arguments)), None
+        bench = stack.enter_context(bench_for(arguments))
+        cluster = None
         for part in arguments.only or [*_OFFLINE, *_ON_KAFKA]:
             if part in _OFFLINE:
-                _OFFLINE[part](bench, arguments.repeats)
+                _OFFLINE[part](bench, repeats)
             else:
                 cluster = cluster or Cluster(stack.enter_context(apache_broker()).address)
-                _ON_KAFKA[part](cluster, bench, arguments.repeats)
+                _ON_KAFKA[part](cluster, bench, repeats)
 
 
 if __name__ == "__main__":

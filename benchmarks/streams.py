@@ -4,15 +4,18 @@ import tempfile
 import threading
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 
 import msgspec
 import numpy as np
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from benchmarks.networks import bare_rate
-from benchmarks.rig import Bench, Watched, fill, fresh_names, in_turn, print_table
+from benchmarks.release import ROOT
+from benchmarks.rig import Bench, Watched, fill, fresh_names, in_turn, print_table, tell
 from benchmarks.traffic import later_days, repeated
 from detector.flows.batch import FlowBatch
 from detector.kafka.cluster import PATIENCE_S, Cluster, Names
@@ -24,12 +27,15 @@ from detector.wire.flows import encode_arrow
 
 _WARM_FLOWS = 200_000
 """For each sensor. Until then its blocks are short, and it learns more often than it will later."""
+_MESSAGE_FLOWS = 1024
+_PEERS = {"Quix Streams": "quix_app", "Faust": "faust_app"}
 
 
 def _filled(
     cluster: Cluster, sample: FlowBatch, sensors: int, flows: int, form: str = "arrow", hosts: int = 0
 ) -> Names:
     names = fresh_names(cluster)
+    tell(f"publishing {flows:,} flows as {form}")
     fill(cluster, names, [repeated(sample, f"s{each}", flows // sensors, hosts) for each in range(sensors)], form)
     return names
 
@@ -45,8 +51,8 @@ def _rate(
         return worker.rate(warm, flows)
 
 
-def _released_rate(cluster: Cluster, names: Names, bench: Bench, warm: int, flows: int) -> float:
-    flags = "--name", uuid.uuid4().hex[:8]
+def _released_rate(cluster: Cluster, names: Names, bench: Bench, warm: int, flows: int, *flags: str) -> float:
+    flags += "--name", uuid.uuid4().hex[:8]
     with closing(Watched.worker(cluster, names, bench.models(), *flags, code=bench.release())) as worker:
         return worker.rate(warm, flows)
 
@@ -55,7 +61,7 @@ def _peer_rate(cluster: Cluster, names: Names, bench: Bench, peer: str) -> float
     with tempfile.TemporaryDirectory(prefix="driftgate-") as state:
         arguments = f"benchmarks.peers.{peer}", cluster.bootstrap_servers, names.shared("flows"), bench.models(), state
         with closing(Watched(arguments)) as process:
-            return process.rate(8000, 40_000)
+            return process.rate(4000, 4000 + bench.flows(16_000))
 
 
 def _decoding_rate(cluster: Cluster, names: Names) -> float:
@@ -65,7 +71,7 @@ def _decoding_rate(cluster: Cluster, names: Names) -> float:
         consumer.assign([TopicPartition(topic, at, OFFSET_BEGINNING) for at in range(partitions_of(cluster, topic))])
         consumer.poll(PATIENCE_S)
         count, began = 0, time.monotonic()
-        while count < 400_000:
+        while count < _WARM_FLOWS:
             if not (messages := consumer.consume(1000, PATIENCE_S)):
                 raise RuntimeError(f"stuck at {count:,} messages")
             for message in messages:
@@ -75,33 +81,49 @@ def _decoding_rate(cluster: Cluster, names: Names) -> float:
 
 
 def peers(cluster: Cluster, bench: Bench, repeats: int) -> None:
-    sample, rows = later_days(bench.data).flows, []
-    for sensors in (1, 8):
-        warm = sensors * _WARM_FLOWS
-        arrow, json = (
-            _filled(cluster, sample, sensors, warm + 1_600_000),
-            _filled(cluster, sample, sensors, 800_000, "json"),
-        )
-        rates = in_turn(
-            {
-                "driftgate, Arrow": partial(_rate, cluster, arrow, bench, warm, warm + 1_600_000),
-                "driftgate, Arrow, with --twin": partial(_rate, cluster, arrow, bench, warm, warm + 800_000, "--twin"),
-                "driftgate, JSON": partial(_rate, cluster, json, bench, 400_000, 800_000),
-                "the first release, Arrow": partial(_released_rate, cluster, arrow, bench, warm, warm + 1_600_000),
-                "the first release, JSON": partial(_released_rate, cluster, json, bench, 400_000, 800_000),
-                "Quix Streams": partial(_peer_rate, cluster, json, bench, "quix_app"),
-                "Faust": partial(_peer_rate, cluster, json, bench, "faust_app"),
-                "only decoding the JSON": partial(_decoding_rate, cluster, json),
-            },
-            repeats,
-        )
-        faster = max(rates["Quix Streams"], rates["Faust"])
-        rows += [(name, sensors, f"{rate:,.0f}", f"{rate / faster:.1f}") for name, rate in rates.items()]
-    print_table("h-net, one worker with one thread", ("", "sensors", "flows/s", "times the faster peer"), rows)
+    sample = later_days(bench.data).flows
+    contenders: dict[str, Callable[[], float]] = {}
+    forms: dict[str, str] = {}
+    for form, shown, timed in (
+        ("json", "JSON", 300_000),
+        ("zeek", "Zeek's JSON", 300_000),
+        ("goflow2", "goflow2's JSON", 300_000),
+        ("arrow", "Arrow", 1_000_000),
+    ):
+        flows = _WARM_FLOWS + bench.flows(timed)
+        names = _filled(cluster, sample, 1, flows, form)
+        flags = ("--flows-topic", names.shared("flows")) if form in ("zeek", "goflow2") else ()
+        given = cluster, Names(f"{names.prefix}-own") if flags else names, bench, _WARM_FLOWS, flows
+        own = {f"driftgate, {shown}": partial(_rate, *given, *flags)}
+        if form != "goflow2":
+            own[f"the first release, {shown}"] = partial(_released_rate, *given, *flags)
+        if form == "json":
+            own |= {name: partial(_peer_rate, cluster, names, bench, app) for name, app in _PEERS.items()}
+            own["only consuming and parsing the JSON"] = partial(_decoding_rate, cluster, names)
+        if form == "arrow":
+            own["driftgate, Arrow, with --twin"] = partial(_rate, *given, "--twin")
+        contenders |= own
+        forms |= dict.fromkeys(own, shown)
+
+    flows = _WARM_FLOWS + bench.flows(600_000)
+    given = cluster, _filled(cluster, sample, 1, flows, hosts=200), bench, _WARM_FLOWS, flows
+    contenders["driftgate, Arrow of 200 hosts, with every analyser"] = partial(_rate, *given, "--behaviour")
+    contenders["the first release, Arrow of 200 hosts"] = partial(_released_rate, *given)
+    forms |= dict.fromkeys(list(contenders)[-2:], "Arrow of 200 hosts")
+
+    rates = in_turn(contenders, repeats)
+    peer = max(rates[name] for name in _PEERS)
+    rows = []
+    for name, rate in rates.items():
+        released = rates.get(f"the first release, {forms[name]}")
+        rows.append((name, f"{rate:,.0f}", f"{rate / peer:.1f}", f"{rate / released:.2f}" if released else ""))
+    print_table(
+        "h-net, one worker with one thread", ("", "flows/s", "times the faster peer", "times the release"), rows
+    )
 
 
 def large_network(cluster: Cluster, bench: Bench, repeats: int) -> None:
-    flows = _WARM_FLOWS + 4 * 65_536
+    flows = _WARM_FLOWS + bench.flows(4 * 65_536)
     names = _filled(cluster, later_days(bench.data).flows, 1, flows)
     whole = partial(_rate, cluster, names, bench, _WARM_FLOWS, flows, network="tch-net")
     rates = in_turn({"Kafka to alerts": lambda: whole() / STRIDE, "the bare network": bare_rate(bench)}, repeats)
@@ -110,7 +132,8 @@ def large_network(cluster: Cluster, bench: Bench, repeats: int) -> None:
 
 
 def scaling(cluster: Cluster, bench: Bench, repeats: int) -> None:
-    sample, peaks = later_days(bench.data).flows, dict[str, int]()
+    sample = later_days(bench.data).flows
+    peaks: dict[str, int] = {}
 
     def measure(name: str, names: Names, flows: int) -> float:
         with _worker(cluster, names, bench, "--key", "src") as worker:
@@ -119,8 +142,10 @@ def scaling(cluster: Cluster, bench: Bench, repeats: int) -> None:
             return 1e6 / rate
 
     contenders = {}
-    for flows, hosts in ((400_000, 20), (4_000_000, 20), (400_000, 200), (400_000, 2000), (400_000, 1_000_000)):
-        name, names = f"{flows:,} flows, {hosts:,} hosts", _filled(cluster, sample, 1, _WARM_FLOWS + flows, hosts=hosts)
+    flows = bench.flows(600_000)
+    for hosts in (200, 20, 2000, 1_000_000):
+        name = f"{hosts:,} hosts"
+        names = _filled(cluster, sample, 1, _WARM_FLOWS + flows, hosts=hosts)
         contenders[name] = partial(measure, name, names, flows)
     costs = in_turn(contenders, repeats)
     first = next(iter(costs.values()))
@@ -129,29 +154,49 @@ def scaling(cluster: Cluster, bench: Bench, repeats: int) -> None:
 
 
 def latency(cluster: Cluster, bench: Bench, repeats: int) -> None:
-    sample, flows, batch = later_days(bench.data).flows, 2_000_000, 1024
-    full = _rate(cluster, _filled(cluster, sample, 1, flows), bench, _WARM_FLOWS, flows)
-    messages, warm = [encode_arrow(each) for each in repeated(sample, "s0", flows, batch=batch)], _WARM_FLOWS // batch
-    rows = []
-    for _ in range(repeats):
-        names, sent_at, waits = fresh_names(cluster), list[float](), []
-        writer = Writer(cluster.producer())  # one for both parts, as a new one takes a while to connect
-        _send(writer, names, messages[:warm], 0, sent_at)
-        sender = threading.Thread(target=_send, args=(writer, names, messages[warm:], 2 * batch / full, sent_at))
-        with closing(Watched.worker(cluster, names, bench.models())) as worker:
-            worker.reach(warm * batch)
-            with Reader(cluster, names, [names.own("alerts")], from_start=True) as reader:
-                for _earlier in reader.backlog():
-                    pass
-                sender.start()
-                while sender.is_alive():
-                    for message in reader.read(0.1):
-                        run = msgspec.json.decode(message.value() or b"")["driftgate"]
-                        if not run["final"]:
-                            waits.append(1000 * (time.monotonic() - sent_at[run["flows"]["last"]["row"] // batch]))
-        rows.append([len(waits), *np.quantile(waits, [0.5, 0.99])])
-    title = f"From a window's last flow to its committed alert, at {full / 2:,.0f} flows/s: half of this run's most"
-    print_table(title, ("alerts", "median, ms", "p99, ms"), [[f"{each:,.0f}" for each in np.median(rows, axis=0)]])
+    """Both at one load, half of the first release's most, and today's code also at half of its own."""
+    sample = later_days(bench.data).flows
+    flows = _WARM_FLOWS + bench.flows(800_000)
+    given = cluster, _filled(cluster, sample, 1, flows), bench, _WARM_FLOWS, flows
+    own_half = _rate(*given) / 2
+    released_half = _released_rate(*given) / 2
+    messages = [encode_arrow(each) for each in repeated(sample, "s0", flows, batch=_MESSAGE_FLOWS)]
+    contenders = [
+        ("the first release", bench.release(), released_half),
+        ("driftgate", ROOT, released_half),
+        ("driftgate", ROOT, own_half),
+    ]
+    rounds = [[_waits_ms(cluster, bench, messages, *each[1:]) for each in contenders] for _ in range(repeats)]
+    rows = [
+        (name, *(f"{each:,.0f}" for each in (rate, *waits)))
+        for (name, _, rate), waits in zip(contenders, np.median(rounds, axis=0), strict=True)
+    ]
+    print_table("From a window's last flow to its committed alert", ("", "flows/s", "median, ms", "p99, ms"), rows)
+
+
+def _waits_ms(cluster: Cluster, bench: Bench, messages: list[bytes], code: Path, rate: float) -> np.ndarray:
+    """The median and the 99th percentile."""
+    names = fresh_names(cluster)
+    warm = _WARM_FLOWS // _MESSAGE_FLOWS
+    sent_at: list[float] = []
+    waits = []
+    writer = Writer(cluster.producer())  # one for both parts, as a new one takes a while to connect
+    _send(writer, names, messages[:warm], 0, sent_at)
+    sender = threading.Thread(target=_send, args=(writer, names, messages[warm:], _MESSAGE_FLOWS / rate, sent_at))
+    with closing(Watched.worker(cluster, names, bench.models(), code=code)) as worker:
+        worker.reach(warm * _MESSAGE_FLOWS)
+        with Reader(cluster, names, [names.own("alerts")], from_start=True) as reader:
+            for _earlier in reader.backlog():
+                pass
+            sender.start()
+            while sender.is_alive():
+                for message in reader.read(0.1):
+                    run = msgspec.json.decode(message.value() or b"")["driftgate"]
+                    if not run["final"]:
+                        due_at = sent_at[run["flows"]["last"]["row"] // _MESSAGE_FLOWS]
+                        waits.append(1000 * (time.monotonic() - due_at))
+    tell(f"{len(waits):,} alerts at {rate:,.0f} flows/s")
+    return np.quantile(waits, [0.5, 0.99])
 
 
 def _send(writer: Writer, names: Names, messages: list[bytes], every_s: float, sent_at: list[float]) -> None:

@@ -14,7 +14,7 @@ from detector.flows.vocabulary import columns_of
 from producers.playlist import Playlist, Selection
 from producers.reading.synthetic_clock import parse_days
 
-_START_US = 1_700_000_000_000_000
+START_US = 1_700_000_000_000_000
 _STEP_US = 1000
 _COUNTS = ["flow_duration", "pkt_count_fwd", "pkt_count_bwd", "byte_count_fwd", "byte_count_bwd"]
 _CLIENTS = 20
@@ -30,17 +30,17 @@ def later_days(data: Path) -> LabelledFlows:
     return LabelledFlows.join([each for each in playlist_of(data, "thu,fri") if isinstance(each, LabelledFlows)])
 
 
-def repeated(sample: FlowBatch, sensor: str, flows: int, hosts: int = 0, batch: int = 1024) -> Iterator[FlowBatch]:
-    """A thousand flows a second of event time. With `hosts`, sources are drawn from that many."""
+def repeated(
+    sample: FlowBatch, sensor: str, flows: int, hosts: int = 0, batch: int = 1024, step_us: int = _STEP_US
+) -> Iterator[FlowBatch]:
+    """By default a thousand flows a second of event time. With `hosts`, sources are drawn from that many."""
     draw, shift = np.random.default_rng(list(sensor.encode())), sum(sensor.encode()) * 997
     for start in range(0, flows, batch):
         rows = np.arange(start, min(start + batch, flows))
         part = replace(sample[(rows + shift) % len(sample)], sensor=sensor)
-        part.headers["source"], part.headers["row"], part.headers["time_us"] = (
-            b"repeated",
-            rows,
-            _START_US + rows * _STEP_US,
-        )
+        part.headers["source"] = b"repeated"
+        part.headers["row"] = rows
+        part.headers["time_us"] = START_US + rows * step_us
         if hosts:
             part.headers["src_ip"] = addresses_of(_host(each) for each in draw.integers(hosts, size=len(rows)).tolist())
         yield part

@@ -1,5 +1,6 @@
 """One CUDA graph for a network's per-window layers."""
 
+import threading
 from collections.abc import Callable
 
 import torch
@@ -8,6 +9,8 @@ from torch import Tensor
 Step = Callable[[Tensor, Tensor], Tensor]
 """From windows and their BatchNorm affines to log-odds."""
 _WARM_UP_RUNS = 3  # libraries set themselves up and choose kernels in their first calls, which no graph may hold
+_ONE_AT_A_TIME = threading.Lock()
+"""Graphs share their device's random generator, and PyTorch may refuse a replay while another thread captures."""
 
 
 class CapturedStep:
@@ -23,7 +26,8 @@ class CapturedStep:
                 self._capture([windows.clone(), affines.expand(len(windows), -1, -1).clone()])
             for held, given in zip(self._inputs, (windows, affines), strict=True):
                 held.copy_(given)
-            self._graph.replay()
+            with _ONE_AT_A_TIME:
+                self._graph.replay()
             return self._odds.clone()
 
     def _capture(self, inputs: list[Tensor]) -> None:
@@ -36,7 +40,7 @@ class CapturedStep:
                 self._step(*inputs)
         self._graph = torch.cuda.CUDAGraph()
         # The poll thread goes on using the GPU while a hot load captures.
-        with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
+        with _ONE_AT_A_TIME, torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
             self._odds = self._step(*inputs)
         torch.cuda.current_stream(device).wait_stream(stream)
         self._inputs = inputs

@@ -24,6 +24,7 @@ from driftgate.cli import (
     watching,
 )
 from driftgate.cli.options import with_option_groups
+from driftgate.cli.placeholders import name_values
 from driftgate.views.terminal import start_log
 
 log = logging.getLogger(__name__)
@@ -94,8 +95,7 @@ def build_command() -> Any:
     for option in _options_under(root):
         long = next(each for each in option.opts if each.startswith("--"))
         option.envvar, option.show_envvar = "DRIFTGATE_" + long[2:].replace("-", "_").upper(), False
-        if option.is_flag:
-            option.metavar = ""  # or the help shows a type, as if the flag took a value
+    name_values(root)
     return root
 
 

@@ -1,7 +1,9 @@
 """The tuned paths. The CUDA graph is tested here with a stand-in; `driftgate doctor --device cuda` tests a real one."""
 
 import gc
+import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
@@ -106,6 +108,29 @@ def test_a_captured_network_answers_for_new_inputs(stand_in, name):
     flows = flows_of(5 * 32, seed=7)
     expected = odds_of(TorchBackend(network, CPU), network, flows)
     np.testing.assert_allclose(odds_of(backend, network, flows), expected, atol=1e-3)
+
+
+def test_no_graph_is_replayed_while_another_thread_captures(stand_in, monkeypatch):
+    serving = cuda_graph.CapturedStep(torch.add)
+    ones = torch.ones(1, 1, 1)
+    serving(ones, ones)
+    capturing, replayed = threading.Event(), threading.Event()
+    overlaps = []
+
+    @contextmanager
+    def slow_capture(captured, **options):
+        capturing.set()
+        yield
+        overlaps.append(replayed.wait(0.5))
+
+    monkeypatch.setattr(cuda_graph.torch.cuda, "graph", slow_capture)
+    monkeypatch.setattr(StandInGraph, "replay", lambda self: replayed.set())
+    with ThreadPoolExecutor(1) as thread:
+        loading = thread.submit(cuda_graph.CapturedStep(torch.add), ones, ones)
+        capturing.wait()
+        serving(ones, ones)
+        loading.result()
+    assert overlaps == [False]
 
 
 def test_a_graph_that_replays_nothing_is_not_used(stand_in, monkeypatch, caplog):
