@@ -93,6 +93,9 @@ class Tuning:
     """Of a service's share of benign windows. Above it, a window's mix is unusual, and proves nothing."""
     usual_mix_margin: float = 0.15
     """Added to that share: five flows of a window. With three, F1 after a lost direction was 0.01 lower."""
+    usual_dns_shares: tuple[float, float] = (0.85, 0.75)
+    """The least that DNS may take of one window, and of several. In CIC-IDS-2017 it swings from a tenth of the flows to
+    over half with the hour, so a sensor that was learned in a quiet one would find no later mix usual."""
     usual_range_tail: float = 0.05
     """Of a service's flows, left out of a feature's range at each end."""
     usual_range_margin: float = 0.1
@@ -115,6 +118,8 @@ class Tuning:
     """Under this share, a change has gone again. It is far below the share that shows one, so that nothing flaps."""
     fewest_founders: int = 64
     """Windows, before their ranges are trusted."""
+    windows_to_notice: int = 64
+    """A run up to this long, when a change is noticed, is put down to it. That is twice the evidence for a test."""
     probation_score: float = 2.0
     """On probation, a window with the usual mix is excused and learned up to this score."""
     new_covariance_share: float = 0.5

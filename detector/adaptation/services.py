@@ -18,6 +18,7 @@ from detector.windows.table import WINDOW, Windows, members
 
 _FIRST_HIGH_PORT = 1024
 _PORTS = 65_536
+_DNS_PORT = 53
 _NEIGHBOURS = 4  # windows whose mixes are also judged together, since one host's window says little about the network
 
 
@@ -36,7 +37,10 @@ class ServiceMix:
         ports = _usual_ports(benign.ports().ravel())
         shares = cls(ports, np.zeros(0)).shares(benign.ports())
         limits = np.quantile([shares, _with_neighbours(shares)], TUNING.usual_mix_quantile, axis=1)
-        return cls(ports, limits + TUNING.usual_mix_margin)
+        limits += TUNING.usual_mix_margin
+        lookups = np.flatnonzero(ports == _DNS_PORT)
+        limits[:, lookups] = np.maximum(limits[:, lookups], np.array(TUNING.usual_dns_shares)[:, None])
+        return cls(ports, limits)
 
     @classmethod
     def load(cls, stored: Plain) -> "ServiceMix":

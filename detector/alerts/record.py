@@ -3,7 +3,7 @@
 import msgspec
 
 from detector.adaptation.events import Feature
-from detector.analysers.finding import Count, FlowId, Reading, Totals
+from detector.analysers.finding import Count, Figures, FlowId, Reading, Totals
 from detector.flows.selector import Selector
 from detector.kinds import UNUSUAL
 from detector.windows.table import Key
@@ -73,7 +73,7 @@ class Details(msgspec.Struct, frozen=True, kw_only=True):
     destination_ports: list[Count]
     totals: Totals | None = None
     """Exact counts over all the flows."""
-    evidence: dict[str, float | str] = {}
+    evidence: Figures = {}
     selector: Selector | None = None
     """Picks its flows out of the input, from the first to the last."""
     reach_s: int = 1800

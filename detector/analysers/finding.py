@@ -14,6 +14,8 @@ from detector.windows.table import Key
 
 HIGH, MEDIUM, LOW = 1, 2, 3
 Reason = Literal["classifier", "novelty", "classifier+novelty"]
+Figures = dict[str, int | float | str]
+"""By name. With `int` among the types, a count that is read from a snapshot stays a whole number."""
 
 
 class FlowId(msgspec.Struct, frozen=True):
@@ -126,7 +128,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     score: float
     """On a scale where 1 is the threshold."""
     severity: int = LOW
-    evidence: dict[str, float | str] = {}
+    evidence: Figures = {}
     """The numbers that show it, by name."""
     window: WindowEvidence | None = None
     reach_s: int = 1800

@@ -55,7 +55,7 @@ def families_table(results: Mapping[str, Any]) -> Table:
             *(number(result["families"].get(name, {}).get("recall"), ".2f") for result in results.values()),
             "never"
             if family["flows_to_first_alert"] is None
-            else f"{family['flows_to_first_alert']:,} flows, {family['seconds_to_first_alert']:,.0f} s",
+            else f"{_flows(family['flows_to_first_alert'])}, {family['seconds_to_first_alert']:,.0f} s",
         )
         for name, family in families.items()
     ]
@@ -145,3 +145,7 @@ def incident_figures_view(figures: Mapping[str, Any]) -> Group:
         title = f"{queue['true']} of the {queue['incidents']} incidents in the queue hold a labelled attack"
         parts.append(table(title, ("attack", "found as", "in the queue", "named after"), rows, texts=2))
     return Group(*parts)
+
+
+def _flows(count: int) -> str:
+    return "1 flow" if count == 1 else f"{count:,} flows"

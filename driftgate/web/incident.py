@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from detector.flows.addresses import is_ip, parse_address
+from detector.flows.addresses import addresses_of, is_ip, parse_address
 from detector.flows.batch import PROTOCOLS, iso_time
 from detector.incidents.grouping import Group
 from detector.incidents.runs import Run
@@ -52,18 +52,25 @@ def finding_row(run: Run) -> dict[str, Any]:
     return dict(zip(FINDING_COLUMNS, cells, strict=True))
 
 
-def flows_and_timeline(topics: Topics, runs: list[Run]) -> dict[str, Any]:
-    """The first flows, and how many began in each stretch of the incident."""
+def flows_and_timeline(topics: Topics, runs: list[Run], hosts: list[str]) -> dict[str, Any]:
+    """The first flows, and how many began in each stretch of the incident.
+
+    A window also holds bystanders' flows, so those of the incident's leading host come first.
+    """
     start_us = min(run.start_us for run in runs)
     span_us = max(run.end_us for run in runs) - start_us + 1
     counts = np.zeros(_TIMELINE_BINS, np.int64)
+    leading = addresses_of(hosts[:1])
     shown: list[dict[str, Any]] = []
+    others: list[dict[str, Any]] = []
     for _, flows in topics.flows_of(runs):
-        shown += flow_rows(flows[: _SHOWN_FLOWS - len(shown)])
+        is_leading = np.isin(flows.headers["src_ip"], leading) | np.isin(flows.headers["dst_ip"], leading)
+        for rows, chosen in ((shown, is_leading), (others, ~is_leading)):
+            rows += flow_rows(flows[np.flatnonzero(chosen)[: _SHOWN_FLOWS - len(rows)]])
         bins = ((flows.headers["time_us"] - start_us) / span_us * _TIMELINE_BINS).clip(0, _TIMELINE_BINS - 1)
         counts += np.bincount(bins.astype(int), minlength=_TIMELINE_BINS)
     timeline = {"start": iso_time(start_us), "end": iso_time(start_us + span_us - 1), "flows": counts.tolist()}
-    return {"found": int(counts.sum()), "flows": shown, "timeline": timeline}
+    return {"found": int(counts.sum()), "flows": (shown + others)[:_SHOWN_FLOWS], "timeline": timeline}
 
 
 def rule_for(run: Run, incident_id: str) -> str:

@@ -83,7 +83,10 @@ class Routes:
         return self._json(lambda: incident.in_full(self._monitor, self._group(request)))
 
     async def _flows(self, request: web.Request) -> web.Response:
-        return web.json_response(await _aside(incident.flows_and_timeline, self._topics, self._runs(request)))
+        with self._monitor.lock:
+            group = self._group(request)
+        runs = list(group.runs.values())
+        return web.json_response(await _aside(incident.flows_and_timeline, self._topics, runs, group.summary.hosts))
 
     async def _findings_csv(self, request: web.Request) -> web.Response:
         rows = map(incident.finding_row, self._runs(request))

@@ -1,10 +1,12 @@
 """Packet captures, metered into flows by NFStream."""
 
+import io
 import logging
 import os
 import shutil
 import sys
 import tempfile
+from contextlib import redirect_stdout
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
@@ -41,15 +43,16 @@ def flows_in(source: Source) -> pa.Table:
         link_type = _link_type(plain)
         cpus = os.sched_getaffinity(0) if sys.platform == "linux" else set()
         try:
-            meter = NFStreamer(
-                str(plain),
-                idle_timeout=_TIMEOUT_S,
-                active_timeout=_TIMEOUT_S,
-                accounting_mode=_PAYLOAD_BYTES,
-                statistical_analysis=True,
-                n_dissections=0,
-                n_meters=1,  # with more, the order of the flows varies
-            )
+            with redirect_stdout(io.StringIO()):  # on a single CPU it prints a warning, which would spoil our JSON
+                meter = NFStreamer(
+                    str(plain),
+                    idle_timeout=_TIMEOUT_S,
+                    active_timeout=_TIMEOUT_S,
+                    accounting_mode=_PAYLOAD_BYTES,
+                    statistical_analysis=True,
+                    n_dissections=0,
+                    n_meters=1,  # with more, the order of the flows varies
+                )
             rows, parts = ({name: getattr(flow, name) for name in _COLUMNS} for flow in meter), []
             while part := list(islice(rows, 8192)):
                 parts.append(pa.Table.from_pylist(part))

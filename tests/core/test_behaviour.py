@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from detector.analysers.behaviour import cases, conversations, habits
@@ -62,6 +62,7 @@ def test_each_attack_is_one_queued_incident_that_says_what_happened(name):
 @pytest.mark.parametrize("analyser", behaviour_analysers())
 @settings(max_examples=6)
 @given(steps=st.dictionaries(st.integers(2, 4000), st.booleans(), min_size=3, max_size=10), seed=st.integers(0, 99))
+@example(steps={1073: True, 1358: True, 329: True, 209: True, 321: True, 610: True, 3389: False}, seed=90)
 def test_any_batching_and_restores_give_the_same_findings(analyser, steps, seed):
     chosen = [ATTACKS[name][1] for name in ("jittered beacon", "port scan", "guessing", "upload", "lateral")]
     flows = with_odd_times(laid_over(OFFICE[:2000], *chosen, attacks.flood("10.0.7.9", 1000)), seed, faults=4)

@@ -44,6 +44,15 @@ def test_a_change_is_announced_once_and_learned_while_the_twin_goes_on_alerting(
     assert flagged(output, "frozen")[-600:-120].mean() > 0.5 and flagged(output, "static")[-600:-120].mean() > 0.5
 
 
+def test_the_alerts_at_the_onset_end_as_low_once_the_change_is_noticed(scorer):
+    alerts = through_a_change(scorer)[1].alerts
+    at_onset = [each for each in alerts if ONSET <= each.driftgate.flows.last.row < ONSET + 250]
+    last = at_onset[-1]
+    assert min(each.alert.severity for each in at_onset) < 3
+    assert (last.alert.severity, last.driftgate.final) == (3, True) and "a change began" in last.driftgate.title
+    assert len({each.alert_id for each in alerts}) == len(alerts)
+
+
 def test_the_notice_names_the_columns_that_moved(scorer):
     notice = next(event for event in through_a_change(scorer)[1].events if event.change)
     assert notice.cause == "change" and ONSET // 4 < notice.windows < ONSET // 4 + 60

@@ -126,10 +126,7 @@ def test_the_incident_of_long_transfers_or_of_a_quiet_host_stays_open_for_half_a
         for kind, records in (("alerts", output.alerts), ("drift", output.events)):
             for record in records:
                 changes.take(kind, msgspec.json.encode(record), 0)
-        if group := next(
-            (each for each in changes.grouping.groups if ("attacker", SCAN.source) in each.subjects), None
-        ):
-            statuses.append(changes.grouping.incident(group, 0).status)
+        statuses += [each.status for each in changes.register.incidents(0) if each.attacker == SCAN.source]
     assert statuses[:6] == ["open"] * 6 and statuses[-1] == "closed"
 
 

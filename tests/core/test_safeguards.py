@@ -75,7 +75,7 @@ def test_two_scores_that_fire_only_together_flag_and_the_alert_says_so(scorer):
         if each.classifier.score < each.classifier.threshold and each.novelty.score < each.novelty.threshold
     ]
     assert jointly and {(each.reason, each.threshold) for each in jointly} == {("classifier+novelty", 1)}
-    assert all(each.score > each.threshold for each in details)
+    assert all(each.score >= each.threshold for each in details)  # both are rounded
 
 
 def test_what_was_learned_of_a_network_outlives_a_swap(scorer):
@@ -112,7 +112,7 @@ def test_features_that_only_the_first_flows_lack_are_used_once_they_come(scorer)
     flows = stream(traffic(2000), traffic(200, seed=1))
     flows.values[:32, SIZES] = np.nan
     flows.values[2000:, SIZES] *= 1e4
-    output = Detector(scorer, Settings(threshold=0.999999)).process([flows])
+    output = Detector(scorer, Settings(threshold=0.999999, follow_changes=False)).process([flows])
     assert output.events[-1].missing_slots == [] and flagged(output)[-30:].all()
 
 

@@ -90,7 +90,7 @@ def test_a_few_more_flows_change_only_the_small_sections_of_their_own_sensor(sco
     before = detector.save().sections
     detector.process([flows[3990:]])
     changed = {name for name, body in detector.save().sections.items() if before[name] != body}
-    assert changed == {"detector@", "clock@lab", "window.open@lab", "window.progress@lab"}
+    assert changed == {"detector@", "clock@lab", "window.changes@lab", "window.open@lab", "window.progress@lab"}
 
 
 def test_sections_of_an_analyser_that_does_not_run_are_kept(scorer):

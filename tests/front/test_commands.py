@@ -93,7 +93,7 @@ def test_the_api_takes_tables_in_pieces_and_gives_the_alerts_of_score(convert, w
 
 
 def test_the_demo_brings_everything_up_and_ctrl_c_leaves_no_process(tmp_path):
-    write_week(week := tmp_path / "week", flows_per_day=1200)
+    write_week(week := tmp_path / "week", flows_per_day=4000)  # a quarter of Wednesday must be enough for the gate
     before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # inherited, as by a script's background job
     demo = Process(tmp_path, "demo", "--data", week, start_new_session=True)
     signal.signal(signal.SIGINT, before)
@@ -107,7 +107,8 @@ def test_the_demo_brings_everything_up_and_ctrl_c_leaves_no_process(tmp_path):
     finally:
         demo.stop()
     assert done.status == 0 and "Traceback" not in done.err and not any(each.is_running() for each in children)
-    assert "2,400 flows replayed and all scored" in done.out and "by version 2" in done.out and "frozen" in done.out
+    assert "8,000 flows replayed and all scored" in done.out and "by version 2" in done.out and "frozen" in done.out
+    assert "model version 2 is promoted" in done.err
 
 
 def test_an_explicit_broker_wins_over_a_properties_file(tmp_path):

@@ -66,7 +66,8 @@ def test_a_network_trains_loads_scores_as_written_adapts_and_swaps_in(name, day,
     made = train(day, TrainingPlan(name, epochs=1, device="cpu"))
     own = Scorer(folder.load(folder.publish(made)), "cpu", "float32")
     job, has_norms = job_for(own), bool(made.network.norm_layers())
-    assert own.backend.dtype == torch.float32 and ("does nothing" in caplog.text) != has_norms
+    assert own.backend.description.split()[1:] in (["tuned", "float32"], ["compiled", "float32"])
+    assert ("does nothing" in caplog.text) != has_norms
 
     [[odds]], logits = own.score([job]), made.network(torch.from_numpy(job.scaled[job.members])).detach()
     assert odds.max(axis=1) == pytest.approx((logits[:, 1] - logits[:, 0]).numpy(), abs=1e-3)
@@ -101,4 +102,6 @@ def test_a_tuned_path_that_disagrees_is_not_used(scorer, monkeypatch, caplog):
         "detector.inference.layers.Affine.forward",
         lambda self, inputs: 1 + inputs @ torch.ones(inputs.shape[-1], len(self.bias)),
     )
-    assert Scorer(scorer.checkpoint, "cpu").backend.dtype is None and "is not used" in caplog.text
+    monkeypatch.setattr("detector.inference.h_net_backend.norm_and_gelu", lambda *given: None)
+    assert Scorer(scorer.checkpoint, "cpu").backend.description == "cpu, plain float32"
+    assert caplog.text.count("is not used") == 2

@@ -22,12 +22,14 @@ def test_an_altered_friday_is_followed(samples, old_extractor, change):
     assert windows["f1"] >= 0.89 and windows["false_alarm_rate"] <= 0.035
 
 
-def test_the_corrected_extractor_takes_over_in_mid_stream(samples, old_extractor, tmp_path, cli):
-    old = next((samples / "cicids2017").glob("Monday*"))
-    paths = old, *(samples / f"cicids2017-corrected/{day}.csv.gz" for day in ("monday", "friday"))
+@pytest.mark.parametrize("before", ["Friday*Morning*", "Monday*"])  # that Monday has far less DNS than what follows
+def test_the_corrected_extractor_takes_over_in_mid_stream(samples, old_extractor, tmp_path, cli, before):
+    old = next((samples / "cicids2017").glob(before))
+    days = "monday", "tuesday", "wednesday", "thursday", "friday"
+    paths = old, *(samples / f"cicids2017-corrected/{day}.csv.gz" for day in days)
     done = cli("evaluate", *paths, "--sensor", "lab", "--models", old_extractor, "--scores", tmp_path / "s.parquet")
     rows = pd.read_parquet(tmp_path / "s.parquet")
-    later = rows[rows.position >= 3868].assign(flagged=lambda own: own.adapted_score > 1)
+    later = rows[rows.position >= len(pd.read_csv(old))].assign(flagged=lambda own: own.adapted_score > 1)
     benign = later[later.label == "benign"]
     assert "flows changed across most services" in done.err
     assert benign.flagged.sum() <= 300 and benign.flagged[300:].mean() < 0.02

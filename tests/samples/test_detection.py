@@ -56,7 +56,7 @@ def test_by_host_the_ddos_is_one_incident_apart_from_the_scan_and_few_are_false(
     attacks = flows[flows.Label != "BENIGN"].assign(time=lambda own: own.Timestamp.str.replace(" ", "T") + "+00:00")
 
     def families(group):
-        runs = [alert.driftgate for alert in group.latest()]
+        runs = [run.details for run in group.runs.values()]
         held = [
             attacks[(attacks["Src IP"] == run.key) & attacks.time.between(run.flows.start, run.flows.end)]
             for run in runs

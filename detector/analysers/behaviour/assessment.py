@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from detector.analysers.behaviour.wording import HOUR_US
+from detector.analysers.finding import Figures
 
 REACH_S = 2 * 3600
 """The steps of one intrusion, such as a scan and then guessing, may lie hours apart and are one incident."""
@@ -18,7 +19,7 @@ class Assessment:
     severity: int
     score: float
     """On a scale where 1 is just enough to be reported."""
-    evidence: dict[str, float | str] = field(default_factory=dict)
+    evidence: Figures = field(default_factory=dict)
 
 
 class Reported(msgspec.Struct, frozen=True):

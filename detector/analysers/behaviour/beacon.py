@@ -11,7 +11,7 @@ from detector.analysers.behaviour.conversations import NOTHING, ConversationRule
 from detector.analysers.behaviour.habits import Habits
 from detector.analysers.behaviour.tables import Table
 from detector.analysers.behaviour.wording import span
-from detector.analysers.finding import LOW, MEDIUM
+from detector.analysers.finding import LOW, MEDIUM, Figures
 from detector.flows.batch import SECOND_US, TCP, UDP
 from detector.flows.home import Direction
 
@@ -67,7 +67,7 @@ class Beacon(ConversationRule):
         verb = "tried in vain to reach" if _is_dead(totals)[0] else "connected to"
         lasted = span((record["last_us"] - record["first_us"]) / SECOND_US)
         title = f"{client} {verb} {server} {record['flows']:,} times in {lasted}"
-        evidence: dict[str, float | str] = {
+        evidence: Figures = {
             "calls": int(record["calls"]),
             "ten_minute_slots": int(record["slots"]),
             "steady_share": round(float(record["steady_calls"] / record["calls"]), 2),

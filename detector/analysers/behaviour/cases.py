@@ -15,7 +15,7 @@ from detector.analysers.behaviour.habits import Habits
 from detector.analysers.behaviour.sightings import SIGHTING, chosen, is_hidden_from
 from detector.analysers.behaviour.tables import Groups, Ledger, best_within
 from detector.analysers.behaviour.wording import HOUR_US
-from detector.analysers.finding import Conversation, Extent, Finding, FlowId, Totals, derived_id
+from detector.analysers.finding import Conversation, Extent, Figures, Finding, FlowId, Totals, derived_id
 from detector.analysers.tally import Tally
 from detector.flows.selector import Selector
 from detector.state.sections import Plain
@@ -36,7 +36,7 @@ class Charge(msgspec.Struct, frozen=True, kw_only=True):
     quiet_us: int
     upkeep: int = 1
     """The weight that it must gain within `quiet_us` to stay open."""
-    notes: dict[str, float | str] = {}
+    notes: Figures = {}
 
 
 class Case(msgspec.Struct, kw_only=True):
@@ -46,7 +46,7 @@ class Case(msgspec.Struct, kw_only=True):
     conversation: Conversation
     counted_until: int
     """A position in the stream."""
-    notes: dict[str, float | str]
+    notes: Figures
     weight: int = 0
     kept_up_us: int = 0
     kept_up_weight: int = 0

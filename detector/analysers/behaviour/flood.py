@@ -8,7 +8,7 @@ from detector.analysers.behaviour.guessing import is_login
 from detector.analysers.behaviour.habits import SLOT_US, Habits
 from detector.analysers.behaviour.sightings import chosen
 from detector.analysers.behaviour.wording import MINUTE_US, among, span_of
-from detector.analysers.finding import HIGH, LOW, MEDIUM, Conversation, Extent, Totals
+from detector.analysers.finding import HIGH, LOW, MEDIUM, Conversation, Extent, Figures, Totals
 from detector.flows.home import Direction
 from detector.flows.selector import Selector
 
@@ -84,7 +84,7 @@ def _charge(seen: np.ndarray, rows: np.ndarray, usual: float) -> Charge | None:
         dst_port=flow.dst_port if is_main_port.any() else None,
     )
     upkeep = max(_SLOT_FLOWS // 2, int(2 * usual))
-    notes: dict[str, float | str] = {"usual_flows_in_10_min": round(usual)}
+    notes: Figures = {"usual_flows_in_10_min": round(usual)}
     return Charge(first=first, typical=last, selector=selector, quiet_us=SLOT_US, upkeep=upkeep, notes=notes)
 
 

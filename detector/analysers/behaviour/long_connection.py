@@ -8,7 +8,7 @@ from detector.analysers.behaviour.conversations import ConversationRule
 from detector.analysers.behaviour.habits import Habits
 from detector.analysers.behaviour.tables import Table
 from detector.analysers.behaviour.wording import span
-from detector.analysers.finding import LOW, MEDIUM
+from detector.analysers.finding import LOW, MEDIUM, Figures
 from detector.flows.batch import SECOND_US, TCP
 from detector.flows.home import Direction
 
@@ -32,7 +32,7 @@ class LongConnection(ConversationRule):
         client, server = peers.ends(totals)
         connected_s = float(_connected_s(totals)[0])
         title = f"{client} stayed connected to {server} for {span(connected_s)}; {peers.standing(totals, habits)}"
-        evidence: dict[str, float | str] = {
+        evidence: Figures = {
             "connected_s": round(connected_s),
             "longest_s": round(totals["longest_s"][0]),
         }

@@ -7,7 +7,7 @@ from detector.analysers.behaviour.cases import Case, CaseRule, Charge
 from detector.analysers.behaviour.habits import Habits
 from detector.analysers.behaviour.sightings import chosen, digest
 from detector.analysers.behaviour.wording import MINUTE_US, among, span_of
-from detector.analysers.finding import HIGH, LOW, MEDIUM, Conversation, Extent, Totals
+from detector.analysers.finding import HIGH, LOW, MEDIUM, Conversation, Extent, Figures, Totals
 from detector.flows.batch import DAY_US, ICMP, TCP
 from detector.flows.home import Direction
 from detector.flows.selector import Selector
@@ -87,7 +87,7 @@ class Scan(CaseRule):
         title = (
             f"{case.conversation.src_ip} made {extent.count:,} failed attempts in {span_of(extent)} to reach {where}"
         )
-        evidence: dict[str, float | str] = {"hosts": hosts.distinct, "ports": ports.distinct}
+        evidence: Figures = {"hosts": hosts.distinct, "ports": ports.distinct}
         return Assessment(title, severity, round(max(targets / _TARGETS, 1), 3), evidence)
 
 

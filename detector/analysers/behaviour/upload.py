@@ -8,7 +8,7 @@ from detector.analysers.behaviour.conversations import ConversationRule
 from detector.analysers.behaviour.habits import Habits
 from detector.analysers.behaviour.tables import Table
 from detector.analysers.behaviour.wording import size, span
-from detector.analysers.finding import LOW, MEDIUM
+from detector.analysers.finding import LOW, MEDIUM, Figures
 from detector.flows.batch import SECOND_US
 from detector.flows.home import Direction
 
@@ -36,7 +36,7 @@ class Upload(ConversationRule):
         client, server = peers.ends(totals)
         lasted = span(max((record["last_us"] - record["first_us"]) / SECOND_US, record["longest_s"]))
         title = f"{client} sent {size(record['bytes_out'])} to {server} in {lasted}; {peers.standing(totals, habits)}"
-        evidence: dict[str, float | str] = {
+        evidence: Figures = {
             "bytes_out": round(record["bytes_out"]),
             "bytes_in": round(record["bytes_in"]),
             "largest_earlier_bytes": round(habits.hosts.values(totals["src"], "largest_upload")[0]),

@@ -163,6 +163,7 @@ class WindowAnalyser(Analyser):
         blocks.add(windows)
         self._drift.count(scored["adapted"].final > 1)
         if change:
+            report.findings += self._runs.withdraw()
             self._end_block(windows, tracks, report, change)
             blocks.restart()
         elif not blocks.room:

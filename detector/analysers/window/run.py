@@ -108,6 +108,18 @@ class Run:
         explanation = Explanation(last.conversation, last.window, self.both_fired)
         return self.report(last.sensor, last.key_type, explanation, final=True)
 
+    def withdraw(self) -> Finding | None:
+        """A last report, at low severity, for a run that turned out to be the beginning of a benign change."""
+        if not (last := self.conclude() or self.reported):
+            return None
+        return msgspec.structs.replace(
+            last,
+            update=last.update + (not last.final),
+            final=True,
+            severity=LOW,
+            title=f"{last.extent.count:,} flows were flagged as a change began in most services, which explains them",
+        )
+
     def _uncounted_rows(self, windows: Windows, chosen: np.ndarray) -> slice | np.ndarray:
         positions = windows.arrivals["position"]
         is_one_key = self.key != MANY_HOSTS.decode()

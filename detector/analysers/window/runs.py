@@ -81,6 +81,15 @@ class Runs:
             self._counted_until = dict(latest)
         return self._take_due()
 
+    def withdraw(self) -> list[Finding]:
+        """A change has been noticed. End the whole sensor's run, if it is young enough to be that change's doing."""
+        run = self._open.get(b"")
+        if not run or run.windows > TUNING.windows_to_notice:
+            return []
+        del self._open[b""]
+        self._counted_until[b""] = run.counted_until
+        return [finding] if (finding := run.withdraw()) else []
+
     def save(self) -> Plain:
         runs = {key: run.save() for key, run in self._open.items()}
         return {"open": runs, "counted_until": self._counted_until, "short_runs": self._short_runs}

@@ -74,7 +74,7 @@ function axis(title) {
 }
 
 function upright(window, text, color, dash, textposition = "end") {
-  const label = { text: ` ${text}`, textposition, textangle: 0, xanchor: "left", yanchor: textposition === "start" ? "bottom" : "top" };
+  const label = { text: ` ${text}`, textposition, textangle: 0, xanchor: "left", padding: textposition === "start" ? 10 : 3, yanchor: textposition === "start" ? "bottom" : "top" };
   return { type: "line", x0: window, x1: window, yref: "paper", y0: 0, y1: 1, line: { color, width: 1, dash }, name: text, label };
 }
 

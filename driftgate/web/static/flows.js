@@ -36,7 +36,7 @@ function flowsView({ found, flows, timeline }) {
     `${size(flow.bytes_out)}\u00a0/\u00a0${size(flow.bytes_in)}`,
     flow.uid ?? `row\u00a0${flow.row}`,
   ]);
-  const listed = flows.length < found ? `; the first ${flows.length} are listed` : "";
+  const listed = flows.length < found ? `; ${flows.length} are listed, those of its leading host first` : "";
   return [
     make("div.spark.timeline", bars),
     make("p.quiet", `${counted(found, "flow")}, ${period(timeline.start, timeline.end)}${listed}.`),
