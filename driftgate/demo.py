@@ -131,10 +131,11 @@ def run_demo(plan: DemoPlan) -> None:
         incidents.check()
         out.print(
             "adapted is the default pipeline. frozen follows no change and has no BatchNorm adaptation, static adapts "
-            "nothing at all, and classifier is the bare network. What recovers from a change is the novelty baseline, "
-            "which is learned again; BatchNorm adds little.",
+            "nothing at all, and classifier is the bare network.",
             soft_wrap=True,
         )
+        if drift:
+            out.print("What recovers from a change is the novelty baseline, learned again. BatchNorm adds little.")
         if not plan.exit:
             say(f"The page at {page} and the broker at {cluster.bootstrap_servers} stay up until Ctrl-C.")
             while True:

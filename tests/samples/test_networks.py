@@ -95,6 +95,8 @@ def test_the_corrected_days_incidents_equal_a_recount(samples, tmp_path, behavio
     detector = Detector(Scorer(ModelFolder(tmp_path).load()), Settings(behaviour=behaviour))
     register = register_of(detector.process([flows, END]).alerts)
     assert_recounted(ranked(register), register, flows)
+    ends = {each.last_seen[:19] for each in ranked(register) if each.attacker == "172.16.0.1"}
+    assert max(ends) == "2017-07-07T19:16:10", "the DDoS, and not that host's one benign flow 24 minutes later"
 
 
 def assert_recounted(incidents, register, flows):

@@ -129,12 +129,24 @@ class Runs:
                 continue
             if number > 0 and key in self._open:
                 end_run(stretch[0])
-            self._extend(key, key_windows[stretch], judged)
+            if not self._is_echo(key, judged.windows, key_windows[stretch[0]]):
+                self._extend(key, key_windows[stretch], judged)
+            elif len(stretch) > 1:
+                self._extend(key, key_windows[stretch[1:]], judged)
             last_flagged = int(stretch[-1])
-        run = self._open[key]
+        if not (run := self._open.get(key)):
+            return
         run.quiet_windows = len(key_windows) - 1 - last_flagged
         if run.quiet_windows >= _QUIET_WINDOWS:
             end_run(len(key_windows) - 1)
+
+    def _is_echo(self, key: bytes, windows: Windows, window: int) -> bool:
+        """A host's last window, in which a stray flow or two follow those of a run that has ended. It opens no run."""
+        span = windows.spans[window]
+        if key in self._open or span["length"] < WINDOW or span["fresh"] >= STRIDE:
+            return False
+        last_earlier = windows.arrivals["position"][windows.rows_of(window).stop - 1 - span["fresh"]]
+        return bool(last_earlier <= self._counted_until.get(key, _NO_POSITION))
 
     def _extend(self, key: bytes, flagged: np.ndarray, judged: Judged) -> None:
         if key not in self._open:

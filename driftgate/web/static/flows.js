@@ -29,7 +29,7 @@ function flowsView({ found, flows, timeline }) {
   const end = (host, port) => (port == null ? host : host?.includes(":") ? `[${host}]:${port}` : `${host ?? ""}:${port}`) ?? "-";
   const size = (bytes) => (bytes == null ? "-" : whole(bytes));
   const rows = flows.map((flow) => [
-    flow.time.slice(5, 19).replace("T", "\u00a0"),
+    flow.time.slice(5, 19).replace("-", "\u2011").replace("T", " "),
     end(flow.src_ip, flow.src_port),
     end(flow.dst_ip, flow.dst_port),
     flow.outcome,
