@@ -23,6 +23,7 @@ _MOST_WAITING_BYTES = 64 << 20  # the scores of about 4 million flows
 _MOST_PAGES = 250_000  # the labels of a billion flows
 _NEEDING = "SELECT id FROM needs WHERE (sensor, source, page) = (?, ?, ?)"
 _SCHEMA = """
+PRAGMA auto_vacuum = FULL;  -- or the file stays as large as the largest backlog made it
 CREATE TABLE labels (sensor TEXT, source BLOB, page INT, stored BLOB, met_us INT, PRIMARY KEY (sensor, source, page));
 CREATE TABLE scores (id INTEGER PRIMARY KEY, sensor TEXT, worker TEXT, stored BLOB, time_us INT);
 CREATE TABLE needs (sensor TEXT, source BLOB, page INT, id INT REFERENCES scores ON DELETE CASCADE);
