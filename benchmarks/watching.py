@@ -71,7 +71,10 @@ def soak(cluster: Cluster, bench: Bench, scratch: Path) -> None:
             for command in ("monitor", "incidents")
         }
         for day in (10, 20, 30):
-            fill(cluster, names, [islice(stream, 10 * _BATCHES_A_DAY)])
+            days = list(islice(stream, 10 * _BATCHES_A_DAY))
+            worker.process.suspend()  # so that it meets each stage as a backlog. Smaller batches' scores take more room
+            fill(cluster, names, [days])
+            worker.process.resume()
             worker.reach(day * flows_a_day)
             tell(
                 f"day {day}: {worker.metric('windows_total'):,.0f} windows, {worker.metric('alerts_total'):,.0f} alerts"
