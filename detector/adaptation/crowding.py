@@ -5,7 +5,7 @@ copies of one another, and such flows were rare when the sensor was learned. A n
 mix of services brings flows that were common before, so neither counts.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -58,7 +58,7 @@ class CrowdWatch:
             self._recent = (self._recent + Memory.of(windows, disjoint))[-TUNING.crowd_windows :]
             self._were_flagged = np.append(self._were_flagged, is_flagged[disjoint])[-TUNING.crowd_windows :]
             if stop in tests_after and not self._has_lasted():
-                self.crowd = self._find(judge, replace(mix, splits_others=False))  # a scan sprays all other ports
+                self.crowd = self._find(judge, mix.with_others_together)  # a scan sprays all other ports
         return scores
 
     def save(self) -> Plain:

@@ -4,7 +4,7 @@ An attack crowds one service or sprays many, so it changes the mix of services. 
 leaves the mix alone, and moves the same features in most services. Neither of the window detector's scores reads ports.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -64,6 +64,10 @@ class ServiceMix:
 
     def is_usual_together(self, windows: Memory) -> bool:
         return bool(len(windows)) and bool((self.shares(windows.ports()).mean(axis=0) <= self.limits[1]).all())
+
+    @cached_property
+    def with_others_together(self) -> "ServiceMix":
+        return replace(self, splits_others=False)
 
     @cached_property
     def _class_of_port(self) -> np.ndarray:

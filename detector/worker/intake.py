@@ -124,7 +124,7 @@ class Intake:
             log.warning("the Kafka client lost its place (%s); joining the group again", error.str())
             self.is_adrift = True
             return 0
-        if not is_record(message):
+        if error and not is_record(message):
             return 0
         envelope = Envelope.of(message)
         if partition is None or envelope.offset < partition.next_offset:  # fetched before a revocation or a rewind
