@@ -8,9 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from detector.flows.batch import iso_time
+from detector.flows.labels import LabelledFlows
 from detector.suppression.rules import Rules
 from detector.wire.flows import Envelope, decode_flows
 from driftgate.cli import build_command
+from driftgate.cli.options import read_options
+from producers.playlist import Playlist, Selection
 from tests.support.plugins import examples, install_examples
 
 ROOT = Path(__file__).parents[2]
@@ -58,3 +62,29 @@ def test_links_lead_somewhere_and_commands_take_the_flags_shown(page):
             "--help",
             *(flag for each in command.params for flag in each.opts + each.secondary_opts),
         }
+
+
+def test_no_help_page_shows_a_python_type(capsys):
+    def pages(command, path):
+        yield path
+        for name, inner in getattr(command, "commands", {}).items():
+            yield from pages(inner, [*path, name])
+
+    for path in pages(root := build_command(), []):
+        root([*path, "-h"], prog_name="driftgate", standalone_mode=False)
+    shown = capsys.readouterr().out
+    assert "--bootstrap-servers" in shown
+    assert not re.findall(r"<[a-z].*>", shown)
+
+
+def test_the_example_columns_map_a_firewalls_table(tmp_path):
+    (tmp_path / "firewall.toml").write_text(examples("inputs.md", "toml")[0])
+    rows = [
+        "Start,Client,Server,Port,Elapsed,Sent,Received,Class",
+        "02.03.2026 10:00:00,10.0.0.5,10.0.1.8,443,20,3,5,ok",
+    ]
+    (tmp_path / "table.csv").write_text("\n".join(rows))
+    playlist = Playlist([tmp_path / "table.csv"], Selection(read=read_options(tmp_path / "firewall.toml")))
+    [flows] = [each.flows for each in playlist if isinstance(each, LabelledFlows)]
+    assert iso_time(flows.headers["time_us"][0]).startswith("2026-03-02T09:00:00")
+    assert flows.column("flow_duration").tolist() == [20_000]
