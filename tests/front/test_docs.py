@@ -55,7 +55,7 @@ def test_links_lead_somewhere_and_commands_take_the_flags_shown(page):
     text, commands = page.read_text(), build_command().commands
     for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         assert (linked := page.parent / target if target else page).exists()
-        assert not heading or f"# {heading.replace('-', ' ')}\n" in linked.read_text().lower()
+        assert not heading or f"# {heading.replace('-', ' ')}\n" in linked.read_text().lower().replace(",", "")
     for name, rest in re.findall(rf"(?:driftgate|\./run|`) ?({'|'.join(commands)}) ([^`#\n]*)", text):
         command = getattr(commands[name], "commands", {}).get(rest.partition(" ")[0], commands[name])
         assert set(re.findall(r"--[a-z-]+", rest)) <= {
