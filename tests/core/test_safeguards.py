@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from detector.adaptation.corrections import Corrections
 from detector.adaptation.judge import Judge
 from detector.adaptation.memory import Memory
 from detector.flows.addresses import addresses_of
@@ -51,7 +52,19 @@ def test_nothing_is_learned_from_a_block_that_is_mostly_flagged(scorer):
     assert judge.admitted == 84
 
 
-def test_labels_lower_a_threshold_that_misses_attacks(scorer):
+def test_labelled_attacks_above_every_benign_score_bring_the_threshold_down_to_them(scorer):
+    judge = Judge(scorer, Settings(), traffic(32).measured())
+    judge.normal = replace(
+        judge.normal, classifier=judge.normal.classifier.at(1e3), novelty=judge.normal.novelty.at(1e3)
+    )
+    corrections = Corrections(judge)
+    attacks = memory_of(traffic(1024, HTTP_FLOOD))
+    assert not (corrections.normal.unusualness(judge.read(attacks)) > 1).any()
+    corrections.recalibrate(memory_of(traffic(2048)), attacks)
+    assert (corrections.normal.unusualness(judge.read(attacks)) > 1).all()
+
+
+def test_labels_raise_the_recall_of_a_thin_attack(scorer):
     """Windows with a few flood flows score above all benign ones, and under a very strict threshold."""
     share = np.where(np.arange(24_000) // 1000 % 2, 0.15, 0)
     flows = stream(traffic(24_000, HTTP_FLOOD, share))
