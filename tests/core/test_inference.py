@@ -13,6 +13,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from detector.compiling import compiled
 from detector.errors import InputError
 from detector.inference import choosing, cuda_graph
 from detector.inference.encoded_flows import EncodedFlows
@@ -199,6 +200,10 @@ def test_compiled_h_net_gives_pytorchs_odds_whatever_the_batch():
     np.testing.assert_allclose(odds_of(HNetBackend(network), network, flows), odds, atol=1e-5)
     np.testing.assert_allclose(odds, odds_of(TorchBackend(network, CPU), network, flows), atol=1e-5)
     assert np.array_equal(odds_of(backend, network, flows[7 * 32 : 9 * 32]), odds[7:9])
+
+
+def test_a_loop_is_compiled_even_where_it_cannot_be_cached():
+    assert compiled(eval("lambda value: value + 1"))(1) == 2  # it has no file to lie beside
 
 
 def test_compiled_gelu_is_pytorchs():
