@@ -161,7 +161,7 @@ def _wait_for_scores(cluster: Cluster, names: Names, flows: int, fleet: _Fleet) 
 def _compare(cluster: Cluster, names: Names, models: Path, streams: list[FlowBatch], scored: int) -> Outcome:
     found, detector = defaultdict(list), load_detector(models, Settings(key="src"), "auto")
     with Reader(cluster, names, [names.own("alerts")], from_start=True) as reader:
-        for message in (each for messages in reader.backlog() for each in messages):
+        for message in reader.backlog_messages():
             found[(message.key() or b"").decode()].append(message.value())
     expected = {
         stream.sensor: [

@@ -46,8 +46,10 @@ def bare_rate(bench: Bench, precision: Precision = "auto", windows: int | None =
 
 def networks(bench: Bench, repeats: int) -> None:
     device = choose_device()
-    scorer, count = Scorer(ModelFolder(bench.models("tch-net")).load(), precision="plain"), _WINDOWS[device.type]
-    job, network = _job(bench, scorer, count), copy.deepcopy(scorer.checkpoint.network).to(device)
+    scorer = Scorer(ModelFolder(bench.models("tch-net")).load(), precision="plain")
+    count = _WINDOWS[device.type]
+    job = _job(bench, scorer, count)
+    network = copy.deepcopy(scorer.checkpoint.network).to(device)
 
     def batched(run: Callable[[np.ndarray], object], batch: int) -> Callable[[], float]:
         return _timed(lambda: [run(job.scaled[rows]) for rows in np.split(job.members, count // batch)], count)
@@ -154,7 +156,8 @@ def accuracy(bench: Bench, repeats: int) -> None:
 
     rows = []
     for network in ("tch-net", "h-net"):
-        (plain, plain_f1), (tuned, tuned_f1) = decisions(network, "plain"), decisions(network, "auto")
+        (plain, plain_f1) = decisions(network, "plain")
+        (tuned, tuned_f1) = decisions(network, "auto")
         rows.append(
             (network, f"{len(plain):,}", f"{(plain == tuned).mean():.2%}", f"{plain_f1:.4f}", f"{tuned_f1:.4f}")
         )

@@ -100,7 +100,7 @@ class Service:
 
     def _values(self, kind: str) -> list[bytes]:
         with Reader(Cluster(self.address), Names(), [Names().own(kind)], from_start=True) as reader:
-            return [message.value() or b"" for messages in reader.backlog() for message in messages]
+            return [message.value() or b"" for message in reader.backlog_messages()]
 
     def _webhook(self, stack: ExitStack) -> str:
         notified = self.notified

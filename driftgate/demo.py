@@ -67,7 +67,8 @@ def run_demo(plan: DemoPlan) -> None:
         signal.signal(each, signal.default_int_handler)
     with ExitStack() as stack, suppress(KeyboardInterrupt):
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="driftgate-")))
-        data, label = plan.data or str(scratch / "week"), plan.data or "generated traffic"
+        data = plan.data or str(scratch / "week")
+        label = plan.data or "generated traffic"
         if not plan.data:
             write_week(Path(data))
             say("This week of traffic is generated, so its figures say nothing about real networks. Try --data PATH.")
@@ -80,17 +81,14 @@ def run_demo(plan: DemoPlan) -> None:
         files = [file.name for file in first.files]
         retrain_with_progress(recents_of_files(first), files, TrainingPlan(key=plan.key), models, False, False)
 
-        cluster, names = Cluster(stack.enter_context(embedded_broker())), Names()
-        monitor, alerts = (
-            Monitor(cluster, names.prefix, keep_windows=True),
-            Reader(cluster, names, [names.own("alerts")], from_start=True),
-        )
+        cluster = Cluster(stack.enter_context(embedded_broker()))
+        names = Names()
+        monitor = Monitor(cluster, names.prefix, keep_windows=True)
+        alerts = Reader(cluster, names, [names.own("alerts")], from_start=True)
         stack.callback(monitor.close)
         stack.callback(alerts.close)
-        page, broker = (
-            stack.enter_context(serve_page(monitor, Topics(cluster, names), models=models.path)),
-            ("-b", cluster.bootstrap_servers),
-        )
+        page = stack.enter_context(serve_page(monitor, Topics(cluster, names), models=models.path))
+        broker = ("-b", cluster.bootstrap_servers)
         say(f"The live page is at {page}", "bold")
         if plan.open_browser and not plan.exit and sys.stdout.isatty():
             _open(page)
@@ -109,7 +107,8 @@ def run_demo(plan: DemoPlan) -> None:
             label += f", altered by {drift.name}"
             say(f"The second half is altered by a benign change, {drift.name}. The detector is not told.", "bold")
 
-        stopping, threads = threading.Event(), stack.enter_context(ThreadPoolExecutor(1))
+        stopping = threading.Event()
+        threads = stack.enter_context(ThreadPoolExecutor(1))
         stack.callback(stopping.set)
         replay = threads.submit(
             _replay, later, Publisher(cluster, names, stopping), stopping, _Challenge(trainer, worker, models, last_day)
@@ -249,5 +248,6 @@ def _watch(monitor: Monitor, alerts: Reader, replay: Future[int], worker: _Proce
                 for track, each in figures.items()
             )
             out.print(f"-- {flows:,} flows, F1 / false alarms: {', '.join(standing)}", style="green", soft_wrap=True)
-            shown_flows, shown_at = flows, time.monotonic()
+            shown_flows = flows
+            shown_at = time.monotonic()
     return count

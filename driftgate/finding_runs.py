@@ -15,7 +15,7 @@ _LATEST_ALERTS = 4096  # of one run, among which an alert's id is looked for
 def register_on_topic(topics: Topics) -> Register:
     changes = Changes()
     with Reader(topics.cluster, topics.names, [topics.names.own("alerts")], from_start=True) as reader:
-        for message in (each for messages in reader.backlog() for each in messages):
+        for message in reader.backlog_messages():
             changes.take("alerts", message.value() or b"", message.timestamp()[1])
     return changes.register
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from detector.analysers.finding import Conversation
-from detector.flows.batch import PROTOCOLS, SECOND_US, FlowBatch, iso_time, text_of
+from detector.flows.batch import PROTOCOL_NAMES, SECOND_US, FlowBatch, iso_time, text_of
 from detector.flows.outcomes import Outcome, outcomes_of
 
 _MEASURED = {
@@ -19,7 +19,6 @@ FLOW_COLUMNS = (
     *("time", "src_ip", "src_port", "dst_ip", "dst_port", "protocol", "outcome", "duration_s", *_MEASURED),
     *("service", "uid", "sensor", "source", "row"),
 )
-_PROTOCOL_NAMES = {number: name for name, number in PROTOCOLS.items()}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -36,7 +35,7 @@ def flow_rows(flows: FlowBatch) -> Iterator[dict[str, Any]]:
             "src_port": flow.src_port,
             "dst_ip": flow.dst_ip,
             "dst_port": flow.dst_port,
-            "protocol": None if flow.protocol is None else _PROTOCOL_NAMES.get(flow.protocol, str(flow.protocol)),
+            "protocol": None if flow.protocol is None else PROTOCOL_NAMES.get(flow.protocol, str(flow.protocol)),
             "outcome": Outcome(outcomes[place]).name.lower(),
             "duration_s": round(durations_us[place] / SECOND_US, 3) if durations_us[place] >= 0 else None,
             **{name: round(values[place]) if values[place] >= 0 else None for name, values in measured.items()},

@@ -53,7 +53,7 @@ class Topics:
         finder = WindowFinder([run.details for run in runs])
         since_ms = max(min(run.written_ms[0] for run in runs) - _CLOCK_SLACK_MS, 0)
         with Reader(self.cluster, self.names, [self.names.own("scores")], True, since_ms) as reader:
-            for message in (each for messages in reader.backlog() for each in messages):
+            for message in reader.backlog_messages():
                 try:
                     batch = decode_scores(message.value() or b"")
                 except MessageError:

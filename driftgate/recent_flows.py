@@ -83,7 +83,7 @@ def _labels_by_sensor(topics: Topics, since_ms: int) -> tuple[dict[str, list], d
     streamed: dict[str, list[LabelBatch]] = defaultdict(list)
     verdicts: dict[str, list[LabelBatch]] = defaultdict(list)
     with Reader(topics.cluster, topics.names, [topics.names.shared("labels")], True, since_ms) as reader:
-        for message in (each for messages in reader.backlog() for each in messages):
+        for message in reader.backlog_messages():
             with suppress(MessageError):  # the monitor and the workers report those
                 batch = decode_labels(message.value() or b"", message.key() or b"")
                 (verdicts if header_of(message, "incident") else streamed)[batch.sensor].append(batch)

@@ -10,14 +10,14 @@ import numpy as np
 
 from detector.errors import InputError
 from detector.flows.batch import FlowBatch, Mark
-from detector.flows.home import Home
 from detector.flows.labels import LabelledFlows
 from detector.inference.scorer import Scorer
 from detector.kinds import UNUSUAL
 from detector.models.checkpoint import Checkpoint
 from detector.models.fate import Fate, record_fate
 from detector.models.folder import ModelFolder, checkpoint_at
-from detector.pipeline.window_sieve import NOISE
+from detector.pipeline.window_sieve import WindowSieve
+from detector.settings import Settings
 from detector.suppression.rules import Rules
 from detector.windows.table import Key
 from driftgate.offline import tell_suppressed
@@ -64,14 +64,8 @@ class Sieve:
         return Rules.read(self.suppress) if self.suppress else Rules()
 
     def _is_kept(self, flows: FlowBatch, rules: Rules, suppressed: Counter[str]) -> np.ndarray:
-        home = Home(self.home)
-        is_kept = np.ones(len(flows), bool)
-        if self.home:
-            is_kept = ~home.is_noise(flows)
-            suppressed += Counter({NOISE: int((~is_kept).sum())})
-        for kind in ("", UNUSUAL) if rules.each else ():
-            is_kept[is_kept] = rules.kept(flows.headers_at(is_kept), suppressed, home, kind)
-        return is_kept
+        sieve = WindowSieve(Settings(home=self.home))
+        return sieve.is_kept(flows, rules, suppressed, ["", UNUSUAL] if rules.each else [])
 
 
 def train_with_progress(playlist: Playlist, plan: TrainingPlan, folder: ModelFolder, hold: bool = False) -> int:

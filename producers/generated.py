@@ -13,8 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from detector.flows.batch import HOUR_US
 from producers.reading.synthetic_clock import WEEKDAYS
-from producers.reading.times import HOUR_US, midnight_us
+from producers.reading.times import midnight_us
 
 _MONDAY_US = midnight_us(date(2024, 1, 1))
 _HOURS = (9, 17)
@@ -77,9 +78,11 @@ def write_week(folder: Path, seed: int = 0, flows_per_day: int = 6000) -> list[P
 
 def generate_day(day: int, seed: int, count: int) -> pa.Table:
     """Day 0 is Monday. Columns have the canonical names."""
-    draw, place = np.random.default_rng([seed, day]), np.arange(count) / count
+    draw = np.random.default_rng([seed, day])
+    place = np.arange(count) / count
     kinds = [drifted(kind, 0.4 * max(day - 2, 0)) for kind in BENIGN]
-    labels, chosen = ["benign"] * len(kinds), draw.choice(len(kinds), count, p=list(BENIGN.values()))
+    labels = ["benign"] * len(kinds)
+    chosen = draw.choice(len(kinds), count, p=list(BENIGN.values()))
     for family, kind, begins, ends in _ATTACKS.get(day, []):
         chosen[(place >= begins) & (place < ends) & (draw.random(count) < 0.9)] = len(kinds)
         kinds.append(kind)
@@ -126,13 +129,13 @@ def flows_of(kinds: list[Kind], chosen: np.ndarray, draw: np.random.Generator) -
         numbers = draw.integers(10, most, len(chosen))
         return np.array([pattern.format(number) for pattern, number in zip(typical(name), numbers, strict=True)])
 
-    packets, sizes = np.ceil(varied(typical("packets"))), np.round(varied(typical("sizes")).clip(max=2900))
-    duration, total, is_tcp = (
-        np.ceil(varied(typical("duration_s")) * 1e6),
-        packets.sum(axis=0),
-        typical("protocol") == 6,
-    )
-    gap, mean_size = duration / np.maximum(total - 1, 1), (packets * sizes).sum(axis=0) / total
+    packets = np.ceil(varied(typical("packets")))
+    sizes = np.round(varied(typical("sizes")).clip(max=2900))
+    duration = np.ceil(varied(typical("duration_s")) * 1e6)
+    total = packets.sum(axis=0)
+    is_tcp = typical("protocol") == 6
+    gap = duration / np.maximum(total - 1, 1)
+    mean_size = (packets * sizes).sum(axis=0) / total
     talks = is_tcp & (total > 4)
     return {
         "src_ip": hosts("source", 40),

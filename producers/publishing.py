@@ -40,7 +40,8 @@ class Publisher:
     ) -> None:
         """On the embedded broker, publishing holds back to the progress of these `workers`."""
         ensure_topics(cluster, names, ["flows", "labels"], partitions)
-        self._names, self._format = names, format
+        self._names = names
+        self._format = format
         self.writer = Writer(cluster.producer(message_timeout_ms=_DELIVERY_TIMEOUT_MS))
         self._brake = _Brake(cluster, names, workers, stopping) if cluster.traits.drops_silently else None
         self.flows = 0
@@ -81,7 +82,8 @@ class _Brake:
     """The embedded broker silently drops all but a partition's last 5 MiB, so unread flows must stay under that."""
 
     def __init__(self, cluster: Cluster, names: Names, workers: Sequence[str], stopping: threading.Event) -> None:
-        self._topic, self._stopping = names.shared("flows"), stopping
+        self._topic = names.shared("flows")
+        self._stopping = stopping
         self._groups = [cluster.consumer(Names(names.prefix, worker).group) for worker in workers]
         self._unread: dict[int, deque[tuple[int, int]]] = {}
         self._bytes: dict[int, int] = {}
@@ -89,7 +91,8 @@ class _Brake:
     def count(self, last: Message, values: list[bytes]) -> None:
         # JSON flows compress well together, but how many share a batch is up to the client.
         size = len(pa.compress(b"".join(values), "zstd")) * (1 if len(values) == 1 else 2) + 200
-        partition, offset = last.partition() or 0, last.offset() or 0
+        partition = last.partition() or 0
+        offset = last.offset() or 0
         if partition not in self._unread:  # what others left unread there is of unknown size
             earlier = offset - len(values)
             self._unread[partition] = deque([(earlier, _EMBEDDED_UNREAD_BYTES // 2)] if earlier >= 0 else [])

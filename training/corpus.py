@@ -65,8 +65,10 @@ class Corpus:
 
 def gather(played: Iterable[LabelledFlows | Mark], key: Key, most_flows: int, majority: float = 0.5) -> Corpus:
     """Window `played` exactly as the detector would."""
-    values, filled = np.empty((most_flows, len(FEATURES)), np.float32), 0
-    codes, lanes = np.empty(most_flows, np.int32), np.empty(most_flows, np.int32)
+    values = np.empty((most_flows, len(FEATURES)), np.float32)
+    filled = 0
+    codes = np.empty(most_flows, np.int32)
+    lanes = np.empty(most_flows, np.int32)
     lane_numbers: dict[tuple[str, bytes], int] = {}
     sensors: dict[str, _SensorWindows] = {}
     sources: dict[str, int] = {}
@@ -75,7 +77,8 @@ def gather(played: Iterable[LabelledFlows | Mark], key: Key, most_flows: int, ma
     for batch in played:
         if isinstance(batch, Mark):
             continue
-        flows, rows = batch.flows, np.arange(filled, filled + len(batch))
+        flows = batch.flows
+        rows = np.arange(filled, filled + len(batch))
         flows.copy_values(values[filled : filled + len(batch)])
         codes[rows] = batch.labels.recoded(families)
         keys, places = np.unique(key_values(flows.headers, key), return_inverse=True)
@@ -124,7 +127,8 @@ def split(corpus: Corpus, seed: int) -> tuple[Corpus, Corpus]:
             [generator.permutation(kind)[: max(round(len(kind) * VALIDATION_SHARE), 1)] for kind in (hostile, quiet)]
         )
         sides = np.isin(first, held_out).astype(int) + np.isin(last, held_out)
-        training, validation = corpus.subset(sides == 0), corpus.subset(sides == 2)
+        training = corpus.subset(sides == 0)
+        validation = corpus.subset(sides == 2)
         if all(part.targets().any() and (part.attack_share() == 0).any() for part in (training, validation)):
             return training, validation
         stretch_flows //= 2

@@ -17,7 +17,9 @@ SOURCE_BYTES = 32
 SENSOR_CHARACTERS = 128
 LATEST_TIME_US = 4_102_444_800_000_000  # 2100-01-01
 SECOND_US = 1_000_000
-DAY_US = 86_400 * SECOND_US
+MINUTE_US = 60 * SECOND_US
+HOUR_US = 60 * MINUTE_US
+DAY_US = 24 * HOUR_US
 LARGEST_VALUE = 1e30
 _LONGEST_FLOW_US = 1000 * DAY_US  # a longer duration is an overflow
 
@@ -61,6 +63,7 @@ TCP = 6
 UDP = 17
 ICMP = (1, 58)
 PROTOCOLS = {"icmp": 1, "igmp": 2, "tcp": 6, "udp": 17, "gre": 47, "esp": 50, "ipv6-icmp": 58, "ospf": 89, "sctp": 132}
+PROTOCOL_NAMES = {number: name for name, number in PROTOCOLS.items()}
 
 
 @dataclass(frozen=True)

@@ -140,7 +140,7 @@ def _catch_up(changes: Changes, saved: SavedState, cluster: Cluster, names: Name
     if stored:
         changes.load(stored)
     with Reader(cluster, names, list(kinds), from_start=True, resume=positions) as reader:
-        for message in (each for messages in reader.backlog() for each in messages):
+        for message in reader.backlog_messages():
             changes.take(kinds[message.topic() or ""], message.value() or b"", message.timestamp()[1])
         return reader.positions
 

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from types import TracebackType
 from typing import Self
 
@@ -109,6 +110,9 @@ class Reader:
                 heard_at = time.monotonic()
             elif time.monotonic() > heard_at + 3 * PATIENCE_S:
                 raise BrokerError(f"{self._cluster.bootstrap_servers} stopped answering")
+
+    def backlog_messages(self) -> Iterator[Message]:
+        return chain.from_iterable(self.backlog())
 
     def is_at_end(self, topic: str | None = None) -> bool:
         """Whether every partition has been read as far as is committed. Silence alone may be a slow start."""

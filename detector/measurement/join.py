@@ -102,7 +102,8 @@ class LabelJoin:
         )
 
     def add_scores(self, batch: ScoreBatch, worker: str = "") -> None:
-        sensors, stream = self.workers[worker], (batch.sensor, worker)
+        sensors = self.workers[worker]
+        stream = (batch.sensor, worker)
         if batch.afresh and batch.sensor in sensors:
             del sensors[batch.sensor]
             self.onset_windows.pop(batch.sensor, None)
@@ -136,7 +137,8 @@ class LabelJoin:
             waiting.update(self._disk.execute(_NEEDING, (batch.sensor, onset.source, onset.row // _PAGE_ROWS)))
         known = np.flatnonzero(codes != UNKNOWN)
         for page, chosen in _pages(batch.sources[known], batch.rows[known]):
-            place, stored = (batch.sensor, *page), self._page(batch.sensor, page)
+            place = (batch.sensor, *page)
+            stored = self._page(batch.sensor, page)
             stored[batch.rows[known[chosen]] % _PAGE_ROWS] = codes[known[chosen]]
             self._disk.execute(
                 "REPLACE INTO labels VALUES (?, ?, ?, ?, NULL)", (*place, zlib.compress(stored.tobytes(), 1))
@@ -171,7 +173,8 @@ class LabelJoin:
                 self.onset_windows[batch.sensor] = onset.change, batch.first_window + int(holds_it.argmax())
 
     def _labels_of(self, batch: ScoreBatch, met_us: int | None = None) -> Labels:
-        codes, rows = np.empty(len(batch.flows), np.int32), batch.flows["row"]
+        codes = np.empty(len(batch.flows), np.int32)
+        rows = batch.flows["row"]
         for page, chosen in _pages(batch.flows["source"], rows):
             codes[chosen] = self._page(batch.sensor, page)[rows[chosen] % _PAGE_ROWS]
             if met_us is not None:

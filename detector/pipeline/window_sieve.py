@@ -1,11 +1,13 @@
 """What the window detector is shown, and how much its findings weigh beside those of the behaviour analysers."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import msgspec
 import numpy as np
 
 from detector.analysers.finding import LOW, Finding
+from detector.flows.batch import FlowBatch
 from detector.flows.event_time import TimedFlows
 from detector.flows.home import Home
 from detector.kinds import UNUSUAL
@@ -22,13 +24,18 @@ class WindowSieve:
         self._home = Home(settings.home)
 
     def kept(self, timed: TimedFlows, rules: Rules, suppressed: Counter[str]) -> TimedFlows:
-        is_kept = np.ones(len(timed), bool)
-        if self._settings.home:
-            is_kept = ~self._home.is_noise(timed.flows)
-            suppressed += Counter({NOISE: int((~is_kept).sum())})
-        if rules.names_kinds:
-            is_kept[is_kept] = rules.kept(timed.flows.headers_at(is_kept), suppressed, self._home, UNUSUAL)
+        is_kept = self.is_kept(timed.flows, rules, suppressed, [UNUSUAL] if rules.names_kinds else [])
         return timed if is_kept.all() else timed[is_kept]
+
+    def is_kept(self, flows: FlowBatch, rules: Rules, suppressed: Counter[str], kinds: Sequence[str]) -> np.ndarray:
+        """Not noise, and not hidden by the rules for these kinds. The empty kind is that of rules that name none."""
+        is_kept = np.ones(len(flows), bool)
+        if self._settings.home:
+            is_kept = ~self._home.is_noise(flows)
+            suppressed += Counter({NOISE: int((~is_kept).sum())})
+        for kind in kinds:
+            is_kept[is_kept] = rules.kept(flows.headers_at(is_kept), suppressed, self._home, kind)
+        return is_kept
 
     def in_context(self, finding: Finding) -> Finding:
         settings = self._settings

@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from detector.errors import InputError
-from detector.flows.batch import LATEST_TIME_US, SECOND_US
+from detector.flows.batch import LATEST_TIME_US, MINUTE_US, SECOND_US
 from detector.flows.home import Home
 from detector.kinds import KINDS
 from detector.suppression.conditions import TESTS, Condition, split_negated
@@ -22,7 +22,6 @@ from detector.suppression.conditions import TESTS, Condition, split_negated
 MOST_RULES = 1000
 _MOST_BYTES = 1 << 20
 _PRIVATE = Home()
-_MINUTE_US = 60 * SECOND_US
 _HOURS = re.compile(r"(\d\d?)(?:[:.](\d\d))?\s*[-\u2013]\s*(\d\d?)(?:[:.](\d\d))?")
 
 
@@ -59,7 +58,7 @@ class Rule:
             found &= condition.is_met(headers, home)
         rows = np.flatnonzero(found)
         if self.minutes:
-            distinct, places = np.unique(headers["time_us"][rows] // _MINUTE_US, return_inverse=True)
+            distinct, places = np.unique(headers["time_us"][rows] // MINUTE_US, return_inverse=True)
             local = [datetime.fromtimestamp(60 * each, self.zone) for each in distinct.tolist()]
             start, length = self.minutes
             rows = rows[np.array([(60 * at.hour + at.minute - start) % 1440 < length for at in local], bool)[places]]

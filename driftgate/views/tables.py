@@ -8,6 +8,7 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
+from detector.analysers.behaviour.wording import counted
 from driftgate.views.terminal import printable
 
 _LEVELS = ("high", "medium", "low")
@@ -55,7 +56,7 @@ def families_table(results: Mapping[str, Any]) -> Table:
             *(number(result["families"].get(name, {}).get("recall"), ".2f") for result in results.values()),
             "never"
             if family["flows_to_first_alert"] is None
-            else f"{_flows(family['flows_to_first_alert'])}, {family['seconds_to_first_alert']:,.0f} s",
+            else f"{counted(family['flows_to_first_alert'], 'flow')}, {family['seconds_to_first_alert']:,.0f} s",
         )
         for name, family in families.items()
     ]
@@ -99,18 +100,18 @@ def recovery_view(sensor: str, figures: Mapping[str, Any]) -> Table:
 
 
 def file_view(found: Mapping[str, Any]) -> Group:
-    def counted(counts: Mapping[str, int]) -> str:
+    def listed(counts: Mapping[str, int]) -> str:
         return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
 
     missing = found["missing_slots"]
     lines = [
         ("dialect", found["dialect"]),
-        ("flows", f"{found['flows']:,} ({counted(found['labels'])})"),
+        ("flows", f"{found['flows']:,} ({listed(found['labels'])})"),
         ("paired", f"one-way records, in {found['conversations']:,} conversations" if found["conversations"] else ""),
-        ("families", counted(found["families"])),
+        ("families", listed(found["families"])),
         ("time", f"{found['start']} to {found['end']}" if found["start"] else "no clock"),
         ("coverage", f"{found['coverage']} of 46 slots" + (f"; lacks {', '.join(missing)}" if missing else "")),
-        ("repairs", counted(found["repairs_by_fault"]) or "none"),
+        ("repairs", listed(found["repairs_by_fault"]) or "none"),
         ("not used", ", ".join(found["unused_columns"])),
         *(("rows", text) for text in found["skipped"]),
         *(("note", text) for text in found["notes"]),
@@ -145,7 +146,3 @@ def incident_figures_view(figures: Mapping[str, Any]) -> Group:
         title = f"{queue['true']} of the {queue['incidents']} incidents in the queue hold a labelled attack"
         parts.append(table(title, ("attack", "found as", "in the queue", "named after"), rows, texts=2))
     return Group(*parts)
-
-
-def _flows(count: int) -> str:
-    return "1 flow" if count == 1 else f"{count:,} flows"

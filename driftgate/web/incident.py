@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from detector.flows.addresses import addresses_of, is_ip, parse_address
-from detector.flows.batch import PROTOCOLS, iso_time
+from detector.flows.batch import PROTOCOL_NAMES, iso_time
 from detector.incidents.grouping import Group
 from detector.incidents.runs import Run
 from detector.incidents.summary import leading_first
@@ -25,7 +25,6 @@ _SHOWN_ALERTS = 100
 _SHOWN_FLOWS = 100
 _TIMELINE_BINS = 48
 _MOST_RULES = 5
-_PROTOCOL_NAMES = {number: name for name, number in PROTOCOLS.items()}
 
 
 def in_full(monitor: Monitor, group: Group) -> dict[str, Any]:
@@ -79,7 +78,7 @@ def rule_for(run: Run, incident_id: str) -> str:
     selector = details.selector
     if run.is_named and selector:
         conditions = {"src": selector.src_ip, "dst": selector.dst_ip, "port": selector.dst_port}
-        conditions["protocol"] = _PROTOCOL_NAMES.get(selector.protocol or -1)
+        conditions["protocol"] = PROTOCOL_NAMES.get(selector.protocol or -1)
     else:
         totals = run.totals
         port = totals.destination_ports.majority_of(details.flows.count)

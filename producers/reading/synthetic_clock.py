@@ -8,8 +8,9 @@ from datetime import date
 import numpy as np
 
 from detector.errors import InputError
+from detector.flows.batch import HOUR_US
 from producers.dialects.dialect import normalise
-from producers.reading.times import HOUR_US, midnight_us
+from producers.reading.times import midnight_us
 
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 EPOCH_US = midnight_us(date(2000, 1, 1))

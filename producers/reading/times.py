@@ -12,14 +12,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from detector.flows.batch import DAY_US, LATEST_TIME_US, SECOND_US
+from detector.flows.batch import DAY_US, HOUR_US, LATEST_TIME_US, SECOND_US
 from producers.dialects.dialect import Capture
 from producers.dialects.user_columns import TIME_UNITS
 from producers.reading.rows import map_texts
 
 NO_TIME = -1
 EARLIEST_TIME_US = 631_152_000 * SECOND_US  # 1990: earlier dates are an extractor's overflow
-HOUR_US = 3600 * SECOND_US
 DateOrder = Literal["dmy", "mdy"]
 
 _LOCAL_TIME = (

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from detector.analysers.behaviour.wording import HOUR_US
 from detector.analysers.finding import Figures
+from detector.flows.batch import HOUR_US
 
 REACH_S = 2 * 3600
 """The steps of one intrusion, such as a scan and then guessing, may lie hours apart and are one incident."""

@@ -5,10 +5,10 @@ import numpy as np
 from detector.analysers.behaviour.assessment import Assessment
 from detector.analysers.behaviour.cases import Case, CaseRule, Charge
 from detector.analysers.behaviour.habits import Habits
+from detector.analysers.behaviour.sightings import is_background
 from detector.analysers.behaviour.wording import among, span_of
 from detector.analysers.finding import LOW, Extent, Totals
 from detector.flows.batch import DAY_US
-from detector.flows.home import Direction
 from detector.flows.selector import Selector
 
 _NEVER = 1 << 62
@@ -21,7 +21,7 @@ class Background(CaseRule):
     horizon_us = DAY_US
 
     def relevant(self, seen: np.ndarray) -> np.ndarray:
-        return seen["is_failed"] & (seen["direction"] == Direction.INBOUND)
+        return is_background(seen)
 
     def keys(self, seen: np.ndarray) -> np.ndarray:
         return seen["date_us"] // DAY_US

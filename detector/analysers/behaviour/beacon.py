@@ -48,7 +48,7 @@ class Beacon(ConversationRule):
         is_strong = is_persistent | is_out_of_place
 
         direction = totals["direction"]
-        is_outbound = (direction == Direction.OUTBOUND) | (direction == Direction.EXTERNAL)
+        is_outbound = peers.is_outside(totals)
         is_possible = np.isin(totals["protocol"], (TCP, UDP)) & ~np.isin(totals["dst_port"], _POLLING_PORTS)
         cases = [
             (~is_possible, NOTHING),

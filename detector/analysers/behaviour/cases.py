@@ -14,9 +14,9 @@ from detector.analysers.behaviour.assessment import REACH_S, Assessment, Reporte
 from detector.analysers.behaviour.habits import Habits
 from detector.analysers.behaviour.sightings import SIGHTING, chosen, is_hidden_from
 from detector.analysers.behaviour.tables import Groups, Ledger, best_within
-from detector.analysers.behaviour.wording import HOUR_US
 from detector.analysers.finding import Conversation, Extent, Figures, Finding, FlowId, Totals, derived_id
 from detector.analysers.tally import Tally
+from detector.flows.batch import HOUR_US
 from detector.flows.selector import Selector
 from detector.state.sections import Plain
 from detector.windows.table import Key

@@ -9,11 +9,10 @@ import numpy as np
 from detector.analysers.behaviour.assessment import REACH_S, Assessment, Reported
 from detector.analysers.behaviour.conversation_table import CONVERSATION, add_sightings
 from detector.analysers.behaviour.habits import SLOT_US, Habits
-from detector.analysers.behaviour.sightings import chosen, is_hidden_from
+from detector.analysers.behaviour.sightings import chosen, is_background, is_hidden_from
 from detector.analysers.behaviour.tables import Table, best_within
-from detector.analysers.behaviour.wording import HOUR_US
 from detector.analysers.finding import Breakdown, Conversation, Count, Extent, Finding, FlowId, Totals, derived_id
-from detector.flows.batch import text_of
+from detector.flows.batch import HOUR_US, text_of
 from detector.flows.home import Direction
 from detector.flows.selector import Selector
 from detector.state.sections import Plain
@@ -50,7 +49,7 @@ class Conversations:
     def take(self, seen: np.ndarray, clock_us: int, date_us: int) -> list[Finding]:
         """The sightings of one slot, or of a part of it."""
         table = self._table
-        seen = chosen(seen, ~self._is_background(seen))
+        seen = chosen(seen, ~is_background(seen))
         if not len(seen):
             return []
         rows = add_sightings(table, seen)
@@ -101,10 +100,6 @@ class Conversations:
     def load(self, stored: Plain) -> None:
         self._table.load(stored["table"])
         self._open |= msgspec.convert(stored["open"], dict[str, dict[int, Reported]])
-
-    @staticmethod
-    def _is_background(seen: np.ndarray) -> np.ndarray:
-        return seen["is_failed"] & (seen["direction"] == Direction.INBOUND)
 
     def _report(
         self,

@@ -7,8 +7,10 @@ from detector.analysers.behaviour.cases import Case, CaseRule, Charge
 from detector.analysers.behaviour.guessing import is_login
 from detector.analysers.behaviour.habits import SLOT_US, Habits
 from detector.analysers.behaviour.sightings import chosen
-from detector.analysers.behaviour.wording import MINUTE_US, among, span_of
+from detector.analysers.behaviour.tables import count_alike
+from detector.analysers.behaviour.wording import among, span_of
 from detector.analysers.finding import HIGH, LOW, MEDIUM, Conversation, Extent, Figures, Totals
+from detector.flows.batch import MINUTE_US
 from detector.flows.home import Direction
 from detector.flows.selector import Selector
 
@@ -89,5 +91,4 @@ def _charge(seen: np.ndarray, rows: np.ndarray, usual: float) -> Charge | None:
 
 
 def _is_dominant(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    _, places = np.unique(values, return_inverse=True)
-    return np.bincount(places, weights)[places] >= _DOMINANT * weights.sum()
+    return count_alike(values, weights) >= _DOMINANT * weights.sum()

@@ -6,9 +6,9 @@ from detector.analysers.behaviour.assessment import Assessment
 from detector.analysers.behaviour.cases import Case, CaseRule, Charge
 from detector.analysers.behaviour.habits import Habits
 from detector.analysers.behaviour.sightings import digest
-from detector.analysers.behaviour.wording import HOUR_US, among, service, span_of
+from detector.analysers.behaviour.wording import among, service, span_of
 from detector.analysers.finding import HIGH, LOW, MEDIUM, Conversation, Extent, Totals
-from detector.flows.batch import TCP
+from detector.flows.batch import HOUR_US, TCP
 from detector.flows.home import Direction
 from detector.flows.selector import Selector
 

@@ -4,8 +4,7 @@ import numpy as np
 
 from detector.analysers.behaviour.sightings import chosen, digest
 from detector.analysers.behaviour.tables import Table, best_within
-from detector.analysers.behaviour.wording import MINUTE_US
-from detector.flows.batch import DAY_US
+from detector.flows.batch import DAY_US, MINUTE_US
 from detector.flows.home import Direction
 from detector.state.sections import Plain
 

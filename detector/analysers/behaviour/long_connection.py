@@ -10,7 +10,6 @@ from detector.analysers.behaviour.tables import Table
 from detector.analysers.behaviour.wording import span
 from detector.analysers.finding import LOW, MEDIUM, Figures
 from detector.flows.batch import SECOND_US, TCP
-from detector.flows.home import Direction
 
 _LONGEST_S = 8 * 3600  # a working day, after which a desktop sleeps
 _IN_ALL_S = 20 * 3600  # for exporters that cut a connection into pieces. Desktops reach 13 hours
@@ -23,7 +22,7 @@ class LongConnection(ConversationRule):
     def severities(self, totals: np.ndarray, table: Table, habits: Habits) -> np.ndarray:
         is_pieced = (_connected_s(totals) >= _IN_ALL_S) & (totals["calls"] <= _FEW_CALLS)
         is_long = (totals["longest_s"] >= _LONGEST_S) | is_pieced
-        is_outbound = np.isin(totals["direction"], (Direction.OUTBOUND, Direction.EXTERNAL))
+        is_outbound = peers.is_outside(totals)
         is_rare = peers.clients(totals, habits) <= peers.RARE
         is_odd_port = ~np.isin(totals["dst_port"], peers.EVERYDAY_PORTS)
         return np.where(is_odd_port, MEDIUM, LOW) * (is_long & is_outbound & is_rare & (totals["protocol"] == TCP))

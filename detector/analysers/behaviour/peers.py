@@ -6,6 +6,7 @@ from detector.analysers.behaviour.habits import SLOT_US, Habits, pair_keys
 from detector.analysers.behaviour.wording import counted, service
 from detector.analysers.finding import Conversation
 from detector.flows.batch import DAY_US
+from detector.flows.home import Direction
 
 EVERYDAY_PORTS = (21, 22, 25, 53, 80, 110, 123, 143, 443, 465, 587, 853, 993, 995, 1883, 3478, 5222, 5223, 5228, 8883)
 """The web, mail, name and time services, and the push services of phones and devices."""
@@ -16,6 +17,11 @@ RARE = 2
 def clients(totals: np.ndarray, habits: Habits) -> np.ndarray:
     """How many home hosts use each one's server."""
     return habits.hosts.values(totals["dst"], "clients")
+
+
+def is_outside(totals: np.ndarray) -> np.ndarray:
+    """Whether each one's server is not ours."""
+    return np.isin(totals["direction"], (Direction.OUTBOUND, Direction.EXTERNAL))
 
 
 def is_new_pair(totals: np.ndarray, habits: Habits) -> np.ndarray:

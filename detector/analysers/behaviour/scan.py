@@ -6,9 +6,10 @@ from detector.analysers.behaviour.assessment import Assessment
 from detector.analysers.behaviour.cases import Case, CaseRule, Charge
 from detector.analysers.behaviour.habits import Habits
 from detector.analysers.behaviour.sightings import chosen, digest
-from detector.analysers.behaviour.wording import MINUTE_US, among, span_of
+from detector.analysers.behaviour.tables import count_alike
+from detector.analysers.behaviour.wording import among, span_of
 from detector.analysers.finding import HIGH, LOW, MEDIUM, Conversation, Extent, Figures, Totals
-from detector.flows.batch import DAY_US, ICMP, TCP
+from detector.flows.batch import DAY_US, ICMP, MINUTE_US, TCP
 from detector.flows.home import Direction
 from detector.flows.selector import Selector
 
@@ -96,15 +97,9 @@ def _pattern(targets: np.ndarray) -> np.ndarray:
     ports = targets["dst_port"]
     is_mirrored = np.isin(ports, _MIRRORED_PORTS)
     is_service = (ports < _FIRST_UNPRIVILEGED_PORT) | (targets["protocol"] == TCP)  # NAT traversal tries high UDP ports
-    across_hosts = _alike(ports) >= np.where(is_mirrored, _SCATTERED_TARGETS, _TARGETS)
-    across_ports = is_service & (_alike(targets["dst"], is_service) >= _TARGETS)
+    across_hosts = count_alike(ports) >= np.where(is_mirrored, _SCATTERED_TARGETS, _TARGETS)
+    across_ports = is_service & (count_alike(targets["dst"], is_service) >= _TARGETS)
     # File sharing fails on scattered high ports all day, but only out on the internet.
     is_at_home = targets["direction"] & Direction.INBOUND > 0
     is_scattered = (targets["protocol"] == TCP) & ~is_mirrored & (is_at_home | (ports < _FIRST_UNPRIVILEGED_PORT))
     return across_hosts | across_ports | (is_scattered & (is_scattered.sum() >= _SCATTERED_TARGETS))
-
-
-def _alike(values: np.ndarray, counting: np.ndarray | None = None) -> np.ndarray:
-    """For each value, how many there are of it."""
-    _, places = np.unique(values, return_inverse=True)
-    return np.bincount(places, counting)[places]

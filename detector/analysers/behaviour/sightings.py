@@ -60,6 +60,11 @@ def chosen(records: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
     return as_bytes(records)[rows].view(records.dtype)
 
 
+def is_background(seen: np.ndarray) -> np.ndarray:
+    """An outsider's attempt that failed."""
+    return seen["is_failed"] & (seen["direction"] == Direction.INBOUND)
+
+
 def is_hidden_from(records: np.ndarray, kind: str) -> np.ndarray:
     return records["hidden"] & (1 << KINDS.index(kind)) > 0
 

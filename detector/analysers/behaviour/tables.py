@@ -98,6 +98,12 @@ class Table(Ledger):
         self._keys = self.records["key"][self._rows]
 
 
+def count_alike(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """For each value, how many there are of it, or how much they weigh together."""
+    _, places = np.unique(values, return_inverse=True)
+    return np.bincount(places, weights)[places]
+
+
 def best_within(merits: np.ndarray, most: int) -> np.ndarray:
     """Which records to keep. Over `most`, a quarter goes at once, so that this is seldom needed."""
     is_kept = np.ones(len(merits), bool)

@@ -10,7 +10,6 @@ from detector.analysers.behaviour.tables import Table
 from detector.analysers.behaviour.wording import size, span
 from detector.analysers.finding import LOW, MEDIUM, Figures
 from detector.flows.batch import SECOND_US
-from detector.flows.home import Direction
 
 _NOTABLE_BYTES = 250e6
 _LARGE_BYTES = 1e9  # desktops that sync photos or join video calls send up to half of this to a peer in a day
@@ -23,7 +22,7 @@ class Upload(ConversationRule):
 
     def severities(self, totals: np.ndarray, table: Table, habits: Habits) -> np.ndarray:
         sent = totals["bytes_out"]
-        is_outbound = np.isin(totals["direction"], (Direction.OUTBOUND, Direction.EXTERNAL))
+        is_outbound = peers.is_outside(totals)
         is_upload = is_outbound & (sent >= _NOTABLE_BYTES) & (sent >= _TIMES_RECEIVED * totals["bytes_in"])
         if not is_upload.any():
             return np.zeros(len(totals), int)

@@ -3,9 +3,6 @@
 from detector.analysers.finding import Breakdown, Extent
 from detector.flows.batch import SECOND_US
 
-MINUTE_US = 60 * SECOND_US
-HOUR_US = 60 * MINUTE_US
-
 
 def span(seconds: float) -> str:
     """

@@ -8,10 +8,10 @@ import numpy as np
 
 from detector.adaptation.drift import furthest_features
 from detector.adaptation.judge import Judge
+from detector.adaptation.novelty import clipped
 from detector.adaptation.scores import WindowScores
 from detector.analysers.finding import Conversation, Count, Reading, Reason, WindowEvidence
 from detector.analysers.tally import Counts
-from detector.tuning import TUNING
 from detector.windows.table import WINDOW, Windows
 
 _SHOWN = 3
@@ -35,7 +35,7 @@ def explain(judge: Judge, windows: Windows, scores: WindowScores, window: int) -
         values = values[np.arange(WINDOW) % len(values)]
     scaler = checkpoint.manifest.baseline_scaler
     baseline = judge.normal.baseline
-    scaled = np.minimum(np.maximum(scaler.scale(values), -TUNING.novelty_clip), TUNING.novelty_clip)
+    scaled = clipped(scaler.scale(values))
     mean = scaled.sum(axis=0) / WINDOW
     sources, destinations, ports = (headers[name].tolist() for name in ("src_ip", "dst_ip", "dst_port"))
     classifier = Reading(_probability(scores.odds[window]), _probability(scores.classifier_scale.threshold))

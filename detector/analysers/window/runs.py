@@ -12,6 +12,7 @@ from detector.analysers.finding import Finding
 from detector.analysers.window.evidence import Explanation
 from detector.analysers.window.run import MANY_HOSTS, Run
 from detector.flows.addresses import distinct
+from detector.flows.batch import HOUR_US
 from detector.state.sections import Plain
 from detector.tuning import TUNING
 from detector.windows.table import STRIDE, WINDOW, Key, Windows, last_rows
@@ -20,7 +21,6 @@ _QUIET_WINDOWS = WINDOW // STRIDE
 """This many unflagged windows end a run: by then no flow of the run is in the window."""
 _AFTER_EVERY_WINDOW = 1 << 62
 _NO_POSITION = -1
-_HOUR_US = 3_600_000_000
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Runs:
         """Past the hour's allowance, flagged short windows go under one key."""
         keys = windows.keys(self._key_type)
         short = np.flatnonzero(is_flagged & (windows.spans["length"] < WINDOW) & (keys != b""))
-        hours = windows.spans["clock_us"][short] // _HOUR_US
+        hours = windows.spans["clock_us"][short] // HOUR_US
         for hour in np.unique(hours).tolist():
             earlier = self._short_runs[1] if self._short_runs[0] == hour else 0
             own = short[hours == hour]
