@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from detector.pipeline.detector import Detector
     from detector.windows.table import Key
     from producers.playlist import Playlist
-    from training.evaluation import Evaluation
+    from training.evaluation.streams import Evaluation
 
 Paths = str | Path | Iterable[str | Path]
 Days = str | Iterable[str] | None
@@ -80,7 +80,7 @@ def load(models: str | Path, *, version: int | None = None, device: str = "auto"
 def train(paths: Paths, models: str | Path, *, days: Days = None, model: str | None = None, **plan: Any) -> int:
     """Publish the next checkpoint and return its version. `plan` takes `key`, `seed`, `epochs`, `device`, `parent`."""
     from detector.models.folder import ModelFolder
-    from training import trainer
+    from training.fitting import trainer
 
     return ModelFolder(models).publish(trainer.train(_playlist(paths, days), trainer.TrainingPlan(model, **plan)))
 
@@ -206,7 +206,7 @@ def _detector(models: str | Path, version: int | None, device: str, settings: di
 
 
 def _evaluated(playlist: "Playlist", detector: "Detector", keep_windows: bool) -> "Evaluation":
-    from training import evaluation
+    from training.evaluation import streams as evaluation
 
     playlist.require(detector.key, f"--key {detector.key}")
     return evaluation.evaluate(playlist, {"": detector}, keep_windows=keep_windows)[""]

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import msgspec
 
-from detector.adaptation.events import notice_of
+from detector.analysers.drift_events import notice_of
 from detector.errors import DriftgateError, InputError
 from detector.kafka.cluster import Cluster, Names
 from detector.kafka.reader import Reader
@@ -38,7 +38,7 @@ from producers.pacing import Pace, paced
 from producers.playlist import Playlist, Selection
 from producers.publishing import Publisher
 from producers.reading.synthetic_clock import WEEKDAYS, parse_days
-from training.trainer import TrainingPlan
+from training.fitting.trainer import TrainingPlan
 
 _REPLAY_S = 25
 _FASTEST_FLOWS_PER_S = 20_000

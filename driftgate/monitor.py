@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 from confluent_kafka import Message
 
-from detector.adaptation.events import DriftEvent
 from detector.alerts.reading import decode_alert
+from detector.analysers.drift_events import DriftEvent
 from detector.errors import BrokerError, MessageError
 from detector.incidents.marks import Marks
 from detector.incidents.register import REMEMBERED_US, Register

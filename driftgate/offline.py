@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from detector.adaptation.events import DriftLog
 from detector.alerts.record import Alert
+from detector.analysers.drift_events import DriftLog
 from detector.flows.batch import Mark, Record
 from detector.flows.home import PRIVATE
 from detector.incidents.queue import seriousness
@@ -21,7 +21,7 @@ from detector.settings import Settings
 from producers.playlist import Playlist
 
 if TYPE_CHECKING:
-    from training.evaluation import Evaluation
+    from training.evaluation.streams import Evaluation
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ def load_detector(models: Path | None, settings: Settings, device: str, version:
     """With no `models`, the behaviour analysers alone."""
     if models is None:
         return Detector(None, replace(settings, behaviour=True))
-    from detector.adaptation.policies import warn_if_idle  # these import PyTorch
+    from detector.analysers.window.policies.registry import warn_if_idle  # these import PyTorch
     from detector.inference.scorer import Scorer
 
     folder, named = checkpoint_at(models)
@@ -86,7 +86,7 @@ def tell_suppressed(counts: Mapping[str, int]) -> None:
 
 
 def incident_figures(evaluation: "Evaluation", playlist: Playlist) -> dict[str, Any]:
-    from training.incident_figures import against_labels, by_day
+    from training.evaluation.incident_figures import against_labels, by_day
 
     incidents = ranked(evaluation.register)
     labelled = against_labels(incidents, evaluation.register, playlist) if evaluation.has_labels else {}

@@ -20,7 +20,7 @@ from detector.wire.labels import decode_labels
 from driftgate.finding_runs import register_on_topic
 from driftgate.incident_flows import Topics, header_of
 from producers.topic_flows import conversations_since
-from training.retraining import Recent
+from training.retraining.candidate import Recent
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from detector.adaptation.events import DriftEvent
+from detector.analysers.drift_events import DriftEvent
 from detector.errors import CheckpointError, InputError, MessageError
 from detector.flows.labels import BENIGN, UNKNOWN
 from detector.inference.scorer import Scorer
@@ -29,9 +29,9 @@ from driftgate import training_run
 from driftgate.incident_flows import Topics
 from driftgate.recent_flows import recents_of_files, recents_of_topics
 from producers.playlist import Playlist
-from training.retraining import Recent
-from training.trainer import TrainingPlan
-from training.trial import Trial
+from training.fitting.trainer import TrainingPlan
+from training.retraining.candidate import Recent
+from training.retraining.trial import Trial
 
 log = logging.getLogger(__name__)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from detector.analysers.window.sieve import WindowSieve
 from detector.errors import InputError
 from detector.flows.batch import FlowBatch, Mark
 from detector.flows.labels import LabelledFlows
@@ -16,7 +17,6 @@ from detector.kinds import UNUSUAL
 from detector.models.checkpoint import Checkpoint
 from detector.models.fate import Fate, record_fate
 from detector.models.folder import ModelFolder, checkpoint_at
-from detector.pipeline.window_sieve import WindowSieve
 from detector.settings import Settings
 from detector.suppression.rules import Rules
 from detector.windows.table import Key
@@ -24,12 +24,12 @@ from driftgate.offline import tell_suppressed
 from driftgate.views.tables import number
 from driftgate.views.terminal import progress_bar, say
 from producers.playlist import Playlist
-from training.baseline import train_baseline
-from training.fitting import Progress
-from training.gate import judge
-from training.retraining import Recent, renew_baseline, retrain
-from training.sample import Sample
-from training.trainer import TrainingPlan, train
+from training.fitting.baseline import train_baseline
+from training.fitting.loop import Progress
+from training.fitting.sample import Sample
+from training.fitting.trainer import TrainingPlan, train
+from training.retraining.candidate import Recent, renew_baseline, retrain
+from training.retraining.gate import judge
 
 log = logging.getLogger(__name__)
 

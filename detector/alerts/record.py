@@ -2,7 +2,7 @@
 
 import msgspec
 
-from detector.adaptation.events import Feature
+from detector.analysers.drift_events import Feature
 from detector.analysers.finding import Count, Figures, FlowId, Reading, Totals
 from detector.flows.selector import Selector
 from detector.kinds import UNUSUAL

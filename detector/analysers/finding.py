@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from detector.adaptation.events import Feature
+from detector.analysers.drift_events import Feature
 from detector.flows.addresses import format_address
 from detector.flows.batch import text_of
 from detector.flows.selector import Selector

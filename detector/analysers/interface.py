@@ -3,7 +3,7 @@
 from collections.abc import Generator
 from dataclasses import dataclass, field
 
-from detector.adaptation.events import DriftEvent
+from detector.analysers.drift_events import DriftEvent
 from detector.analysers.finding import Finding
 from detector.flows.event_time import TimedFlows
 from detector.inference.job import Job, Odds

@@ -4,8 +4,8 @@ import logging
 
 import msgspec
 
-from detector.adaptation.events import DriftEvent
 from detector.alerts.reading import decode_alert
+from detector.analysers.drift_events import DriftEvent
 from detector.incidents.record import Incident
 from detector.incidents.register import Register
 from detector.state.sections import Plain

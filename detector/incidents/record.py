@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from detector.adaptation.events import Feature
+from detector.analysers.drift_events import Feature
 from detector.analysers.finding import Count
 
 

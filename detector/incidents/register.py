@@ -6,9 +6,9 @@ from collections import defaultdict
 
 import msgspec
 
-from detector.adaptation.events import DriftEvent
 from detector.alerts.reading import decode_alert
 from detector.alerts.record import Alert
+from detector.analysers.drift_events import DriftEvent
 from detector.flows.batch import DAY_US
 from detector.incidents.grouping import Group, Grouping
 from detector.incidents.queue import within_budget

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from detector.adaptation.events import DriftEvent, Feature, State, Turn
+from detector.analysers.drift_events import DriftEvent, Feature, State, Turn
 
 _MOST_POINTS = 400
 _SHOWN_FEATURES = 5

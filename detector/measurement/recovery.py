@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from detector.adaptation.events import DriftEvent
+from detector.analysers.drift_events import DriftEvent
 from detector.measurement.figures import ratio
 
 if TYPE_CHECKING:

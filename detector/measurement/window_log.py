@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet
 
-from detector.adaptation.events import DriftEvent
+from detector.analysers.drift_events import DriftEvent
 from detector.flows.labels import Labels, Onset
 from detector.measurement.recovery import flows_to_report, recovery
 from detector.measurement.window_rows import window_rows

@@ -42,7 +42,7 @@ class Detector:
         self._home = Home(settings.home)
         self._sensors: dict[str, Sensor] = {}
         if scorer:
-            from detector.adaptation.policies import policy_named  # imports PyTorch
+            from detector.analysers.window.policies.registry import policy_named  # imports PyTorch
 
             policy_named(settings.adapt)  # an unknown one is refused now, not at the first flow
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from detector.adaptation.events import DriftEvent
 from detector.alerts.record import Alert
+from detector.analysers.drift_events import DriftEvent
 from detector.windows.scores import ScoreBatch
 
 

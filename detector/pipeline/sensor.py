@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 from detector.alerts.composing import alert_of
 from detector.analysers.interface import Analyser, Report, Work
 from detector.analysers.registry import behaviour_analysers
+from detector.analysers.window.sieve import WindowSieve
 from detector.flows.batch import FlowBatch, Record
 from detector.flows.event_time import TimedFlows
 from detector.flows.labels import LabelBatch
 from detector.pipeline.arrivals import Arrivals
 from detector.pipeline.output import Output
-from detector.pipeline.window_sieve import WindowSieve
 from detector.settings import Settings
 from detector.state.sections import StoredSections
 from detector.suppression.rules import Rules

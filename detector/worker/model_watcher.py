@@ -61,7 +61,7 @@ class ModelWatcher:
             return self.scorer
 
     def _load(self, version: int) -> "Scorer":
-        from detector.adaptation.policies import warn_if_idle  # these import PyTorch
+        from detector.analysers.window.policies.registry import warn_if_idle  # these import PyTorch
         from detector.inference.scorer import Scorer, choose_device
 
         device = str(choose_device(self._device))

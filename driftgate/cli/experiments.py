@@ -14,7 +14,7 @@ from driftgate.views.terminal import out, print_json, progress_bar, say
 
 if TYPE_CHECKING:
     from training.experiments.study import Study
-    from training.fitting import Progress
+    from training.fitting.loop import Progress
 
 ABOUT = "Measure who follows drift, or redo the studies of TAD-IDS and BRIDGE. Run a command again to resume it."
 _QUICK = {"seeds": "42,123", "epochs": 2, "batch": 128, "training_flows": 400}

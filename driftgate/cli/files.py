@@ -50,7 +50,7 @@ def inspect(paths: Paths, selection: "Selection", json: Json = False) -> None:
 
 def audit(paths: Paths, selection: "Selection", json: Json = False) -> None:
     """Judge whether each PATH is fit to train on, and report duplicates, label conflicts and giveaway columns."""
-    from training.audit import audit
+    from training.evaluation.audit import audit
 
     for path in paths:
         result = audit(path, selection)

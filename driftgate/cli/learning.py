@@ -73,7 +73,7 @@ def train(
     from driftgate.incident_flows import Topics
     from driftgate.recent_flows import recents_of_files, recents_of_topics
     from producers.playlist import Playlist
-    from training.trainer import TrainingPlan
+    from training.fitting.trainer import TrainingPlan
 
     if baseline and any((model, epochs, parent, recipe, features, scaler)):
         raise InputError("--baseline trains no network: leave out --model, --epochs, --from and the like")

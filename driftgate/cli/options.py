@@ -164,7 +164,7 @@ def detection(
     from detector.settings import DEFAULT_POLICY, Settings
 
     if adapt.lower() != DEFAULT_POLICY:
-        from detector.adaptation.policies import policy_named  # imports PyTorch
+        from detector.analysers.window.policies.registry import policy_named  # imports PyTorch
 
         policy_named(adapt.lower())
     return Settings(

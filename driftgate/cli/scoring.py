@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from detector.settings import Settings
     from producers.altering.drift import Drift
     from producers.playlist import Selection
-    from training.evaluation import Evaluation
+    from training.evaluation.streams import Evaluation
 
 
 def score(
@@ -64,12 +64,12 @@ def evaluate(
     device: Device = "auto",
 ) -> None:
     """Measure the pipeline against its frozen twin and the bare classifier, in stream order, and count its queue."""
-    from detector.adaptation.events import DriftLog
+    from detector.analysers.drift_events import DriftLog
     from detector.pipeline.detector import Detector
     from driftgate.offline import incident_figures, load_detector, tell_suppressed
     from driftgate.views.tables import incident_figures_view, recovery_view, results_view
     from producers.playlist import Playlist
-    from training import evaluation
+    from training.evaluation import streams as evaluation
 
     check_folder_of(scores)
     main = load_detector(models_or_default(models), replace(settings, twin=True), device, model_version)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from detector.measurement.scoreboard import SensorScores, results
 from driftgate.views.tables import number
-from training.pages import drawing_style, page
+from training.evaluation.pages import drawing_style, page
 
 _COLOURS = {"adapted": "#0072b2", "frozen": "#e69f00", "classifier": "#777777"}
 _MOST_SENSORS_DRAWN = 8

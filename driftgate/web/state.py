@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from detector.adaptation.events import DriftEvent, cautions_of
+from detector.analysers.drift_events import DriftEvent, cautions_of
 from detector.analysers.finding import LOW
 from detector.measurement.scoreboard import SensorScores, results
 from driftgate.monitor import RECENT_S, Monitor

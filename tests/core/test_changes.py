@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from detector.adaptation import policies
-from detector.adaptation.policy import Policy, StatefulPolicy
+from detector.analysers.window.policies import registry as policies
+from detector.analysers.window.policies.interface import Policy, StatefulPolicy
 from detector.flows.labels import LabelledFlows, Labels
 from detector.inference.scorer import Scorer
 from detector.models.folder import ModelFolder

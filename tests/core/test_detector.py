@@ -11,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from detector.adaptation.policies import policies
+from detector.analysers.window.policies.registry import policies
 from detector.flows.batch import Mark
 from detector.flows.vocabulary import COLUMN
 from detector.inference.scorer import Scorer

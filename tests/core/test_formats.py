@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from detector.adaptation.events import DriftEvent
 from detector.alerts.record import Alert
+from detector.analysers.drift_events import DriftEvent
 from detector.errors import DriftgateError, MessageError
 from detector.flows.batch import FlowBatch, Mark
 from detector.incidents.record import Incident

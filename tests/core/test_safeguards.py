@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from detector.adaptation.corrections import Corrections
-from detector.adaptation.judge import Judge
-from detector.adaptation.memory import Memory
+from detector.analysers.window.memory import Memory
+from detector.analysers.window.methods.corrections import Corrections
+from detector.analysers.window.methods.judge import Judge
 from detector.flows.addresses import addresses_of
 from detector.flows.labels import LabelBatch, Labels
 from detector.flows.vocabulary import COLUMN, FEATURES, columns_of

@@ -4,11 +4,11 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from detector.analysers.window.windower import Windower
 from detector.flows.batch import FlowBatch
 from detector.flows.event_time import TimedFlows
 from detector.tuning import TUNING
 from detector.windows.table import Windows
-from detector.windows.windower import Windower
 from tests.support.flows import START_US, pieces
 
 IDLE_US = TUNING.idle_us

@@ -11,7 +11,7 @@ from training.experiments.flow_sets import load_flow_sets
 from training.experiments.leakage import check_leakage
 from training.experiments.partitions import make_fold, make_pool
 from training.experiments.statistics import best_threshold, f1_interval, paired_tests
-from training.scaling import fit_scaler
+from training.fitting.scaling import fit_scaler
 
 
 @pytest.fixture(scope="module")

@@ -16,10 +16,10 @@ from detector.worker.model_watcher import ModelWatcher
 from producers import generated
 from tests.support.flows import read, stream, traffic
 from tests.support.processes import until
-from training.retraining import Recent, renew_baseline, retrain
-from training.sample import Sample
-from training.trainer import TrainingPlan
-from training.trial import Trial
+from training.fitting.sample import Sample
+from training.fitting.trainer import TrainingPlan
+from training.retraining.candidate import Recent, renew_baseline, retrain
+from training.retraining.trial import Trial
 
 
 def gate(cli, models, version, *flows):

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from detector.networks.network import TrainingOutputs
-from training.fitting import RECIPES
-from training.losses import balanced_weights, coral, focal, total_loss, weighted_bce
+from training.fitting.loop import RECIPES
+from training.fitting.losses import balanced_weights, coral, focal, total_loss, weighted_bce
 
 LOGITS, TARGETS = torch.tensor([[0, log(3)], [0, log(3)]]), torch.tensor([1, 0])  # an attack with probability 0.75
 WEIGHTS = torch.tensor([2.0, 0.5])

@@ -14,7 +14,7 @@ from detector.settings import Settings
 from producers.generated import HTTP_FLOOD, generate_day
 from producers.playlist import Playlist
 from tests.support.flows import END, flagged, stream, traffic
-from training.trainer import TrainingPlan, train
+from training.fitting.trainer import TrainingPlan, train
 
 EXACT = {"tch-net": 2_385_940, "tad-ids": 20_743, "grouped": 16_449, "flat-mlp": 62_337}
 THOUSANDS = {"transformer": 618, "bilstm": 609, "bigru": 465, "cnn-lstm": 142, "cnn": 68, "mlp": 920}

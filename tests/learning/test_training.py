@@ -12,7 +12,7 @@ from detector.models.folder import ModelFolder
 from detector.settings import Settings
 from detector.worker.model_watcher import ModelWatcher
 from producers.playlist import Playlist, Selection
-from training.corpus import gather, labelled, split
+from training.fitting.corpus import gather, labelled, split
 
 
 @pytest.mark.parametrize("key", ["sensor", "src", "dst"])

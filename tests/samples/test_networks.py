@@ -19,7 +19,7 @@ from driftgate.offline import ranked, register_of
 from tests.support import attacks
 from tests.support.attacks import hunted, laid_over, queue_of
 from tests.support.flows import END, read
-from training.baseline import train_baseline
+from training.fitting.baseline import train_baseline
 
 DESKTOP = "147.32.83.165"
 flows_in = cache(read)

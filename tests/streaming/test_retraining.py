@@ -19,7 +19,7 @@ from producers.generated import HTTP_FLOOD
 from tests.support.flows import END, messages, read, stream, traffic
 from tests.support.processes import until
 from training.experiments.retraining_loop import FEED
-from training.trial import Trial
+from training.retraining.trial import Trial
 
 
 def bare_recall(models, version, labelled, since=0):

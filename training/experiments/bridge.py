@@ -7,7 +7,6 @@ from typing import Any
 from detector.inference.scorer import choose_device
 from detector.networks import blueprint_named
 from producers.playlist import Playlist
-from training.batches import WindowSet
 from training.experiments import published
 from training.experiments.flow_sets import FlowSet, load_flow_sets
 from training.experiments.leakage import check_leakage
@@ -15,8 +14,9 @@ from training.experiments.learners import CLASSICAL, Learned, check_models, lear
 from training.experiments.partitions import Fold, make_fold, make_pool
 from training.experiments.statistics import figures, over_seeds, paired_tests
 from training.experiments.study import Journal, Run, Study
-from training.fitting import Progress
-from training.scaling import scale_all
+from training.fitting.batches import WindowSet
+from training.fitting.loop import Progress
+from training.fitting.scaling import scale_all
 
 REFERENCE = "tch-net"
 Folds = Callable[[int, str | None], Fold]

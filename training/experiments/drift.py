@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import t as student
 
-from detector.adaptation.policies import policies
+from detector.analysers.window.policies.registry import policies
 from detector.errors import InputError
 from detector.flows.batch import Mark
 from detector.inference.scorer import Scorer
@@ -21,13 +21,13 @@ from detector.pipeline.detector import Detector
 from detector.settings import DEFAULT_BUDGET, Settings
 from producers.altering.drift import Drift
 from producers.playlist import Playlist
-from training.evaluation import evaluate
+from training.evaluation.streams import evaluate
 from training.experiments import stream_peers
 from training.experiments.retraining_loop import run_loop
 from training.experiments.statistics import paired_tests
 from training.experiments.study import Journal, Run, Study
-from training.fitting import Progress
-from training.trainer import TrainingPlan, train
+from training.fitting.loop import Progress
+from training.fitting.trainer import TrainingPlan, train
 
 UNALTERED = "unaltered"
 DEFAULT = "default"

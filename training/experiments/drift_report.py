@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
+from training.evaluation.pages import drawing_style, page
 from training.experiments.drift import DEFAULT, RETRAINED, UNALTERED
 from training.experiments.report import data_table, provenance
-from training.pages import drawing_style, page
 
 Record = Mapping[str, Any]
 _MAIN_METHODS = (DEFAULT, "frozen", "static", RETRAINED)

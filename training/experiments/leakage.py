@@ -9,7 +9,7 @@ from detector.errors import InputError
 from detector.flows.labels import BENIGN
 from detector.flows.vocabulary import SLOTS
 from training.experiments.partitions import Fold, slot_hashes
-from training.scaling import fit_scaler
+from training.fitting.scaling import fit_scaler
 
 MASK_MARGIN = 0.05
 

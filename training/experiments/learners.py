@@ -18,10 +18,10 @@ from detector.errors import InputError
 from detector.networks import blueprint_named, build_network
 from detector.networks.network import Network
 from detector.windows.table import WINDOW
-from training.batches import WindowSet
 from training.experiments.study import Study
-from training.fitting import RECIPES, Progress, fit, recalibrate_gate
-from training.trainer import seeded
+from training.fitting.batches import WindowSet
+from training.fitting.loop import RECIPES, Progress, fit, recalibrate_gate
+from training.fitting.trainer import seeded
 
 _TIMINGS = 30
 

@@ -16,8 +16,7 @@ from detector.pipeline.detector import Detector
 from detector.settings import Settings
 from detector.windows.table import STRIDE, WINDOW
 from producers.playlist import Playlist
-from training.batches import WindowSet
-from training.evaluation import evaluate
+from training.evaluation.streams import evaluate
 from training.experiments import published
 from training.experiments.bridge import Folds, checked_folds, learn_fold, reads_windows
 from training.experiments.flow_sets import load_flow_sets
@@ -25,8 +24,9 @@ from training.experiments.learners import check_models
 from training.experiments.partitions import Fold
 from training.experiments.statistics import best_threshold, f1, f1_interval, figures, over_seeds
 from training.experiments.study import Journal, Run, Study
-from training.fitting import Progress
-from training.trainer import TrainingPlan, train
+from training.fitting.batches import WindowSet
+from training.fitting.loop import Progress
+from training.fitting.trainer import TrainingPlan, train
 
 PIPELINE = "driftgate"
 """The name of the row for the default pipeline."""

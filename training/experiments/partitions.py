@@ -10,9 +10,9 @@ from detector.errors import InputError
 from detector.flows.scaler import Scaler
 from detector.flows.vocabulary import SLOTS
 from detector.windows.table import STRIDE, WINDOW
-from training.corpus import Corpus
 from training.experiments.flow_sets import FlowSet
-from training.scaling import fit_scaler
+from training.fitting.corpus import Corpus
+from training.fitting.scaling import fit_scaler
 
 TRAINING, VALIDATION, TEST = range(3)
 _SHARES = (0.7, 0.8)

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from training.evaluation.pages import drawing_style, page
 from training.experiments import published
 from training.experiments.charts import charts_of
 from training.experiments.tables import tables_of
-from training.pages import drawing_style, page
 
 _WINDOWS = (
     "Each data set loses its duplicates, is balanced and shuffled, and is split before windows of 32 flows are cut. "

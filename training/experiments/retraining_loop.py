@@ -11,14 +11,14 @@ from detector.flows.labels import UNKNOWN, LabelledFlows, Labels
 from detector.inference.scorer import Scorer
 from detector.models.folder import ModelFolder
 from producers.playlist import Playlist
-from training.evaluation import LabelFeed
+from training.evaluation.streams import LabelFeed
 from training.experiments.study import Run, Study
-from training.fitting import Progress
-from training.gate import judge
-from training.retraining import Recent, retrain
-from training.sample import Sample
-from training.trainer import TrainingPlan, train
-from training.trial import Trial
+from training.fitting.loop import Progress
+from training.fitting.sample import Sample
+from training.fitting.trainer import TrainingPlan, train
+from training.retraining.candidate import Recent, retrain
+from training.retraining.gate import judge
+from training.retraining.trial import Trial
 
 FEED = LabelFeed(delay_flows=2000, fraction=0.1)
 _AFTER_LABELS = 400

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from detector.adaptation.novelty import window_means
+from detector.analysers.window.methods.novelty import window_means
 from detector.errors import InputError
 from detector.flows.scaler import Scaler
 from detector.settings import DEFAULT_BUDGET
 from detector.tuning import TUNING
 from producers.playlist import Played
-from training.corpus import gather
+from training.fitting.corpus import gather
 
 PEERS = ("half-space-trees", "kitnet")
 _MOST_TRAINING_WINDOWS = 4000

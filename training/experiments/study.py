@@ -15,7 +15,7 @@ import msgspec
 from detector.errors import InputError
 from detector.flows.batch import iso_time
 from detector.inference.scorer import choose_device
-from training.fitting import Progress, Recipe
+from training.fitting.loop import Progress, Recipe
 
 Run = dict[str, Any]
 FORMAT = 1

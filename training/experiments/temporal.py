@@ -13,15 +13,15 @@ from detector.networks import blueprint_named
 from detector.networks.tad_ids import COLUMNS
 from producers.playlist import Playlist
 from producers.reading.synthetic_clock import WEEKDAYS
-from training.batches import WindowSet
-from training.corpus import Corpus
 from training.experiments import published
 from training.experiments.flow_sets import FlowSet, load_flow_sets
 from training.experiments.learners import CLASSICAL, check_models, learn
 from training.experiments.statistics import best_threshold, f1, figures, over_seeds
 from training.experiments.study import Journal, Run, Study
-from training.fitting import Progress
-from training.scaling import fit_scaler, scale_all
+from training.fitting.batches import WindowSet
+from training.fitting.corpus import Corpus
+from training.fitting.loop import Progress
+from training.fitting.scaling import fit_scaler, scale_all
 
 THRESHOLDS = np.arange(1, 100) / 100
 _TEST_SHARE, _VALIDATION_SHARE = 0.3, 0.15

@@ -5,21 +5,22 @@ from functools import partial
 
 import numpy as np
 
-from detector.adaptation.changes import Change
-from detector.adaptation.drift import Moment
-from detector.adaptation.events import DriftEvent
-from detector.adaptation.feedback import Feedback
-from detector.adaptation.memory import Memory
-from detector.adaptation.policies import policy_named
-from detector.adaptation.scores import WindowScores
+from detector.analysers.drift_events import DriftEvent
 from detector.analysers.finding import Finding
 from detector.analysers.interface import Analyser, Report, Work
 from detector.analysers.window.blocks import Blocks
 from detector.analysers.window.coverage import Coverage, count_features
+from detector.analysers.window.drift import Moment
 from detector.analysers.window.drift_reports import DriftReports
 from detector.analysers.window.evidence import explain
+from detector.analysers.window.following.changes import Change
+from detector.analysers.window.memory import Memory
+from detector.analysers.window.methods.feedback import Feedback
+from detector.analysers.window.methods.scores import WindowScores
+from detector.analysers.window.policies.registry import policy_named
 from detector.analysers.window.runs import Judged, Runs
 from detector.analysers.window.tracks import Tracks
+from detector.analysers.window.windower import Windower
 from detector.flows.addresses import format_addresses
 from detector.flows.event_time import TimedFlows
 from detector.flows.labels import LabelBatch
@@ -30,7 +31,6 @@ from detector.state.sections import Plain, Section, StoredSections
 from detector.tuning import TUNING
 from detector.windows.scores import ScoreBatch, scored_flows
 from detector.windows.table import Key, Windows
-from detector.windows.windower import Windower
 
 _OPEN = Section("window.open")
 _PROGRESS = Section("window.progress", [lambda old: old | {"drift": {"last_event": old["last_drift_event"]}}])

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from detector.adaptation.memory import Memory
+from detector.analysers.window.memory import Memory
 from detector.state.sections import Plain
 from detector.tuning import TUNING
 from detector.windows.table import Windows

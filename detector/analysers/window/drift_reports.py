@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from detector.adaptation.changes import Change
-from detector.adaptation.drift import Moment, changed_features, describe_drift
-from detector.adaptation.events import DriftEvent
-from detector.adaptation.memory import Memory
-from detector.adaptation.track import Track
+from detector.analysers.drift_events import DriftEvent
+from detector.analysers.window.drift import Moment, changed_features, describe_drift
+from detector.analysers.window.following.changes import Change
+from detector.analysers.window.memory import Memory
+from detector.analysers.window.methods.track import Track
 from detector.state.sections import Plain
 from detector.tuning import TUNING
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detector.adaptation.drift import furthest_features
-from detector.adaptation.judge import Judge
-from detector.adaptation.novelty import clipped
-from detector.adaptation.scores import WindowScores
 from detector.analysers.finding import Conversation, Count, Reading, Reason, WindowEvidence
 from detector.analysers.tally import Counts
+from detector.analysers.window.drift import furthest_features
+from detector.analysers.window.methods.judge import Judge
+from detector.analysers.window.methods.novelty import clipped
+from detector.analysers.window.methods.scores import WindowScores
 from detector.windows.table import WINDOW, Windows
 
 _SHOWN = 3

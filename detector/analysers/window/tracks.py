@@ -10,11 +10,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from detector.adaptation.memory import Memory
-from detector.adaptation.normal import Reading
-from detector.adaptation.novelty import window_means
-from detector.adaptation.scores import WindowScores
-from detector.adaptation.track import Track
+from detector.analysers.window.memory import Memory
+from detector.analysers.window.methods.normal import Reading
+from detector.analysers.window.methods.novelty import window_means
+from detector.analysers.window.methods.scores import WindowScores
+from detector.analysers.window.methods.track import Track
 from detector.inference.encoded_flows import EncodedFlows
 from detector.inference.job import Job, Odds
 from detector.inference.scorer import Scorer

@@ -1,0 +1,96 @@
+"""What a sensor's traffic looks like beside the training traffic, described without labels."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from detector.analysers.drift_events import DriftEvent, Feature, State
+from detector.analysers.window.following.changes import Change
+from detector.analysers.window.memory import Memory
+from detector.analysers.window.methods.judge import Judge
+from detector.analysers.window.methods.novelty import Baseline, means_of
+from detector.analysers.window.methods.track import Track
+from detector.flows.batch import iso_time
+from detector.flows.scaler import Scaler
+from detector.flows.vocabulary import columns_of, unit_of
+from detector.tuning import TUNING
+
+_SHOWN_FEATURES = 5
+_SHOWN_CHANGED = 10
+_MOVED_DEVIATIONS = 1.0  # any one benign window is off by about this much
+
+
+class Moment(NamedTuple):
+    sensor: str
+    date_us: int
+    windows: int
+    """Judged so far."""
+
+
+def leading_features(scaler: Scaler, baseline: Baseline, windows: np.ndarray) -> list[Feature]:
+    """The features in which raw `windows` (n, WINDOW, len(FEATURES)) lie furthest from `baseline`."""
+    return furthest_features(scaler, baseline, windows, _median(means_of(scaler.scale(windows))))
+
+
+def furthest_features(scaler: Scaler, baseline: Baseline, windows: np.ndarray, mean: np.ndarray) -> list[Feature]:
+    """The same, where their scaled `mean` is known already."""
+    deviations = baseline.deviations(mean)
+    leading = np.argsort(-np.abs(deviations), kind="stable")[:_SHOWN_FEATURES]
+    leading = leading[baseline.used[leading]]
+    values = _median(scaler.typical(windows, leading))
+    columns = leading, values, scaler.unscale(baseline.mean)[leading], deviations[leading]
+    return [
+        _feature(scaler.features[at], *numbers)
+        for at, *numbers in zip(*(each.tolist() for each in columns), strict=True)
+    ]
+
+
+def describe_drift(track: Track, sample: Memory, moment: Moment) -> DriftEvent:
+    judge = track.judge
+    checkpoint = judge.scorer.checkpoint
+    scaler = checkpoint.manifest.baseline_scaler
+    distance = judge.distance(sample)
+    state: State = "unfamiliar" if judge.anchor.is_local or distance > 1 else "familiar"
+    if judge.is_on_probation:
+        state = "unfamiliar"
+    elif judge.is_learning and moment.windows < TUNING.memory_windows:
+        state = "learning"
+    moved = leading_features(scaler, judge.trained.baseline, sample.values)
+    auc = track.corrections.auc
+    return DriftEvent(
+        timestamp=iso_time(moment.date_us),
+        sensor=moment.sensor,
+        windows=moment.windows,
+        model_version=checkpoint.version,
+        state=state,
+        distance=round(distance, 3),
+        moved=[feature for feature in moved if abs(feature.deviations) >= _MOVED_DEVIATIONS],
+        missing_slots=[name for name, is_used in zip(scaler.features, judge.used, strict=True) if not is_used],
+        labelled_auc=auc,
+        ranking_inverted=auc is not None and auc < TUNING.inverted_auc,
+    )
+
+
+def changed_features(change: Change, judge: Judge) -> list[Feature]:
+    """Those that moved in the most services first, and of those the ones that moved furthest."""
+    scaler = judge.scorer.checkpoint.manifest.baseline_scaler
+    if not change.breadth.any():
+        return []
+    before, after = (_median(means_of(scaler.scale(each.values))) for each in (change.before, change.after))
+    usual, values = (_median(scaler.typical(each.values)) for each in (change.before, change.after))
+    deviations = judge.trained.baseline.deviations(after) - judge.trained.baseline.deviations(before)
+    breadth = change.breadth[columns_of(scaler.features)]
+    leading = np.lexsort((-np.abs(deviations), -breadth))[:_SHOWN_CHANGED]
+    return [_feature(scaler.features[at], values[at], usual[at], deviations[at]) for at in leading if breadth[at]]
+
+
+def _feature(name: str, value: float, usual: float, deviations: float) -> Feature:
+    return Feature(name, _rounded(value), _rounded(usual), unit_of(name), round(float(deviations), 1))
+
+
+def _median(rows: np.ndarray) -> np.ndarray:
+    return rows[0] if len(rows) == 1 else np.median(rows, axis=0)  # every alert has one row, and np.median is slow
+
+
+def _rounded(value: float) -> float:
+    return round(float(f"{value:.4g}"), 3) + 0.0  # adding zero turns -0.0 into 0.0

@@ -1,0 +1,1 @@
+"""Telling a benign change in the traffic from an attack."""

@@ -1,0 +1,1 @@
+"""Window methods and their parts."""

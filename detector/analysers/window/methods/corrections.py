@@ -1,0 +1,121 @@
+"""What labels change: thresholds that they prove wrong, and flagged windows that they vouch for."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from detector.analysers.window.memory import Memory
+from detector.analysers.window.methods.judge import Judge
+from detector.analysers.window.methods.normal import Normal, Reading
+from detector.analysers.window.methods.scores import WindowScores
+from detector.analysers.window.methods.thresholds import Scale, local_classifier_scale, novelty_scale
+from detector.state.sections import Plain
+from detector.tuning import TUNING
+
+
+class Corrections:
+    """Laid over one judge, which itself never sees a label."""
+
+    def __init__(self, judge: Judge) -> None:
+        self._judge = judge
+        self._classifier_threshold: float | None = None
+        self._novelty_threshold: float | None = None
+        self.auc: float | None = None
+        """The classifier's ranking of the labelled windows."""
+        self.accept(Memory.empty())
+
+    @property
+    def normal(self) -> Normal:
+        """The judge's, with the thresholds that labels have set."""
+        normal = self._judge.normal
+        classifier = normal.classifier.at(self._classifier_threshold)
+        return replace(normal, classifier=classifier, novelty=normal.novelty.at(self._novelty_threshold))
+
+    def accept(self, windows: Memory) -> None:
+        """Windows like these are flagged no more. Call it again when the judge has adapted, to read them anew."""
+        self.accepted = windows
+        self._accepted_reading = self._judge.read(windows)
+
+    def withdraw(self, flow_ids: np.ndarray) -> None:
+        """These flows are no longer said to be benign, so the windows that are mostly theirs excuse nothing."""
+        if len(self.accepted) and len(flow_ids):
+            is_withdrawn = np.isin(self.accepted.flow_ids, flow_ids).mean(axis=1) > 0.5
+            if is_withdrawn.any():
+                self.accept(self.accepted[np.flatnonzero(~is_withdrawn)])
+
+    def excuse(self, windows: Reading, scores: WindowScores) -> None:
+        """Lowers, in place, the scores of flagged windows that resemble an accepted one."""
+        if not len(self.accepted):
+            return
+        flagged = np.flatnonzero(scores.final > 1)
+        excused = flagged[self.resemble_accepted(windows[flagged])]
+        for relative in (scores.by_flow, scores.by_novelty):
+            relative[excused] = relative[excused].clip(max=TUNING.excused_score)
+
+    def resemble_accepted(self, windows: Reading) -> np.ndarray:
+        return self._resemblance(windows).sum(axis=1) > 0
+
+    def take_labels(self, benign: Memory, attacks: Memory) -> None:
+        """Flagged windows labelled benign become normal however odd they look. Those labelled attacks never do."""
+        normal = self._judge.normal
+        benign = benign[~benign.among(self.accepted)]
+        reading = self._judge.read(benign)
+        is_false_alarm = (normal.unusualness(reading) > 1) & ~self.resemble_accepted(reading)
+        if is_false_alarm.any():
+            self.accept((self.accepted + benign[is_false_alarm])[-TUNING.accepted_windows :])
+        if len(self.accepted) and len(attacks):
+            reading = self._judge.read(attacks)
+            excuses_an_attack = self._resemblance(reading)[normal.unusualness(reading) > 1].any(axis=0)
+            self.accept(self.accepted[np.flatnonzero(~excuses_an_attack)])
+        self._judge.forget(attacks)
+
+    def recalibrate(self, benign_windows: Memory, attack_windows: Memory) -> None:
+        """From labelled windows that were sampled evenly."""
+        normal = self._judge.normal
+        budget = self._judge.budget
+        benign = self._judge.read(benign_windows)
+        attacks = self._judge.read(attack_windows)
+        if min(len(benign_windows), len(attack_windows)) >= TUNING.fewest_labelled:
+            self.auc = float((np.sign(attacks.odds[:, None] - benign.odds).mean() + 1) / 2)
+        is_excused = self.resemble_accepted(benign) & (normal.unusualness(benign) > 1)
+        if (~is_excused).sum() < TUNING.fewest_labelled:
+            return
+        benign = benign[~is_excused]
+        missed = attacks[normal.unusualness(attacks) <= 1]
+        novelty = normal.novelty_of(benign)
+        self._classifier_threshold = _proven_threshold(
+            normal.classifier, local_classifier_scale(benign.odds, budget), benign.odds, missed.odds, budget
+        )
+        self._novelty_threshold = _proven_threshold(
+            normal.novelty, novelty_scale(novelty, budget), novelty, normal.novelty_of(missed), budget
+        )
+
+    def save_fitted(self) -> Plain:
+        """What holds for this model alone."""
+        return {"classifier": self._classifier_threshold, "novelty": self._novelty_threshold, "auc": self.auc}
+
+    def load_fitted(self, stored: Plain) -> None:
+        self._classifier_threshold = stored["classifier"]
+        self._novelty_threshold = stored["novelty"]
+        self.auc = stored["auc"]
+
+    def _resemblance(self, windows: Reading) -> np.ndarray:
+        """(windows, accepted windows): which resembles which."""
+        normal = self._judge.normal
+        accepted = self._accepted_reading
+        is_near = normal.baseline.novelty_beside(windows.means, windows.lengths, accepted.means) < normal.novelty.high
+        highest_odds = np.maximum(accepted.odds + TUNING.accepted_odds_margin, normal.classifier.threshold)
+        return is_near & (windows.odds[:, None] <= highest_odds)
+
+
+def _proven_threshold(
+    own: Scale, labelled: Scale, benign: np.ndarray, missed_attacks: np.ndarray, budget: float
+) -> float | None:
+    """The threshold of `labelled`, the scale of the benign scores, if labels show that it makes fewer mistakes."""
+    if labelled.threshold > own.threshold:
+        false_alarms = (benign > own.threshold).sum()
+        is_proven = false_alarms >= max(TUNING.fewest_mistakes, 2 * budget * len(benign))
+        return min(labelled.threshold, float(benign.max())) if is_proven else None
+    lowest = max(labelled.threshold, float(benign.max()))
+    gained = ((missed_attacks > lowest) & (missed_attacks <= own.threshold)).sum()
+    return lowest if gained >= TUNING.fewest_mistakes else None

@@ -1,0 +1,1 @@
+"""BatchNorm policies: ours, the published ones, and those of plug-ins."""

@@ -1,0 +1,115 @@
+"""The policies that `--adapt` names."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+
+import numpy as np
+
+from detector.analysers.window.policies.eata import Eata
+from detector.analysers.window.policies.interface import Evidence, Policy, StatefulPolicy
+from detector.analysers.window.policies.note import Note
+from detector.analysers.window.policies.rotta import Rotta
+from detector.analysers.window.policies.sar import Sar
+from detector.analysers.window.policies.tent import Tent
+from detector.errors import InputError
+from detector.inference.scorer import Scorer
+from detector.networks import NO_CLASSIFIER
+from detector.networks.network import without_norm_layers
+from detector.plugins import with_plugins
+from detector.tuning import TUNING
+
+__all__ = ["Evidence", "Policy", "StatefulPolicy", "policies", "policy_named"]
+
+log = logging.getLogger(__name__)
+
+
+class PerBatch(Policy):
+    """The control that shows the harm: quiet traffic looks half hostile, and a flood looks normal."""
+
+    own_block = 128
+
+
+class MovingAverage(Policy):
+    """Follows all traffic, and so learns a long flood as normal."""
+
+    momentum_per_128_windows = 0.05
+
+    def update(self, scorer: Scorer, evidence: Evidence) -> np.ndarray:
+        if len(evidence.sample) < 2:
+            return evidence.statistics
+        seen = self.of_own_block(scorer, evidence.sample)
+        kept = (1 - self.momentum_per_128_windows) ** (evidence.block_windows / 128)
+        return kept * evidence.statistics + (1 - kept) * seen
+
+
+class Anchored(Policy):
+    """Compares benign with benign: each layer moves as far as its input has moved since training, within bounds."""
+
+    def update(self, scorer: Scorer, evidence: Evidence) -> np.ndarray:
+        count = len(evidence.presumed_benign)
+        trained = scorer.trained_statistics
+        if count < TUNING.anchored_fewest_windows:
+            return trained
+        trust = count / (count + TUNING.anchored_fewest_windows)
+
+        def rule(channels: slice, seen: np.ndarray) -> np.ndarray:
+            anchor_mean, anchor_variance = scorer.checkpoint.reference.norm_inputs[:, channels]
+            deviation = np.sqrt(anchor_variance + 1e-8)
+            shift = (seen[0] - anchor_mean) / deviation
+            distance = np.clip(np.abs(shift) - TUNING.anchored_ignored_shift, 0, TUNING.anchored_furthest_shift)
+            shift = np.sign(shift) * distance
+            # A narrow sample is more often a quiet hour than a narrower network, and would magnify all that follows.
+            ratio = np.sqrt(seen[1]) / deviation / TUNING.anchored_ignored_ratio
+            ratio = np.clip(ratio, 1, TUNING.anchored_widest_ratio) ** trust
+            mean = anchor_mean + trust * shift * deviation + ratio * (trained[0, channels] - anchor_mean)
+            return np.stack([mean, ratio**2 * trained[1, channels]])
+
+        statistics, odds = scorer.observe(evidence.presumed_benign, rule)
+        collapsed = not np.isfinite(odds).all() or np.median(odds) > scorer.checkpoint.manifest.thresholds.classifier
+        return trained if collapsed else statistics
+
+
+@cache
+def policies() -> Mapping[str, Policy]:
+    own = {"anchored": Anchored(), "ema": MovingAverage(), "batch": PerBatch(), "off": Policy()}
+    own |= {"tent": Tent(), "eata": Eata(), "sar": Sar(), "note": Note(), "rotta": Rotta()}
+    return with_plugins(own, "driftgate.policies", Policy)
+
+
+def policy_named(name: str) -> Policy:
+    if name not in policies():
+        raise InputError(f"unknown policy {name!r}; --adapt takes {', '.join(policies())}")
+    return policies()[name]
+
+
+def warn_if_idle(scorer: Scorer, policy: str) -> None:
+    network = scorer.checkpoint.manifest.network
+    if policy != "off" and not scorer.trained_statistics.size and network != NO_CLASSIFIER:
+        log.warning("%s", without_norm_layers(network))
+
+
+@contextmanager
+def warning_if_trained(scorer: Scorer, policy: Policy) -> Iterator[None]:
+    """Windows are scored by a copy of the checkpoint's network, so a plug-in that trains that changes nothing."""
+    if type(policy).__module__.startswith("detector."):
+        yield
+        return
+    before = _checksum(scorer)
+    yield
+    if _checksum(scorer) != before:
+        _warn_of_training(type(policy).__name__)
+
+
+def _checksum(scorer: Scorer) -> list[float]:
+    return [float(tensor.sum()) for tensor in scorer.checkpoint.network.state_dict().values()]
+
+
+@cache  # once for each policy
+def _warn_of_training(policy: str) -> None:
+    log.warning(
+        "the policy %s changed the checkpoint's network, which has no effect on scores; "
+        "to learn weights, subclass StatefulPolicy and use scorer.tuner",
+        policy,
+    )

@@ -1,0 +1,1 @@
+"""A new version from recent flows, and the gate that it must pass."""

@@ -1,0 +1,133 @@
+"""Lets a challenger serve only if it is better than the serving version, on flows that neither trained on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from detector.flows.labels import BENIGN, LabelledFlows
+from detector.inference.scorer import Scorer
+from detector.models.fate import Fate
+from detector.networks import NO_CLASSIFIER
+from training.fitting.sample import Sample
+from training.fitting.seen import is_seen, seen_by
+from training.retraining.trial import Trial
+
+_FEWEST_FLOWS = 800  # 200 windows, in which one false alarm is the whole default budget
+_MOST_FLOWS = 400_000  # the latest, for each sensor. It keeps a gate to about a minute
+_FEWEST_OF_FAMILY = 8
+_RECALL_SLACK = 0.02  # and one standard error more, at its widest
+_RECALL_GAIN = 0.1
+_ALARM_SLACK = 0.01  # of the flows: twice the default budget
+_ALARM_RATIO = 1.5
+_FEWEST_SAVED_FLOWS = 32  # eight windows, which is one short run of alerts
+_LASTING_FLOWS = 96  # 16 windows, from which a run counts as sustained
+_STILL_FOUND = 0.5  # of the share of an incident's flows that the serving version flags
+_LEARNED_EXCESS = 0.1  # of its training flows. A baseline sets aside less than that as outliers in clean traffic
+_FIRST_ALARM_SHARE = 0.05
+_WORDS = {"adapted": "the detector", "classifier": "its bare classifier", "static": "the model as it was trained"}
+
+
+@dataclass
+class _Case:
+    """The arguments on both sides."""
+
+    against: list[str] = field(default_factory=list)
+    in_favour: list[str] = field(default_factory=list)
+    figures: dict[str, Any] = field(default_factory=dict)
+
+
+def judge(challenger: Scorer, serving: Scorer | None, streams: Sequence[LabelledFlows], sample: Sample) -> Fate:
+    """`sample` is the challenger's. Its held-out part shows what the challenger has forgotten of earlier days."""
+    seen = [each for scorer in (challenger, serving) if scorer for each in seen_by(scorer.checkpoint.manifest)]
+    unseen = [each[~is_seen(each.flows.headers, seen)][-_MOST_FLOWS:] for each in streams]
+    unseen = [each for each in unseen if len(each)]
+    flows = sum(map(len, unseen))
+    version = serving.checkpoint.version if serving else None
+    if flows < _FEWEST_FLOWS:
+        reason = f"not enough evidence: {flows:,} flows are new to both versions, and it takes {_FEWEST_FLOWS}"
+        return Fate(outcome="held", reasons=[reason], against=version, figures={"flows": flows})
+
+    new = Trial.of(challenger, unseen)
+    case = _Case(figures={"flows": flows, "alarm_share": new.alarm_share("adapted")})
+    if serving:
+        old = Trial.of(serving, unseen)
+        both_classify = all(each.checkpoint.manifest.network != NO_CLASSIFIER for each in (challenger, serving))
+        tracks = ("adapted", "classifier") if both_classify else ("adapted",)
+        _compare_alarms(case, old, new, (*tracks, "static"))
+        _compare_recall(case, old, new, tracks, "")
+        _compare_incidents(case, old, new)
+        _check_what_it_learned(case, serving, old, sample)
+        if len(sample.held_out) and both_classify and _descends(challenger, serving):
+            before, after = (Trial.of(each, [sample.held_out]) for each in (serving, challenger))
+            _compare_recall(case, before, after, ("classifier",), " of earlier days")
+    elif new.alarm_share("adapted") > _FIRST_ALARM_SHARE:
+        case.against.append(f"it flags {new.alarm_share('adapted'):.1%} of the flows, which nobody could read")
+    else:
+        case.in_favour.append(f"no version serves yet, and it flags only {new.alarm_share('adapted'):.1%} of the flows")
+
+    basis = f"judged on {flows:,} flows that neither version trained on"
+    if case.against:
+        return Fate(outcome="refused", reasons=[*case.against, basis], against=version, figures=case.figures)
+    if case.in_favour:
+        reasons = [*case.in_favour, f"it is no worse in any other way, {basis}"]
+        return Fate(outcome="promoted", reasons=reasons, against=version, figures=case.figures)
+    reasons = [f"not enough evidence that it is better than version {version}, nor that it is worse", basis]
+    return Fate(outcome="held", reasons=reasons, against=version, figures=case.figures)
+
+
+def _compare_alarms(case: _Case, old: Trial, new: Trial, tracks: Sequence[str]) -> None:
+    has_labels = (old.labels.codes == BENIGN).any()
+    for track in tracks:
+        before = old.alarm_share(track)
+        after = new.alarm_share(track)
+        case.figures.setdefault("alarms", {})[track] = {"serving": before, "challenger": after}
+        words = f"{_WORDS[track]} flags {after:.1%} of {'benign' if has_labels else 'all'} flows, against {before:.1%}"
+        if after > max(before + _ALARM_SLACK, _ALARM_RATIO * before) and track != "static":
+            case.against.append(words)
+        elif _ALARM_RATIO * after < before and (before - after) * old.is_clear.sum() >= _FEWEST_SAVED_FLOWS:
+            case.in_favour.append(words)
+
+
+def _compare_recall(case: _Case, old: Trial, new: Trial, tracks: Sequence[str], when: str) -> None:
+    for family, flows in old.labels.family_counts().items():
+        for track in tracks if flows >= _FEWEST_OF_FAMILY else ():
+            before, after = (trial.found_by_family(track)[family] / flows for trial in (old, new))
+            figures = case.figures.setdefault("recall", {}).setdefault(family + when, {"flows": flows})
+            figures[track] = {"serving": before, "challenger": after}
+            words = f"{_WORDS[track]} finds {after:.0%} of {flows:,} {family} flows{when}, against {before:.0%}"
+            error = 0.5 / np.sqrt(flows)
+            if after < before - _RECALL_SLACK - error:
+                case.against.append(words)
+            elif after > before + _RECALL_GAIN + error and not when:
+                case.in_favour.append(words)
+
+
+def _compare_incidents(case: _Case, old: Trial, new: Trial) -> None:
+    """Without labels, what the serving version found is the only truth there is."""
+    for incident, places in old.incidents(_LASTING_FLOWS):
+        if (old.labels.codes[places] >= BENIGN).any():
+            continue
+        before, after = (trial.flagged["adapted"][places].mean() for trial in (old, new))
+        if after < _STILL_FOUND * before:
+            case.against.append(f"it no longer finds this incident, of which it flags {after:.0%}: {incident.title}")
+
+
+def _check_what_it_learned(case: _Case, serving: Scorer, on_new_flows: Trial, sample: Sample) -> None:
+    """An attack that was learned as normal shows even when it has stopped, since only the training flows have it."""
+    normal = sample.trained[sample.trained.labels.codes == BENIGN]
+    if len(normal) < _FEWEST_FLOWS:
+        return
+    learned = Trial.of(serving, [normal]).alarm_share("static")
+    usual = on_new_flows.alarm_share("static")
+    if learned > usual + _LEARNED_EXCESS:
+        case.against.append(
+            f"the serving version flags {learned:.0%} of the flows that it learned as normal, and only {usual:.0%} of "
+            "the new ones, so it may have learned an attack"
+        )
+
+
+def _descends(challenger: Scorer, serving: Scorer) -> bool:
+    """Otherwise the serving version may have trained on what the challenger holds out."""
+    return challenger.checkpoint.manifest.training.get("parent_sha256") == serving.checkpoint.manifest.weights_sha256
