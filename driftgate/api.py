@@ -77,12 +77,23 @@ def load(models: str | Path, *, version: int | None = None, device: str = "auto"
     return Model(_detector(models, version, device, settings))
 
 
-def train(paths: Paths, models: str | Path, *, days: Days = None, model: str | None = None, **plan: Any) -> int:
+def train(
+    paths: Paths,
+    models: str | Path,
+    *,
+    days: Days = None,
+    part: str | None = None,
+    columns: str | Path | None = None,
+    model: str | None = None,
+    **plan: Any,
+) -> int:
     """Publish the next checkpoint and return its version. `plan` takes `key`, `seed`, `epochs`, `device`, `parent`."""
     from detector.models.folder import ModelFolder
     from training.fitting import trainer
 
-    return ModelFolder(models).publish(trainer.train(_playlist(paths, days), trainer.TrainingPlan(model, **plan)))
+    return ModelFolder(models).publish(
+        trainer.train(_playlist(paths, days, part, columns), trainer.TrainingPlan(model, **plan))
+    )
 
 
 def train_baseline(
@@ -90,6 +101,8 @@ def train_baseline(
     models: str | Path,
     *,
     days: Days = None,
+    part: str | None = None,
+    columns: str | Path | None = None,
     key: "Key | None" = None,
     suppress: Path | None = None,
     home: str | Iterable[str] = (),
@@ -99,7 +112,7 @@ def train_baseline(
     from driftgate.training_run import Sieve, baseline_of_files
 
     sieve = Sieve(suppress, [home] if isinstance(home, str) else list(home))
-    return baseline_of_files(_playlist(paths, days), key, sieve, ModelFolder(models))
+    return baseline_of_files(_playlist(paths, days, part, columns), key, sieve, ModelFolder(models))
 
 
 def hunt(
@@ -107,6 +120,7 @@ def hunt(
     *,
     models: str | Path | None = None,
     days: Days = None,
+    part: str | None = None,
     columns: str | Path | None = None,
     budget: int | None = None,
     device: str = "auto",
@@ -117,7 +131,7 @@ def hunt(
     from driftgate.offline import alerts_of, for_hunting, load_detector, ranked, records_of, register_of
 
     detector = load_detector(Path(models) if models else None, for_hunting(Settings(**settings)), device)
-    records = records_of(_playlist(paths, days, columns=columns), detector)
+    records = records_of(_playlist(paths, days, part, columns), detector)
     return _plain(ranked(register_of(alerts_of(detector, records), budget)))
 
 
@@ -128,7 +142,10 @@ def score(
     days: Days = None,
     version: int | None = None,
     device: str = "auto",
+    part: str | None = None,
     drift: Change = None,
+    keep_attacks: float | None = None,
+    drift_seed: int = 0,
     columns: str | Path | None = None,
     **settings: Any,
 ) -> Iterator[dict[str, Any]]:
@@ -137,7 +154,10 @@ def score(
 
     detector = _detector(models, version, device, settings)
     return (
-        _plain(alert) for alert in alerts_of(detector, records_of(_playlist(paths, days, drift, columns), detector))
+        _plain(alert)
+        for alert in alerts_of(
+            detector, records_of(_playlist(paths, days, part, columns, drift, keep_attacks, drift_seed), detector)
+        )
     )
 
 
@@ -148,7 +168,10 @@ def evaluate(
     days: Days = None,
     version: int | None = None,
     device: str = "auto",
+    part: str | None = None,
     drift: Change = None,
+    keep_attacks: float | None = None,
+    drift_seed: int = 0,
     columns: str | Path | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
@@ -156,7 +179,7 @@ def evaluate(
     from driftgate.offline import incident_figures
 
     detector = _detector(models, version, device, settings | {"twin": True})
-    playlist = _playlist(paths, days, drift, columns)
+    playlist = _playlist(paths, days, part, columns, drift, keep_attacks, drift_seed)
     done = _evaluated(playlist, detector, keep_windows=drift is not None)
     recovery = done.recovery(detector.settings.false_alarm_budget)
     figures = done.results() | ({"recovery": recovery} if recovery else {})
@@ -170,13 +193,20 @@ def window_scores(
     days: Days = None,
     version: int | None = None,
     device: str = "auto",
+    part: str | None = None,
     drift: Change = None,
+    keep_attacks: float | None = None,
+    drift_seed: int = 0,
     columns: str | Path | None = None,
     **settings: Any,
 ) -> "pd.DataFrame":
     """One row for each window, as `driftgate evaluate --scores` writes them."""
     detector = _detector(models, version, device, settings | {"twin": True})
-    return _evaluated(_playlist(paths, days, drift, columns), detector, keep_windows=True).window_rows().to_pandas()
+    return (
+        _evaluated(_playlist(paths, days, part, columns, drift, keep_attacks, drift_seed), detector, keep_windows=True)
+        .window_rows()
+        .to_pandas()
+    )
 
 
 def alerts(
@@ -212,19 +242,37 @@ def _evaluated(playlist: "Playlist", detector: "Detector", keep_windows: bool) -
     return evaluation.evaluate(playlist, {"": detector}, keep_windows=keep_windows)[""]
 
 
-def _playlist(paths: Paths, days: Days, drift: Change = None, columns: str | Path | None = None) -> "Playlist":
+def _playlist(
+    paths: Paths,
+    days: Days,
+    part: str | None,
+    columns: str | Path | None,
+    drift: Change = None,
+    keep_attacks: float | None = None,
+    drift_seed: int = 0,
+) -> "Playlist":
     from driftgate.cli.options import read_options
     from producers.altering.drift import Drift
+    from producers.parts import Part
     from producers.playlist import Playlist, Selection
     from producers.reading.synthetic_clock import parse_days
 
-    change = Drift(drift) if isinstance(drift, str) else Drift(**drift) if drift else None
+    change = (
+        Drift(drift, seed=drift_seed)
+        if isinstance(drift, str)
+        else Drift(**{"seed": drift_seed, **drift})
+        if drift
+        else None
+    )
     selection = Selection(
         days=None if days is None else parse_days(days),
         read=read_options(Path(columns) if columns else None),
         drift=change,
+        part=None if part is None else Part(part),
     )
-    return Playlist([paths] if isinstance(paths, str | Path) else list(paths), selection)
+    return Playlist([paths] if isinstance(paths, str | Path) else list(paths), selection).thinned(
+        keep_attacks, change.seed if change else drift_seed
+    )
 
 
 def _plain(records: Any) -> Any:

@@ -55,6 +55,7 @@ class DemoPlan:
     exit: bool
     open_browser: bool = True
     change: str | None = None
+    keep_attacks: float | None = None
 
 
 def run_demo(plan: DemoPlan) -> None:
@@ -72,7 +73,7 @@ def run_demo(plan: DemoPlan) -> None:
         if not plan.data:
             write_week(Path(data))
             say("This week of traffic is generated, so its figures say nothing about real networks. Try --data PATH.")
-        later = Playlist([data], Selection(parse_days(plan.replay_days))).altered(drift)
+        later = Playlist([data], Selection(parse_days(plan.replay_days))).altered(drift).thinned(plan.keep_attacks)
         days = [WEEKDAYS[day][:3] for day in sorted(parse_days(plan.train_days))]
         first_days = ",".join(days[:-1] if _has_attacks(data, days[:-1]) else days)
         say(f"Training a first model on {first_days} of {label}", "bold")

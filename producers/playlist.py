@@ -15,8 +15,10 @@ import numpy as np
 from detector.errors import InputError, NoFlowsError
 from detector.flows.addresses import distinct, format_addresses
 from detector.flows.batch import Mark, check_sensor, weekdays_of
-from detector.flows.labels import LabelledFlows
+from detector.flows.labels import UNKNOWN, LabelledFlows
 from producers.altering.drift import NEW_SERVICE, Drift, altered
+from producers.altering.thinning import Thinning
+from producers.parts import Part
 from producers.reading.collection import files_in, interim_logs
 from producers.reading.flow_file import FlowFile
 from producers.reading.mapping import ReadOptions
@@ -40,6 +42,10 @@ class Selection:
     read: ReadOptions = field(default_factory=ReadOptions)
     drift: Drift | None = None
     """A benign change to lay over each sensor's flows."""
+    part: Part | None = None
+    """Of each sensor's flows on the chosen days."""
+    thinning: Thinning | None = None
+    """It comes after `part` and before `drift`, so an onset counts the flows that play."""
 
     def __post_init__(self) -> None:
         if self.sensor is not None:
@@ -81,6 +87,10 @@ class Playlist:
             raise self._no_such_days()
         if self.selection.shards > 1:
             self.require(self.selection.shard_by, "--shards")
+        if self.selection.part and self.selection.part.goes_by("time_us"):
+            self._require_clock()
+        if self.selection.thinning:
+            self._require_labels()
 
     def only(self, sensors: Iterable[str]) -> "Playlist":
         chosen = copy.copy(self)
@@ -88,9 +98,35 @@ class Playlist:
         return chosen
 
     def altered(self, drift: Drift | None) -> "Playlist":
+        return self._with(replace(self.selection, drift=drift))
+
+    def thinned(self, share: float | None, seed: int = 0) -> "Playlist":
+        """With only this share of the files' attack flows, or with all for None. Flows keep their ids."""
+        if share is None:
+            return self._with(replace(self.selection, thinning=None))
+        thinning = Thinning(share, seed)
+        self._require_labels()
+        return self._with(replace(self.selection, thinning=thinning))
+
+    def _with(self, selection: Selection) -> "Playlist":
         chosen = copy.copy(self)
-        chosen.selection = replace(self.selection, drift=drift)
+        chosen.selection = selection
         return chosen
+
+    def _require_clock(self) -> None:
+        for file in self.files:
+            if not file.has_clock:
+                raise InputError(f"--part by time needs a clock, and {file.path} has none; give shares, such as 0-60%")
+
+    def _require_labels(self) -> None:
+        """It reads as far as the first label, so that the refusal comes before any result."""
+        has_flows = False
+        for batch in self._all_records():
+            has_flows = True
+            if (batch.labels.codes != UNKNOWN).any():
+                return
+        if has_flows:
+            raise InputError(f"--keep-attacks needs labels to tell attacks by, and {self.files[0].path} has none")
 
     def require(self, key: str | None, flag: str) -> None:
         """Refuse to cut by an address that none of the files gives."""
@@ -120,7 +156,15 @@ class Playlist:
         yield Mark(sensor, "end")
 
     def _batches(self, sensor: str) -> Iterator[LabelledFlows]:
-        return (batch.of_sensor(sensor) for batch in paired(self._records(sensor)))
+        batches = paired(self._records(sensor))
+        if part := self.selection.part:
+            batches = part.of(batches, lambda: sum(map(len, paired(self._records(sensor)))))
+        if thinning := self.selection.thinning:
+            batches = map(thinning.apply, batches)
+        return (batch.of_sensor(sensor) for batch in batches if len(batch))
+
+    def _all_records(self) -> Iterator[LabelledFlows]:
+        return (batch for sensor in self.sensors for batch in self._records(sensor))
 
     def _records(self, sensor: str) -> Iterator[LabelledFlows]:
         after_us = EPOCH_US
@@ -148,19 +192,26 @@ class Playlist:
         return self.checked(item for _, item in heapq.merge(*numbered, key=lambda pair: pair[0]))
 
     def checked(self, played: Iterable[Played]) -> Iterator[Played]:
-        """`played` in shards, and an error at its end if the choice of days left nothing."""
+        """`played` in shards, and an error at its end if the choice of flows left nothing."""
         any_flows = False
         for item in played:
             any_flows |= isinstance(item, LabelledFlows)
             yield from self.selection.sharded(item)
         if not any_flows:
-            raise self._no_such_days()
+            raise self._nothing_left()
 
     def _on_chosen_days(self, batch: LabelledFlows, file: FlowFile) -> LabelledFlows:
         if self.selection.days is None or weekday_in(file.name) is not None:
             return batch
         weekdays = weekdays_of(batch.flows.headers["time_us"])
         return batch[np.isin(weekdays, list(self.selection.days))]
+
+    def _nothing_left(self) -> InputError:
+        if not any(self._all_records()):
+            return self._no_such_days()
+        if part := self.selection.part:
+            return InputError(f"no flows are left in --part {part.text}; `driftgate inspect` shows each file's times")
+        return InputError("--keep-attacks left no flows, since all are attacks; keep a larger share")
 
     def _no_such_days(self) -> InputError:
         days = ",".join(WEEKDAYS[day][:3] for day in sorted(self.selection.days or ()))

@@ -22,6 +22,8 @@ def inspect(paths: Paths, selection: "Selection", json: Json = False) -> None:
     from producers.inspection import inspect_file
     from producers.reading.collection import files_in, interim_logs
 
+    if selection.part:
+        raise InputError("inspect describes whole files, so it takes no --part")
     has_failed = False
     for path in paths:
         try:

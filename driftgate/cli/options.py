@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from detector.kafka.cluster import Cluster, Names
     from detector.settings import Settings
     from producers.altering.drift import Drift
+    from producers.altering.thinning import Thinning
     from producers.playlist import Selection
     from producers.reading.mapping import ReadOptions
 
@@ -71,6 +72,10 @@ DriftShape = Annotated[
 DriftSpan = Annotated[
     int, _altering(metavar="FLOWS", help="What a gradual change takes, or how long a recurring one stays on and off.")
 ]
+KeepAttacks = Annotated[
+    str | None,
+    _altering(metavar="SHARE", help="Keep only this share of the labelled attack flows: 0.02 or 2%."),
+]
 WindowScoresFile = Annotated[
     Path | None, Option("--scores", metavar="FILE.parquet", help="Write one row for each window, with its scores.")
 ]
@@ -96,6 +101,10 @@ def read_options(columns: Path | None) -> "ReadOptions":
 
 def reading(
     days: Annotated[str | None, _input(help="Only these weekdays, such as mon,tue,wed or thu-fri.")] = None,
+    part: Annotated[
+        str | None,
+        _input(metavar="RANGE", help="Only this part of each sensor's flows: 0-60%, ..TIME or TIME..TIME."),
+    ] = None,
     sensor: Annotated[str | None, _input(help="Play all PATHs in the order given, as this one sensor.")] = None,
     shards: Annotated[int, _input(help="Split each sensor by host into this many.")] = 1,
     shard_by: Annotated[Literal["src", "dst"], _input(help="The address that --shards goes by.")] = "src",
@@ -105,6 +114,7 @@ def reading(
     ] = False,
     columns: ColumnsFile = None,
 ) -> "Selection":
+    from producers.parts import Part
     from producers.playlist import Selection
     from producers.reading.synthetic_clock import parse_days
 
@@ -114,7 +124,24 @@ def reading(
         split = "a flood or guessing from many sources" if shard_by == "src" else "a scan of many hosts"
         other = "dst" if shard_by == "src" else "src"
         say(f"Each shard is judged alone, so {split} is split. A second run with --shard-by {other} sees it whole.")
-    return Selection(chosen, sensor, shards, shard_by, options)
+    return Selection(chosen, sensor, shards, shard_by, options, part=None if part is None else Part(part))
+
+
+@dataclass(frozen=True)
+class Altering:
+    drift: "Drift | None"
+    thinning: "Thinning | None"
+
+    def __bool__(self) -> bool:
+        return bool(self.drift or self.thinning)
+
+    def __str__(self) -> str:
+        told = [f"{self.drift.name}, {self.drift.shape}, from {self.drift.onset}"] if self.drift else []
+        told += [f"{self.thinning.share * 100:g}% of the attack flows kept"] if self.thinning else []
+        return "; ".join(told)
+
+    def over(self, selection: "Selection") -> "Selection":
+        return replace(selection, drift=self.drift, thinning=self.thinning)
 
 
 def altering(
@@ -124,14 +151,18 @@ def altering(
     drift_at: DriftAt = "50%",
     drift_shape: DriftShape = "sudden",
     drift_span: DriftSpan = 4000,
-    drift_seed: Annotated[int, _altering(help="The same seed alters the same way.")] = 0,
-) -> "Drift | None":
+    drift_seed: Annotated[int, _altering(help="The same seed alters the same way, and keeps the same attacks.")] = 0,
+    keep_attacks: KeepAttacks = None,
+) -> Altering:
     from producers.altering.drift import Drift
+    from producers.altering.thinning import Thinning, parse_share
 
-    if drift is None:
-        return None
-    change = Drift(drift.lower(), drift_at, drift_shape, drift_span, drift_seed)
-    say(f"This traffic is altered: {change.name}, {drift_shape}, from {drift_at}.")
+    change = Altering(
+        None if drift is None else Drift(drift.lower(), drift_at, drift_shape, drift_span, drift_seed),
+        None if keep_attacks is None else Thinning(parse_share(keep_attacks), drift_seed),
+    )
+    if change:
+        say(f"This traffic is altered: {change}.")
     return change
 
 

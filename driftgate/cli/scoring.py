@@ -8,6 +8,7 @@ from typer import Option
 
 from detector.errors import InputError
 from driftgate.cli.options import (
+    Altering,
     Device,
     Json,
     OptionalModels,
@@ -21,7 +22,6 @@ from driftgate.views.terminal import out, print_json, progress_bar, say
 
 if TYPE_CHECKING:
     from detector.settings import Settings
-    from producers.altering.drift import Drift
     from producers.playlist import Selection
     from training.evaluation.streams import Evaluation
 
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 def score(
     paths: Paths,
     selection: "Selection",
-    change: "Drift | None",
+    change: Altering,
     settings: "Settings",
     models: OptionalModels = None,
     model_version: Version = None,
@@ -40,14 +40,14 @@ def score(
     from producers.playlist import Playlist
 
     detector = load_detector(models_or_default(models), settings, device, model_version)
-    for alert in alerts_of(detector, records_of(Playlist(paths, replace(selection, drift=change)), detector)):
+    for alert in alerts_of(detector, records_of(Playlist(paths, change.over(selection)), detector)):
         print_json(alert)
 
 
 def evaluate(
     paths: Paths,
     selection: "Selection",
-    change: "Drift | None",
+    change: Altering,
     settings: "Settings",
     models: OptionalModels = None,
     json: Json = False,
@@ -87,12 +87,12 @@ def evaluate(
     if label_delay is not None or label_fraction is not None:
         feed = evaluation.LabelFeed(label_delay or 0, 1.0 if label_fraction is None else label_fraction)
         detectors["with labels"] = Detector(main.scorer, replace(settings, twin=True, feedback=True))
-    playlist = Playlist(paths, replace(selection, drift=change))
+    playlist = Playlist(paths, change.over(selection))
     playlist.require(settings.key, f"--key {main.key}")
     with progress_bar() as bar:
         task = bar.add_task("evaluating", total=playlist.rows)
         done = evaluation.evaluate(
-            playlist, detectors, feed, lambda count: bar.advance(task, count), keep_windows=bool(scores or change)
+            playlist, detectors, feed, lambda count: bar.advance(task, count), keep_windows=bool(scores or change.drift)
         )
         bar.update(task, completed=playlist.rows)
     DriftLog().tell(event for name in ("", "with labels") if name in done for event in done[name].events)
@@ -134,7 +134,7 @@ def evaluate(
         from driftgate.views.report import write_report
 
         files = ", ".join(file.name for file in playlist.files)
-        files += f", altered by {change.name}" if change else ""
+        files += f", altered by {change}" if change else ""
         title = f"{files}; model version {main.model_version}, --adapt {settings.adapt}"
         written = write_report(report, title, {name: each.sensors for name, each in done.items()})
         say(f"wrote {', '.join(map(str, written))}")

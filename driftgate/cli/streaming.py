@@ -11,10 +11,12 @@ from detector.errors import BrokerError, InputError
 from driftgate.cli.options import (
     CHANGES,
     DEFAULT_MODELS,
+    Altering,
     ColumnsFile,
     Connection,
     Device,
     FlowsTopic,
+    KeepAttacks,
     KeyName,
     OptionalModels,
     Partitions,
@@ -29,7 +31,6 @@ from driftgate.views.terminal import progress_bar, say, start_log
 
 if TYPE_CHECKING:
     from detector.settings import Settings
-    from producers.altering.drift import Drift
     from producers.playlist import Selection
 
 log = logging.getLogger(__name__)
@@ -48,12 +49,15 @@ def demo(
         str | None,
         Option(metavar="NAME", help=f"Alter the replay's second half: {CHANGES}; or none. Generated traffic gets one."),
     ] = None,
+    keep_attacks: KeepAttacks = None,
 ) -> None:
     """Everything at once on a local broker: train, replay later days, detect, hot-load, and show it on a page."""
     from driftgate.demo import DemoPlan, run_demo
+    from producers.altering.thinning import parse_share
 
     change = (drift or ("none" if data else "one-direction")).lower()
-    run_demo(DemoPlan(data, train_days, replay_days, key, exit, browser, None if change == "none" else change))
+    share = None if keep_attacks is None else parse_share(keep_attacks)
+    run_demo(DemoPlan(data, train_days, replay_days, key, exit, browser, None if change == "none" else change, share))
 
 
 def broker(
@@ -85,7 +89,7 @@ def broker(
 def replay(
     paths: Paths,
     selection: "Selection",
-    change: "Drift | None",
+    change: Altering,
     kafka: Connection,
     speed: Annotated[
         str | None, Option(metavar="N|max", help="N times real time. By default it takes about a minute.")
@@ -111,9 +115,9 @@ def replay(
     from producers.playlist import Playlist
     from producers.publishing import Publisher
 
-    if follow and (len(paths) > 1 or speed or selection.days or change):
-        raise InputError("--follow takes one PATH, and no --speed, --days or --drift")
-    playlist = None if follow else Playlist(paths, replace(selection, drift=change))
+    if follow and (len(paths) > 1 or speed or selection.days or selection.part or change):
+        raise InputError("--follow takes one PATH, and no --speed, --days, --part, --drift or --keep-attacks")
+    playlist = None if follow else Playlist(paths, change.over(selection))
     total = playlist.rows if playlist else None
     pace = Pace.parse(speed, total or 0)
     stopping = stop_on_signal()
