@@ -16,7 +16,7 @@ from detector.errors import InputError, NoFlowsError
 from detector.flows.addresses import distinct, format_addresses
 from detector.flows.batch import Mark, check_sensor, weekdays_of
 from detector.flows.labels import UNKNOWN, LabelledFlows
-from producers.altering.drift import NEW_SERVICE, Drift, altered
+from producers.altering.drift import Drift, altered
 from producers.altering.thinning import Thinning
 from producers.parts import Part
 from producers.reading.collection import files_in, interim_logs
@@ -142,7 +142,7 @@ class Playlist:
         """At least the number of flows that will play."""
         drift = self.selection.drift
         rows = sum(file.rows for file in self.files)
-        return rows + rows // 4 + 100 if drift and drift.name == NEW_SERVICE else rows  # it adds about a seventh
+        return rows + drift.most_added(rows) if drift else rows
 
     def play(self, sensor: str) -> Iterator[Played]:
         """One sensor's whole stream, from its start mark to its end mark, not yet divided into shards."""
