@@ -8,7 +8,7 @@ import numpy as np
 
 from detector.flows.batch import iso_time
 from detector.flows.labels import BENIGN, UNKNOWN, LabelledFlows
-from detector.flows.vocabulary import SLOTS
+from detector.flows.vocabulary import SLOTS, columns_of
 from producers.reading.flow_file import FlowFile
 from producers.reading.paired import paired
 
@@ -20,13 +20,15 @@ def inspect_file(file: FlowFile) -> dict[str, Any]:
     kinds, families, stride = np.zeros(3, np.int64), Counter[str](), file.rows // _MEDIAN_FLOWS + 1
     samples, times = [], []
     one_way = Counter[bool]()
+    own = tuple(file.dialect.own)
+    names = (*SLOTS, *own)
     for batch in paired(_counted(file.batches(), one_way)):
         kinds += np.bincount(batch.labels.codes.clip(max=1) - UNKNOWN, minlength=3)
         families.update(batch.labels.family_counts())
-        samples.append(batch.flows.values[batch.flows.headers["row"] % stride == 0, : len(SLOTS)])
+        samples.append(batch.flows.values[batch.flows.headers["row"] % stride == 0][:, columns_of(names, own)])
         times += [batch.flows.headers["time_us"].min(), batch.flows.headers["time_us"].max()]
     values, report = np.concatenate(samples), file.report
-    filled = {name: column[~np.isnan(column)] for name, column in zip(SLOTS, values.T, strict=True)}
+    filled = {name: column[~np.isnan(column)] for name, column in zip(names, values.T, strict=True)}
     medians = {name: float(str(np.median(column))) for name, column in filled.items() if len(column)}
     return {
         "path": file.path,
@@ -39,7 +41,8 @@ def inspect_file(file: FlowFile) -> dict[str, Any]:
         "families": dict(families.most_common()),
         "start": iso_time(min(times)) if file.has_clock else None,
         "end": iso_time(max(times)) if file.has_clock else None,
-        "coverage": len(medians),
+        "coverage": len(medians.keys() & SLOTS),
+        "own_features": [name for name in own if name in medians],
         "missing_slots": [name for name in SLOTS if name not in medians],
         "repairs": report.repairs.total(),
         "repairs_by_fault": dict(report.repairs),

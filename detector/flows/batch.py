@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from detector.errors import InputError
 from detector.flows.addresses import ADDRESS
-from detector.flows.vocabulary import COLUMN, FEATURES, PORT
+from detector.flows.own_features import Own, join_values, with_own
+from detector.flows.vocabulary import COLUMN, FEATURES, PORT, columns_of
 
 SOURCE_BYTES = 32
 SENSOR_CHARACTERS = 128
@@ -74,12 +75,15 @@ class FlowBatch:
     headers: np.ndarray
     """(n,) of `HEADER`."""
     values: np.ndarray
-    """(n, len(FEATURES)) float32. NaN means that the sensor does not measure the feature; all else is finite."""
+    """(n, len(FEATURES) + len(own)) float32. NaN means that a feature is not measured; all else is finite."""
+    own: Own = ()
+    """The user's own features, which are the last columns."""
 
     @classmethod
-    def blank(cls, sensor: str, count: int = 0) -> "FlowBatch":
+    def blank(cls, sensor: str, count: int = 0, own: Own = ()) -> "FlowBatch":
         """Flows of which nothing is known yet, to be filled in place."""
-        return cls(sensor, cls.blank_headers(count), np.full((count, len(FEATURES)), np.nan, np.float32))
+        values = np.full((count, len(FEATURES) + len(own)), np.nan, np.float32)
+        return cls(sensor, cls.blank_headers(count), values, own)
 
     @staticmethod
     def blank_headers(count: int) -> np.ndarray:
@@ -93,23 +97,27 @@ class FlowBatch:
         if len(batches) == 1:
             return batches[0]
         headers = np.concatenate([as_bytes(batch.headers) for batch in batches]).view(HEADER)
-        return cls(batches[0].sensor, headers, np.concatenate([batch.values for batch in batches]))
+        return cls(batches[0].sensor, headers, *join_values(batches))
 
     def __len__(self) -> int:
         return len(self.headers)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "FlowBatch":
-        return FlowBatch(self.sensor, self.headers_at(rows), self.values[rows])
+        return FlowBatch(self.sensor, self.headers_at(rows), self.values[rows], self.own)
+
+    def with_own(self, own: Own) -> "FlowBatch":
+        """With these own features and no others."""
+        return FlowBatch(self.sensor, self.headers, with_own(self.values, self.own, own), own)
 
     def headers_at(self, rows: slice | np.ndarray) -> np.ndarray:
         return as_bytes(self.headers)[rows].view(HEADER)
 
     def column(self, feature: str) -> np.ndarray:
         """A view."""
-        return self.values[:, COLUMN[feature]]
+        return self.values[:, columns_of([feature], self.own)[0]]
 
     def measured(self) -> np.ndarray:
-        """For each feature, whether any of these flows has it."""
+        """For each column, whether any of these flows has it."""
         return ~np.isnan(self.values).all(axis=0)
 
     def ends_us(self) -> np.ndarray:

@@ -1,10 +1,13 @@
 """One-way records added up to conversations, with the client told from the server."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from detector.flows.batch import TCP, FlowBatch
 from detector.flows.derived import derive
 from detector.flows.outcomes import ACK, SYN, Outcome, outcomes_by_flags
+from detector.flows.vocabulary import FEATURES
 
 _FIRST_HIGH_PORT = 1024
 _FIRST_EPHEMERAL_PORT = 32_768  # Linux picks clients' ports from here up, and other systems from higher still
@@ -16,7 +19,9 @@ def conversations_of(records: FlowBatch, numbers: np.ndarray) -> FlowBatch:
     """`numbers` gives each record's conversation, from 0 up. A conversation takes the id of its first record."""
     headers = records.headers
     _, firsts = np.unique(numbers, return_index=True)
-    flows = FlowBatch(records.sensor, records.headers_at(firsts), FlowBatch.blank("", len(firsts)).values)
+    flows = replace(FlowBatch.blank(records.sensor, len(firsts), records.own), headers=records.headers_at(firsts))
+    if records.own:  # nothing says how they add up, and the largest does not depend on the records' order
+        np.fmax.at(flows.values[:, len(FEATURES) :], numbers, records.values[:, len(FEATURES) :])
     opening = flows.headers
     # Way 0 is that of the first record, and way 1 the other.
     ways = (headers["src_ip"] != opening["src_ip"][numbers]) | (headers["src_port"] != opening["src_port"][numbers])

@@ -45,13 +45,16 @@ TIME_FEATURES = tuple(
 )
 
 
-def columns_of(names: Iterable[str]) -> list[int]:
-    return [COLUMN[name] for name in names]
+def columns_of(names: Iterable[str], own: tuple[str, ...] = ()) -> list[int]:
+    """In values whose last columns are the user's `own` features."""
+    return [len(FEATURES) + own.index(name) if name in own else COLUMN[name] for name in names]
 
 
 @cache
 def unit_of(name: str) -> str:
-    """Empty for a count of flags or a ratio."""
+    """Empty for a count of flags, a ratio, or a user's own feature."""
+    if name not in COLUMN:
+        return ""
     if name in TIME_FEATURES:
         return "us"
     if name.endswith("_rate"):

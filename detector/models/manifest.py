@@ -6,13 +6,16 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from detector.errors import CheckpointError
+from detector.errors import CheckpointError, InputError
 from detector.flows.batch import LARGEST_VALUE
+from detector.flows.own_features import Own, check_own
 from detector.flows.scaler import Scaler
 from detector.flows.vocabulary import FEATURES
 from detector.windows.table import STRIDE, WINDOW, Key
 
 FORMAT = 1
+OWN_FEATURES_FORMAT = 2
+"""Only for a checkpoint that reads a user's own features. Releases before them go on reading all others."""
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
 SAMPLE = "sample.bin"
@@ -58,6 +61,15 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     validation: dict[str, float | None] = {}
     weights_sha256: str = ""
 
+    def __post_init__(self) -> None:
+        if self.own:
+            msgspec.structs.force_setattr(self, "format_version", OWN_FEATURES_FORMAT)
+
+    @property
+    def own(self) -> Own:
+        """The user's own features that the network or the baseline reads."""
+        return tuple(sorted({*self.scaler.own, *self.baseline_scaler.own}))
+
 
 class _Versioned(msgspec.Struct):
     format_version: int
@@ -66,8 +78,11 @@ class _Versioned(msgspec.Struct):
 def read_manifest(folder: Path) -> Manifest:
     try:
         text = (folder / MANIFEST).read_bytes()
-        if (found := msgspec.json.decode(text, type=_Versioned).format_version) != FORMAT:
-            raise CheckpointError(f"{folder}: has format {found}, and this driftgate reads {FORMAT}; upgrade driftgate")
+        found = msgspec.json.decode(text, type=_Versioned).format_version
+        if not FORMAT <= found <= OWN_FEATURES_FORMAT:
+            raise CheckpointError(
+                f"{folder}: has format {found}, and this driftgate reads up to {OWN_FEATURES_FORMAT}; upgrade driftgate"
+            )
         manifest = msgspec.json.decode(text, type=Manifest)
     except OSError as error:
         raise CheckpointError(f"{folder}: cannot read {MANIFEST}: {error.strerror}") from error
@@ -81,8 +96,12 @@ def read_manifest(folder: Path) -> Manifest:
 def _fault(manifest: Manifest) -> str | None:
     if (manifest.window, manifest.stride) != (WINDOW, STRIDE):
         return f"its windows are {manifest.window} by {manifest.stride}, not {WINDOW} by {STRIDE}"
+    try:
+        check_own(manifest.own)
+    except InputError as error:
+        return str(error)
     for scaler in (manifest.scaler, manifest.baseline_scaler):
-        if unknown := [name for name in scaler.features if name not in FEATURES]:
+        if unknown := [name for name in scaler.features if name not in (*FEATURES, *scaler.own)]:
             return f"it reads the unknown feature {unknown[0]!r}"
         if not 0 < len(set(scaler.features)) == len(scaler.features) == len(scaler.centre) == len(scaler.spread):
             return "its scaler does not have one centre and one spread for each feature"

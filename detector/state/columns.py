@@ -3,29 +3,39 @@
 import numpy as np
 
 from detector.flows.batch import FlowBatch
+from detector.flows.own_features import Own, measured_names
 from detector.flows.vocabulary import FEATURES, columns_of
 from detector.state.sections import Plain
 
 
-def save_values(values: np.ndarray) -> Plain:
+def save_values(values: np.ndarray, own: Own = ()) -> Plain:
     """Of an array whose last axis is the features. Those that no flow has are left out."""
-    present = np.flatnonzero(~np.isnan(values).reshape(-1, len(FEATURES)).all(axis=0))
-    return {"features": [FEATURES[column] for column in present], "values": values.take(present, axis=-1)}
+    present = measured_names(values, own)
+    stored: Plain = {"features": present, "values": values.take(np.array(columns_of(present, own), np.intp), axis=-1)}
+    if present_own := [name for name in own if name in present]:
+        stored["own"] = present_own  # they are among the features too, so a release that knows none refuses them
+    return stored
+
+
+def stored_own(stored: Plain) -> Own:
+    """The own features in what `load_values` gives."""
+    return tuple(stored.get("own", ()))
 
 
 def load_values(stored: Plain) -> np.ndarray:
-    values = np.full((*stored["values"].shape[:-1], len(FEATURES)), np.nan, np.float32)
-    values[..., columns_of(stored["features"])] = stored["values"]
+    own = stored_own(stored)
+    values = np.full((*stored["values"].shape[:-1], len(FEATURES) + len(own)), np.nan, np.float32)
+    values[..., columns_of(stored["features"], own)] = stored["values"]
     return values
 
 
 def save_flows(flows: FlowBatch) -> Plain:
-    return {"sensor": flows.sensor, "headers": flows.headers, **save_values(flows.values)}
+    return {"sensor": flows.sensor, "headers": flows.headers, **save_values(flows.values, flows.own)}
 
 
 def load_flows(stored: Plain) -> FlowBatch:
     headers = FlowBatch.blank_headers(len(stored["headers"]))
-    return FlowBatch(stored["sensor"], _filled(headers, stored["headers"]), load_values(stored))
+    return FlowBatch(stored["sensor"], _filled(headers, stored["headers"]), load_values(stored), stored_own(stored))
 
 
 def load_records(stored: np.ndarray, layout: np.dtype) -> np.ndarray:

@@ -1,32 +1,39 @@
 """Flows as Arrow batches."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 
 from detector.errors import MessageError
 from detector.flows.addresses import LONGEST_SPELLING, parse_addresses
 from detector.flows.batch import ADDRESS_FIELDS, HEADER, LATEST_TIME_US, FlowBatch, check_sensor, fixed_width
-from detector.flows.vocabulary import FEATURES, MEASUREMENTS, columns_of
+from detector.flows.own_features import check_own
+from detector.flows.vocabulary import MEASUREMENTS, columns_of
 from detector.wire.arrow import MOST_ROWS, decode_table, encode_table
 from detector.wire.envelope import Envelope
-from detector.wire.flow_columns import NO_FEATURE, WIRE_NAMES, finite, header_columns
+from detector.wire.flow_columns import NO_FEATURE, OWN_FIELD, WIRE_NAMES, finite, header_columns, sent_features
 
 _MEASURED = frozenset(MEASUREMENTS)
+_OWN_PREFIX = f"{OWN_FIELD}."
 
 
 def encode_arrow(flows: FlowBatch) -> bytes:
     columns = {name: pa.array(column) for name, column in header_columns(flows).items()}
     by_feature = np.ascontiguousarray(flows.values.T)
-    columns |= {FEATURES[at]: pa.array(by_feature[at]) for at in np.flatnonzero(flows.measured()[: len(MEASUREMENTS)])}
+    features, own = sent_features(flows)
+    for name, column in zip(_wire_names(features, own), columns_of(features + own, flows.own), strict=True):
+        columns[name] = pa.array(by_feature[column])
     return encode_table(columns, flows.sensor)
 
 
 def decode_arrow(envelope: Envelope) -> FlowBatch:
     table, sensor = decode_table(envelope.value)
-    flows = FlowBatch.blank(check_sensor(sensor or envelope.sensor()), len(table))
     names = table.schema.names
     features = [name for name in names if name in _MEASURED]
-    if not features:
+    own = check_own([name.removeprefix(_OWN_PREFIX) for name in names if name.startswith(_OWN_PREFIX)])
+    flows = FlowBatch.blank(check_sensor(sensor or envelope.sensor()), len(table), own)
+    if not (features or own):
         raise MessageError(NO_FEATURE)
     headers = flows.headers
     headers["time_us"] = envelope.time_us
@@ -40,13 +47,17 @@ def decode_arrow(envelope: Envelope) -> FlowBatch:
         raise MessageError("a time is not between 1970 and 2100, or a row is negative")
     if not len(table):
         return flows
-    values = table.select(features).to_tensor(null_to_nan=True).to_numpy()
+    values = table.select(_wire_names(features, own)).to_tensor(null_to_nan=True).to_numpy()
     with np.errstate(over="ignore"):
-        if features == list(MEASUREMENTS):
+        if features == list(MEASUREMENTS) and not own:
             flows.values[:, : len(features)] = values
         else:
-            flows.values[:, columns_of(features)] = values
-    return FlowBatch(flows.sensor, headers, finite(flows.values))
+            flows.values[:, columns_of([*features, *own], own)] = values
+    return FlowBatch(flows.sensor, headers, finite(flows.values), own)
+
+
+def _wire_names(features: Iterable[str], own: Iterable[str]) -> list[str]:
+    return [*features, *(_OWN_PREFIX + name for name in own)]
 
 
 def _header_column(field: str, column: pa.Array) -> np.ndarray:

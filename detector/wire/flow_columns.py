@@ -5,10 +5,14 @@ import numpy as np
 from detector.flows.addresses import format_addresses
 from detector.flows.batch import ADDRESS_FIELDS, CONTEXT_FIELDS, HEADER, LARGEST_VALUE, FlowBatch
 from detector.flows.derived import derive
+from detector.flows.own_features import measured_names
+from detector.flows.vocabulary import MEASUREMENTS
 
 WIRE_NAMES = {name: f"context_{name}" if name in CONTEXT_FIELDS else name for name in HEADER.names or ()}
 """By field. Format 1 lets producers add columns of their own, such as `service`, so ours have a prefix."""
-NO_FEATURE = "holds no canonical feature; docs/formats.md lists the names"
+OWN_FIELD = "own_features"
+"""In JSON an object of them. In Arrow, with a dot, the prefix of their columns."""
+NO_FEATURE = "holds no canonical feature, and no own one; docs/formats.md lists the names"
 UNSAID = FlowBatch.blank("", 1).headers[0]
 
 
@@ -20,6 +24,12 @@ def header_columns(flows: FlowBatch) -> dict[str, np.ndarray]:
         if name not in CONTEXT_FIELDS or (column != UNSAID[name]).any():
             columns[wire_name] = format_addresses(column) if name in ADDRESS_FIELDS else column
     return columns
+
+
+def sent_features(flows: FlowBatch) -> tuple[list[str], list[str]]:
+    """The canonical and the own features that any of these flows has. The port travels among the headers."""
+    measured = set(measured_names(flows.values, flows.own))
+    return [name for name in MEASUREMENTS if name in measured], [name for name in flows.own if name in measured]
 
 
 def finite(values: np.ndarray) -> np.ndarray:

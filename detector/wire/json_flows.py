@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 
+from detector.errors import InputError
 from detector.flows.addresses import LONGEST_SPELLING, addresses_of
 from detector.flows.batch import (
     ADDRESS_FIELDS,
@@ -23,10 +24,11 @@ from detector.flows.batch import (
     Mark,
     text_of,
 )
-from detector.flows.vocabulary import FEATURES, MEASUREMENTS
+from detector.flows.own_features import Own, all_own, check_own
+from detector.flows.vocabulary import FEATURES, MEASUREMENTS, columns_of
 from detector.wire.arrow import FORMAT
 from detector.wire.envelope import Envelope
-from detector.wire.flow_columns import NO_FEATURE, UNSAID, WIRE_NAMES, finite, header_columns
+from detector.wire.flow_columns import NO_FEATURE, OWN_FIELD, UNSAID, WIRE_NAMES, finite, header_columns, sent_features
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _Port = Annotated[int, msgspec.Meta(ge=-1, le=65535)]
@@ -50,6 +52,7 @@ JsonFlow: Any = msgspec.defstruct(
         *((name, _Address | None, None) for name in ADDRESS_FIELDS),
         *((name, _Port | None, None) for name in NUMBER_FIELDS),
         *map(_context_field, CONTEXT_FIELDS),
+        (OWN_FIELD, dict[str, float | None] | None, None),
         ("timestamp", datetime | None, None),
         ("sensor", str, ""),
         ("mark", Literal["start", "tick", "end"] | None, None),
@@ -72,29 +75,54 @@ def encode_mark(mark: Mark) -> bytes:
 
 
 def encode_json(flows: FlowBatch) -> Iterator[bytes]:
-    measured = np.flatnonzero(flows.measured()[: len(MEASUREMENTS)])
+    features, own = sent_features(flows)
     columns = header_columns(flows)
-    names = [*columns, *(FEATURES[at] for at in measured)]
+    names = [*columns, *features]
     common = {"format_version": FORMAT, "sensor": flows.sensor}
     headers = zip(*(column.tolist() for column in columns.values()), strict=True)
-    for header, values in zip(headers, flows.values[:, measured].tolist(), strict=True):
+    rows = flows.values[:, columns_of(features, flows.own)].tolist()
+    own_rows = flows.values[:, columns_of(own, flows.own)].tolist()
+    for header, values, own_values in zip(headers, rows, own_rows, strict=True):
         cells = [text_of(cell) if isinstance(cell, bytes) else cell for cell in header]
-        yield msgspec.json.encode(common | dict(zip(names, cells + values, strict=True)))
+        flow = common | dict(zip(names, cells + values, strict=True))
+        if own:
+            flow[OWN_FIELD] = dict(zip(own, own_values, strict=True))
+        yield msgspec.json.encode(flow)
 
 
 def batch_of(sensor: str, flows: Sequence[Any], envelopes: Sequence[Envelope]) -> tuple[FlowBatch, dict[int, str]]:
     """Decoded `JsonFlow`s as columns, and by place the reasons why some were left out."""
-    batch = FlowBatch(sensor, FlowBatch.blank_headers(len(flows)), np.full((len(flows), len(FEATURES)), np.nan))
-    batch.values[:, : len(MEASUREMENTS)] = _values(flows)
-    columns = zip(*map(_others_of, flows), strict=True)
-    _fill_headers(batch.headers, dict(zip(_OTHER_FIELDS, columns, strict=True)), envelopes)
+    columns = dict(zip(_OTHER_FIELDS, zip(*map(_others_of, flows), strict=True), strict=True))
+    own, own_faults = _own_names(columns[OWN_FIELD])
+    values = np.full((len(flows), len(FEATURES) + len(own)), np.nan)
+    values[:, : len(MEASUREMENTS)] = _values(flows)
+    if own:
+        values[:, len(FEATURES) :] = [list(map((given or {}).get, own)) for given in columns[OWN_FIELD]]
+    batch = FlowBatch(sensor, FlowBatch.blank_headers(len(flows)), values, own)
+    _fill_headers(batch.headers, columns, envelopes)
     times_us = batch.headers["time_us"]
     is_mistimed = (times_us < 0) | (times_us > LATEST_TIME_US)
     faults = dict.fromkeys(np.flatnonzero(is_mistimed).tolist(), "its time is not between 1970 and 2100")
     faults |= dict.fromkeys(np.flatnonzero(np.isnan(batch.values).all(axis=1)).tolist(), NO_FEATURE)
+    faults |= own_faults
     if faults:
         batch = batch[np.setdiff1d(np.arange(len(flows)), list(faults))]
-    return FlowBatch(sensor, batch.headers, finite(batch.values)) if len(batch) else batch, faults
+    return FlowBatch(sensor, batch.headers, finite(batch.values), own) if len(batch) else batch, faults
+
+
+def _own_names(objects: Sequence[dict | None]) -> tuple[Own, dict[int, str]]:
+    """Those of the sound flows, and by place what is wrong with the others."""
+    if not any(objects):
+        return (), {}
+    names = [tuple(given or ()) for given in objects]
+    sound = []
+    reasons = {}
+    for each in dict.fromkeys(names):
+        try:
+            sound.append(check_own(each))
+        except InputError as error:
+            reasons[each] = str(error)
+    return all_own(sound), {place: reasons[each] for place, each in enumerate(names) if each in reasons}
 
 
 def _values(flows: Sequence[Any]) -> np.ndarray:

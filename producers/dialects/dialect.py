@@ -96,9 +96,14 @@ class Dialect:
     summary: str = ""
     """The line that begins a summary of three lines."""
     notes: tuple[str, ...] = ()
+    own: Mapping[str, str] = field(default_factory=dict)
+    """A user's own feature to column, in alphabetical order."""
 
     def feature_columns(self, columns: Collection[str]) -> dict[str, str]:
         return _resolve(self.features, columns)
+
+    def own_columns(self, columns: Collection[str]) -> dict[str, str]:
+        return _resolve(self.own, columns)
 
     def header_columns(self, columns: Collection[str]) -> dict[str, str]:
         return _resolve(self.headers, columns)
@@ -106,7 +111,7 @@ class Dialect:
     def declared(self) -> list[str]:
         """Every column that it reads, each with its alternatives."""
         signature = [name for names in self.signature for name in names.split("|")]
-        named = [*self.features.values(), *self.headers.values(), *signature, *self.only_rows]
+        named = [*self.features.values(), *self.own.values(), *self.headers.values(), *signature, *self.only_rows]
         return [names for names in (*named, self.label, self.family) if names]
 
     def fits(self, columns: Collection[str]) -> bool:

@@ -12,9 +12,10 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from detector.errors import InputError
+from detector.flows.own_features import check_own
 from detector.flows.vocabulary import MEASUREMENTS, unit_of
 from producers.dialects import recognise
-from producers.dialects.dialect import Dialect, first_present
+from producers.dialects.dialect import Dialect, first_present, spellings
 
 _HEADERS = {
     "time": "time_us",
@@ -44,6 +45,8 @@ class _Written(msgspec.Struct, forbid_unknown_fields=True):
     time_format: str = ""
     timezone: str = ""
     columns: dict[str, str] = {}
+    features: dict[str, str] | list[str] = {}
+    """A list is of columns, which then give the features their names."""
     units: dict[str, str | float] = {}
     labels: _Labels = msgspec.field(default_factory=_Labels)
 
@@ -58,8 +61,8 @@ class UserColumns:
     def read(cls, path: str | Path) -> "UserColumns":
         try:
             columns = cls(msgspec.convert(_lowered(tomllib.loads(Path(path).read_text("utf-8-sig"))), _Written))
-            _ = columns.dialect, columns.zone  # so that a mistake shows now
-        except (OSError, ValueError, msgspec.ValidationError) as error:
+            _ = columns.own_features, columns.dialect, columns.zone  # so that a mistake shows now
+        except (OSError, ValueError, InputError, msgspec.ValidationError) as error:
             raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
         return columns
 
@@ -79,6 +82,17 @@ class UserColumns:
             raise ValueError(f"unknown timezone {self.written.timezone!r}; write it as Europe/Berlin") from None
 
     @cached_property
+    def own_features(self) -> dict[str, str]:
+        """Each one's column, in alphabetical order."""
+        given = self.written.features
+        columns = given if isinstance(given, dict) else {_feature_name(column): column for column in given}
+        if len(columns) < len(given):
+            raise ValueError("features lists a column twice, or two that are spelled almost alike")
+        if blank := [name for name, column in columns.items() if not any(spellings(column))]:
+            raise ValueError(f"[features] gives {blank[0]!r} no column with a letter a-z or a digit in its name")
+        return {name: columns[name] for name in check_own(columns)}
+
+    @cached_property
     def dialect(self) -> Dialect | None:
         """None if the file maps no columns."""
         written = self.written
@@ -86,13 +100,19 @@ class UserColumns:
             if written.units:
                 raise ValueError("[units] needs [columns]")
             return None
+        return self._declared
+
+    @cached_property
+    def _declared(self) -> Dialect:
+        """The table as the file alone describes it."""
+        written = self.written
         known = [*_HEADERS, *MEASUREMENTS]
         for name in written.columns.keys() - known:
             near = "".join(f"; is it {each}?" for each in difflib.get_close_matches(name, known, n=1))
             raise ValueError(f"[columns] has the unknown name {name!r}{near} docs/inputs.md lists the names")
         features = {name: column for name, column in written.columns.items() if name in MEASUREMENTS}
-        if not features:
-            raise ValueError("[columns] names no measurement, such as pkt_count_fwd or byte_count_fwd")
+        if not (features or self.own_features):
+            raise ValueError("[columns] names no measurement, such as pkt_count_fwd, and there is no [features]")
         for name in written.units.keys() - features.keys():
             raise ValueError(f"[units] names {name}, and [columns] does not")
         for name in features.keys() - written.units.keys():
@@ -109,27 +129,39 @@ class UserColumns:
             is_one_way=written.one_way,
             gives_totals=True,
             may_start_in_1970=bool(written.time_format),
+            own=self.own_features,
         )
 
-    def recognise(self, columns: Collection[str]) -> Dialect | None:
+    def recognise(self, columns: Collection[str], are_events: bool = False) -> Dialect | None:
+        """`are_events` says that the columns are the fields of JSON events, where a sensor omits what has no value."""
+        known = None if self.dialect else recognise(columns)
+        if are_events and known and known.is_sensor:
+            columns = [*columns, *(spellings(column)[0] for column in self.own_features.values())]
         if self.missing_from(columns):
             return None
-        if self.dialect:
-            return self.dialect
-        return (dialect := recognise(columns)) and self._adjusted(dialect)
+        if known:
+            return self._adjusted(known)
+        return self._declared if self.dialect or self.own_features else None
 
     def missing_from(self, columns: Collection[str]) -> list[str]:
         """Of those that the file names."""
-        named = [*self.written.columns.values(), self.written.labels.column, self.written.labels.family]
+        labels = self.written.labels
+        named = [*self.written.columns.values(), *self.own_features.values(), labels.column, labels.family]
         return [name for name in named if name and not first_present(name, columns)]
 
     def _adjusted(self, dialect: Dialect) -> Dialect:
         labels = self.written.labels
-        if not (labels.column or labels.family or self.benign):
+        has_own_labels = bool(labels.column or labels.family or self.benign)
+        if not (has_own_labels or self.own_features):
             return dialect
         if dialect not in self._adjustments:
-            label, family = labels.column or dialect.label, labels.family or dialect.family
-            self._adjustments[dialect] = replace(dialect, label=label, family=family, label_words={})
+            self._adjustments[dialect] = replace(
+                dialect,
+                label=labels.column or dialect.label,
+                family=labels.family or dialect.family,
+                label_words={} if has_own_labels else dialect.label_words,
+                own=self.own_features,
+            )
         return self._adjustments[dialect]
 
     @cached_property
@@ -138,6 +170,10 @@ class UserColumns:
 
 
 NO_COLUMNS = UserColumns()
+
+
+def _feature_name(column: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "_", column.lower()).strip("_")
 
 
 def _factor(feature: str, unit: str | float) -> float:
@@ -159,4 +195,9 @@ def label_word(label: str) -> str:
 
 
 def _lowered(table: dict) -> dict:
-    return {name.lower(): _lowered(value) if isinstance(value, dict) else value for name, value in table.items()}
+    lowered = {}
+    for name, value in table.items():
+        if name.lower() in lowered:
+            raise ValueError(f"{name!r} is given twice, since case does not count")
+        lowered[name.lower()] = _lowered(value) if isinstance(value, dict) else value
+    return lowered

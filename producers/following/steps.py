@@ -22,6 +22,7 @@ from producers.following.place import Place
 from producers.following.tail import piped, tail
 from producers.playlist import Played, Selection
 from producers.reading.flow_file import fill_missing_times
+from producers.reading.ids import own_identity
 from producers.reading.report import ReadReport
 from producers.reading.sources import STDIN
 
@@ -103,6 +104,7 @@ def _numbered(flows: FlowBatch, progress: Progress) -> Progress:
     if not progress.rows:
         first = flows.headers[0][["time_us", "src_ip", "src_port", "dst_ip", "dst_port"]].tolist()
         digest = hashlib.sha256(f"{progress.source} {first}".encode() + flows.values[0, :5].tobytes())
+        digest.update(own_identity(flows[:1]))
         progress = replace(progress, source=f"live-{digest.hexdigest()[:16]}")
     flows.headers["source"] = progress.source.encode()
     flows.headers["row"] = progress.rows + np.arange(len(flows))

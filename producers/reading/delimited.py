@@ -159,7 +159,8 @@ def _layout_at(lines: Lines, index: int, own: UserColumns, path: str) -> Delimit
     columns = unique_names(names)
     if not (dialect := own.recognise(columns)):
         return None
-    places = [columns.index(column) for column in dialect.feature_columns(columns).values()]
+    numeric = dialect.feature_columns(columns) | dialect.own_columns(columns)
+    places = [columns.index(column) for column in numeric.values()]
     first_row = index if supplied else index + 1
     sample = range(first_row, min(len(lines), first_row + _SAMPLED_LINES))
     rows = [row for each in sample if len(row := _cells(lines.line(each), separator) or []) == len(columns)]
@@ -197,7 +198,7 @@ def unrecognised(path: str, columns: list[str], own: UserColumns) -> InputError:
         return UnrelatedFileError(f"{path}: lacks the column {missing[0]!r}, which --columns names; it has {shown}")
     return UnrelatedFileError(
         f"{path}: holds no flows that driftgate knows: its columns ({shown}) fill 0 of the 46 slots; "
-        "map them with --columns FILE.toml, as docs/inputs.md shows"
+        "map them with --columns FILE.toml, or name them there as your own [features], as docs/inputs.md shows"
     )
 
 

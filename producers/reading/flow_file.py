@@ -12,6 +12,7 @@ import numpy as np
 from detector.errors import InputError, NoFlowsError
 from detector.flows.batch import FlowBatch
 from detector.flows.labels import LabelledFlows, Labels
+from detector.flows.own_features import Own
 from detector.flows.vocabulary import FEATURES
 from producers.dialects.dialect import spellings
 from producers.dialects.user_columns import label_word
@@ -80,9 +81,11 @@ class FlowFile:
         batches = self._timed(after_us)
         if self.dialect.sort_by_time and not self._survey.in_order:
             self.report.note("rows were out of time order, and were sorted")
-            batches = _sorted_by_time(batches)
+            batches = _sorted_by_time(batches, tuple(self.dialect.own))
         source, row = b"", 0
+        unseen = set(self.dialect.own)
         for batch in _with_full_head(batches):
+            unseen = {name for name in unseen if np.isnan(batch.flows.column(name)).all()}
             batch.flows.headers["row"] = np.arange(row, row + len(batch))
             source = source or source_digest(batch.flows, salt)
             batch.flows.headers["source"] = source
@@ -91,6 +94,8 @@ class FlowFile:
         if not row:
             cause = "; ".join(self.report.skip_summaries()) or "it has only a header"
             raise NoFlowsError(f"{self.path}: holds no flows; {cause}")
+        if unseen:
+            self.report.warn(f"no flow has a value for these own features: {', '.join(sorted(unseen))}")
 
     def warn_of_skipped_rows(self) -> None:
         for summary in self.report.skip_summaries() + self.report.warnings:
@@ -187,7 +192,7 @@ def _with_full_head(batches: Iterable[LabelledFlows]) -> Iterator[LabelledFlows]
     yield from batches
 
 
-def _sorted_by_time(batches: Iterable[LabelledFlows]) -> Iterator[LabelledFlows]:
+def _sorted_by_time(batches: Iterable[LabelledFlows], own: Own) -> Iterator[LabelledFlows]:
     """A stable sort. Features wait in a temporary file; headers and labels stay in memory."""
     with tempfile.TemporaryFile(prefix="driftgate-") as spool:
         header_parts, label_parts = [], []
@@ -200,8 +205,8 @@ def _sorted_by_time(batches: Iterable[LabelledFlows]) -> Iterator[LabelledFlows]
         spool.flush()
         headers, labels = np.concatenate(header_parts), Labels.join(label_parts)
         header_parts.clear()
-        values = np.memmap(spool, np.float32, "r", shape=(len(headers), len(FEATURES)))
+        values = np.memmap(spool, np.float32, "r", shape=(len(headers), len(FEATURES) + len(own)))
         order = np.argsort(headers["time_us"], kind="stable")
         for start in range(0, len(order), _SORTED_BATCH):
             rows = order[start : start + _SORTED_BATCH]
-            yield LabelledFlows(FlowBatch("", headers[rows], np.asarray(values[rows])), labels[rows])
+            yield LabelledFlows(FlowBatch("", headers[rows], np.asarray(values[rows]), own), labels[rows])

@@ -9,7 +9,7 @@ import numpy as np
 
 from detector.flows.addresses import format_addresses
 from detector.flows.batch import ADDRESS_FIELDS, FlowBatch
-from detector.flows.vocabulary import FORMAT_1_FEATURES, columns_of
+from detector.flows.vocabulary import FEATURES, FORMAT_1_FEATURES, columns_of
 
 DIGEST_FLOWS = 256
 _FORMAT_1_HEADER = np.dtype(
@@ -32,5 +32,15 @@ def source_digest(flows: FlowBatch, salt: bytes = b"") -> bytes:
     for name in _FORMAT_1_HEADER.names or ():
         headers[name] = format_addresses(head.headers[name]) if name in ADDRESS_FIELDS else head.headers[name]
     values = head.values.take(columns_of(FORMAT_1_FEATURES), axis=1)
-    portable = np.nan_to_num(values, nan=np.inf) + 0.0  # one NaN and one zero on every platform
-    return hashlib.sha256(salt + headers.tobytes() + portable.tobytes()).hexdigest()[:16].encode()
+    return hashlib.sha256(salt + headers.tobytes() + _portable(values) + own_identity(head)).hexdigest()[:16].encode()
+
+
+def own_identity(flows: FlowBatch) -> bytes:
+    """Own features count only where the flows have no others. Two such files would otherwise share their ids."""
+    has_known = not np.isnan(flows.values[:, : len(FEATURES)]).all()
+    return b"" if has_known else _portable(flows.values[:, len(FEATURES) :])
+
+
+def _portable(values: np.ndarray) -> bytes:
+    """With one NaN and one zero on every platform."""
+    return (np.nan_to_num(values, nan=np.inf) + 0.0).tobytes()

@@ -24,7 +24,7 @@ class JsonLayout:
 
     @classmethod
     def of(cls, names: list[str], own: UserColumns) -> "JsonLayout | None":
-        if not (dialect := own.recognise(names)):
+        if not (dialect := own.recognise(names, are_events=True)):
             return None
         declared = cls.of_sensor(dialect).columns if dialect.is_sensor else []
         return cls(dialect, list(dict.fromkeys(declared + names)))

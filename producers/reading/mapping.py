@@ -9,6 +9,7 @@ from pathlib import PurePath
 import numpy as np
 import pyarrow as pa
 
+from detector.errors import InputError
 from detector.flows.batch import FlowBatch
 from detector.flows.conversations import source_looks_like_server, turn_round
 from detector.flows.derived import derive
@@ -19,6 +20,7 @@ from producers.dialects.user_columns import NO_COLUMNS, UserColumns
 from producers.reading import checks
 from producers.reading.context import read_headers
 from producers.reading.numbers import read_durations_us, read_numbers
+from producers.reading.own_columns import read_own
 from producers.reading.report import NOT_A_FLOW, ReadReport
 from producers.reading.rows import Rows, is_empty, map_texts
 from producers.reading.tables import Columns
@@ -48,6 +50,7 @@ class ColumnMapping:
         self._table = table
         self._dialect = dialect
         self._features = dialect.feature_columns(table.columns)
+        self._own = dialect.own_columns(table.columns)
         self._headers = dialect.header_columns(table.columns)
         self._family = present(dialect.family)
         self._labels = LabelReader(options.attempted_is_attack, own, dialect.label_words, all_labels)
@@ -63,7 +66,10 @@ class ColumnMapping:
             options.date_order or "dmy", dialect.captures, dialect.may_start_in_1970, own.written.time_format, own.zone
         )
         ip_bytes = [column for role, column in self._headers.items() if role.startswith("ip_bytes")]
-        self.numbers = list(dict.fromkeys([*self._features.values(), *ip_bytes]))
+        self.numbers = list(dict.fromkeys([*self._features.values(), *self._own.values(), *ip_bytes]))
+        for name, column in self._own.items():
+            if column in (self.label_column, self._family):
+                raise InputError(f"{table.path}: the own feature {name} is the label; take it out of [features]")
         signature = [column for alternatives in self._signature for column in alternatives]
         wanted = (*self._headers.values(), self.label_column, self._family, *self._kinds, *signature)
         self.texts = [column for column in dict.fromkeys(wanted) if column and column not in self.numbers]
@@ -73,8 +79,10 @@ class ColumnMapping:
         rows, features = self._read_features(rows, report)
         table = rows.table
         columns = {role: table[column] for role, column in self._headers.items()}
-        by_feature = np.full((len(FEATURES), len(table)), np.nan, np.float32)  # transposed: columns are contiguous
-        flows = FlowBatch("", FlowBatch.blank_headers(len(table)), by_feature.T)
+        # Transposed, so that columns are contiguous.
+        by_feature = np.full((len(FEATURES) + len(self._own), len(table)), np.nan, np.float32)
+        by_feature[len(FEATURES) :] = read_own(table, self._own, self._table.decimal, report)
+        flows = FlowBatch("", FlowBatch.blank_headers(len(table)), by_feature.T, tuple(self._own))
         flows.headers["row"] = rows.lines
         read_headers(columns, self._dialect, self._table.decimal, flows.headers)
         flows.headers["time_us"] = self._read_times(columns, features, len(table), report)
@@ -94,7 +102,8 @@ class ColumnMapping:
         labelled = LabelledFlows(
             replace(flows, values=np.ascontiguousarray(flows.values)), self._read_labels(table, report)
         )
-        is_empty_flow = np.all([np.isnan(values) for values in features.values()], axis=0) | np.zeros(len(table), bool)
+        measurements = [*features.values(), *(() if self._dialect.features else by_feature[len(FEATURES) :])]
+        is_empty_flow = np.all([np.isnan(values) for values in measurements], axis=0) | np.zeros(len(table), bool)
         report.skip("no measurement", rows.lines[is_empty_flow])
         return labelled[~is_empty_flow] if is_empty_flow.any() else labelled
 

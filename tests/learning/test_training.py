@@ -83,7 +83,7 @@ def test_promote_and_rollback_pass_over_a_corrupt_version_and_a_new_one_serves(m
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"format_version": 2}, "upgrade"),
+        ({"format_version": 3}, "upgrade"),
         ({"window": 16}, "not 32"),
         ({"network": "cnn"}, "not those of"),
         ({"network": "this"}, "unknown network"),

@@ -48,14 +48,16 @@ def audit(path: str, selection: Selection) -> Audit:
         return Audit(
             path, reasons=[f"covers 0 of the {len(SLOTS)} slots, where more than {TOO_FEW_SLOTS} are needed: {error}"]
         )
-    hashes, kinds, samples, measured = [], [], [], np.zeros(len(FEATURES), bool)
+    own = tuple(playlist.files[0].dialect.own)
+    hashes, kinds, samples, measured = [], [], [], np.zeros(len(FEATURES) + len(own), bool)
     stride = playlist.rows // _SAMPLE_FLOWS + 1
     for batch in playlist:
         if isinstance(batch, LabelledFlows):
-            hashes.append(pd.util.hash_pandas_object(pd.DataFrame(batch.flows.values), index=False).to_numpy())
+            flows = batch.flows.with_own(own)
+            hashes.append(pd.util.hash_pandas_object(pd.DataFrame(flows.values), index=False).to_numpy())
             kinds.append(batch.labels.codes.clip(max=1).astype(np.int8))
-            samples.append(np.column_stack([kinds[-1][::stride], batch.flows.values[::stride]]))
-            measured |= batch.flows.measured()
+            samples.append(np.column_stack([kinds[-1][::stride], flows.values[::stride]]))
+            measured |= flows.measured()
     kind, sample = np.concatenate(kinds), np.concatenate(samples)
     counts = {
         name: int((kind == code).sum()) for name, code in (("benign", BENIGN), ("attack", 1), ("unknown", UNKNOWN))
@@ -72,7 +74,7 @@ def audit(path: str, selection: Selection) -> Audit:
             f"has one class only: every labelled flow is {'benign' if counts['benign'] else 'an attack'}"
         )
     else:
-        _find_giveaways(sample[sample[:, 0] != UNKNOWN], result)
+        _find_giveaways(sample[sample[:, 0] != UNKNOWN], (*FEATURES, *own), result)
     for file in playlist.files:
         if LOOKS_SCALED in file.report.warnings:
             result.reasons.append(f"{file.name}: {LOOKS_SCALED}")
@@ -93,7 +95,7 @@ def _count_repeats(hashes: np.ndarray, kind: np.ndarray, result: Audit) -> None:
         result.warnings.append(f"{result.label_conflicts:,} flows have features that occur as both benign and attack")
 
 
-def _find_giveaways(sample: np.ndarray, result: Audit) -> None:
+def _find_giveaways(sample: np.ndarray, names: tuple[str, ...], result: Audit) -> None:
     """A small tree is fitted to every other flow, and judged on the rest."""
     labels, values = sample[:, 0], sample[:, 1:]
     if min(len(np.unique(labels[::2])), len(np.unique(labels[1::2]))) < 2:
@@ -106,8 +108,8 @@ def _find_giveaways(sample: np.ndarray, result: Audit) -> None:
     for at in np.flatnonzero(~np.isnan(values).all(axis=0)):
         accuracy = balanced_accuracy_score(labels[1::2], guesses(np.nan_to_num(values[:, [at]]), 2, "balanced"))
         if accuracy >= GIVEAWAY_ACCURACY:
-            result.giveaway_columns.append({"column": FEATURES[at], "balanced_accuracy": round(accuracy, 4)})
-            result.warnings.append(f"{FEATURES[at]} alone gives the label away: balanced accuracy {accuracy:.1%}")
+            result.giveaway_columns.append({"column": names[at], "balanced_accuracy": round(accuracy, 4)})
+            result.warnings.append(f"{names[at]} alone gives the label away: balanced accuracy {accuracy:.1%}")
     majority = max(labels.mean(), 1 - labels.mean())
     if (guesses(np.isnan(values), 4, None) == labels[1::2]).mean() >= majority + _MASK_MARGIN:
         result.warnings.append(

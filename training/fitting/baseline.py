@@ -30,7 +30,7 @@ def train_baseline(played: Iterable[LabelledFlows | Mark], most_flows: int, key:
     corpus = gather(played, key, most_flows)
     if len(corpus.windows) < FEWEST_WINDOWS:
         raise InputError(f"too few flows for a baseline: they make {len(corpus.windows)} of {FEWEST_WINDOWS} windows")
-    scaler = fit_baseline_scaler(corpus.values, corpus.flow_rows())
+    scaler = fit_baseline_scaler(corpus.values, corpus.flow_rows(), corpus.own)
     hosts = np.zeros(len(corpus.windows), int) if corpus.keys is None else corpus.keys[corpus.windows[:, 0]]
     chosen = without_dominant_hosts(hosts)
     chosen = chosen[:: len(chosen) // BASELINE_WINDOWS + 1]

@@ -32,7 +32,7 @@ def calibrate(
     corpus = training.corpus
     quiet = np.flatnonzero(corpus.attack_share() == 0)
     spread = quiet[:: len(quiet) // BASELINE_WINDOWS + 1]
-    baseline_scaler = fit_baseline_scaler(corpus.values, corpus.flow_rows())
+    baseline_scaler = fit_baseline_scaler(corpus.values, corpus.flow_rows(), corpus.own)
     windows, used = scaled_windows(corpus, spread, baseline_scaler), np.ones(len(baseline_scaler.features), bool)
     baseline, novelty = fit_baseline(windows, corpus.lengths[spread], used)
 
@@ -69,4 +69,4 @@ def calibrate(
 
 def scaled_windows(corpus: Corpus, chosen: np.ndarray, scaler: Scaler) -> np.ndarray:
     rows, places = np.unique(corpus.windows[chosen], return_inverse=True)
-    return scale_all(corpus.values[rows], scaler).numpy()[places]
+    return scale_all(corpus.values[rows], scaler, corpus.own).numpy()[places]

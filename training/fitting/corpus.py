@@ -10,6 +10,7 @@ from detector.errors import InputError
 from detector.flows.batch import FlowBatch, Mark, text_of
 from detector.flows.event_time import EventClock
 from detector.flows.labels import BENIGN, UNKNOWN, LabelledFlows
+from detector.flows.own_features import Own, all_own, with_own
 from detector.flows.vocabulary import FEATURES
 from detector.windows.table import WINDOW, Key, Windows, key_values
 from training.fitting.seen import Seen, seen_in
@@ -23,7 +24,7 @@ _SHORTEST_STRETCH = 2 * WINDOW
 @dataclass(frozen=True)
 class Corpus:
     values: np.ndarray
-    """(flows, len(FEATURES)), raw."""
+    """(flows, len(FEATURES) + len(own)), raw."""
     codes: np.ndarray
     """Each flow's label: `UNKNOWN`, `BENIGN` or the number of its attack family."""
     ranks: np.ndarray
@@ -41,6 +42,8 @@ class Corpus:
     """Each flow's key, as a number."""
     families: tuple[str, ...] = ()
     seen: Seen = field(default_factory=list)
+    own: Own = ()
+    """The user's own features, which are the last columns of `values`."""
 
     def single_flows(self) -> "Corpus":
         """Each flow of these windows as a window of its own."""
@@ -66,6 +69,7 @@ class Corpus:
 def gather(played: Iterable[LabelledFlows | Mark], key: Key, most_flows: int, majority: float = 0.5) -> Corpus:
     """Window `played` exactly as the detector would."""
     values = np.empty((most_flows, len(FEATURES)), np.float32)
+    own: Own = ()
     filled = 0
     codes = np.empty(most_flows, np.int32)
     lanes = np.empty(most_flows, np.int32)
@@ -79,7 +83,12 @@ def gather(played: Iterable[LabelledFlows | Mark], key: Key, most_flows: int, ma
             continue
         flows = batch.flows
         rows = np.arange(filled, filled + len(batch))
-        flows.copy_values(values[filled : filled + len(batch)])
+        if (wider := all_own([own, flows.own])) != own:
+            earlier = with_own(values[:filled], own, wider)
+            values = np.empty((most_flows, earlier.shape[1]), np.float32)
+            values[:filled] = earlier
+            own = wider
+        flows.with_own(own).copy_values(values[filled : filled + len(batch)])
         codes[rows] = batch.labels.recoded(families)
         keys, places = np.unique(key_values(flows.headers, key), return_inverse=True)
         lanes[rows] = np.array([lane_numbers.setdefault((flows.sensor, each), len(lane_numbers)) for each in keys])[
@@ -107,6 +116,7 @@ def gather(played: Iterable[LabelledFlows | Mark], key: Key, most_flows: int, ma
         lanes[:filled],
         tuple(families),
         seen_in(ids, holds_out=False, earlier=[]),
+        own,
     )
 
 

@@ -16,7 +16,7 @@ from detector.errors import InputError
 from detector.flows.batch import Mark, iso_time
 from detector.flows.labels import LabelledFlows
 from detector.flows.scaler import ScalerKind
-from detector.flows.vocabulary import MEASUREMENTS, SLOTS
+from detector.flows.vocabulary import SLOTS
 from detector.inference.scorer import choose_device
 from detector.models.checkpoint import Checkpoint, load_checkpoint
 from detector.models.folder import ModelFolder
@@ -30,7 +30,7 @@ from training.fitting.calibration import calibrate
 from training.fitting.corpus import gather, labelled, split
 from training.fitting.loop import RECIPES, Progress, Recipe, fit, recalibrate_gate
 from training.fitting.sample import Sample, sample_of
-from training.fitting.scaling import fit_scaler, measured_in, scale_all
+from training.fitting.scaling import fit_scaler, measurements_in, scale_all
 from training.fitting.seen import seen_by
 
 log = logging.getLogger(__name__)
@@ -83,14 +83,21 @@ def train_on(
     corpus = labelled(gather(played, key, most_flows, majority=0 if isinstance(untrained, FlowNetwork) else 0.5))
     training, validation = split(corpus, plan.seed)
 
-    present = measured_in(corpus.values)
-    features = {"all": [each for each in present if each in MEASUREMENTS], "slots": SLOTS}.get(str(wanted), wanted)
+    present = measurements_in(corpus.values, corpus.own)
+    own = [each for each in corpus.own if each in present]
+    slots = SLOTS if plan.features else (*SLOTS, *own)  # only `--features slots` keeps a network to the slots alone
+    features = {"all": present, "slots": slots}.get(str(wanted), wanted)
     if not set(features) & set(present):
         raise InputError(f"these flows measure none of the features that {name} reads")
+    if unread := [each for each in own if each not in features]:
+        log.warning("this %s does not read %s, so only novelty does", name, ", ".join(unread))
     kind = plan.scaler or blueprint.scaler
-    scaler = parent.manifest.scaler if parent else fit_scaler(corpus.values, training.flow_rows(), kind, features)
+    if parent:
+        scaler = parent.manifest.scaler
+    else:
+        scaler = fit_scaler(corpus.values, training.flow_rows(), kind, features, corpus.own)
     device = choose_device(plan.device)
-    scaled = scale_all(corpus.values, scaler).to(device)
+    scaled = scale_all(corpus.values, scaler, corpus.own).to(device)
     sets = WindowSet(scaled, training), WindowSet(scaled, validation)
 
     recipe = _recipe(RECIPES[plan.recipe or blueprint.recipe], plan)

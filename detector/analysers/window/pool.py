@@ -4,7 +4,7 @@ import numpy as np
 
 from detector.flows.batch import HEADER, FlowBatch, as_bytes
 from detector.flows.event_time import TimedFlows
-from detector.flows.vocabulary import FEATURES
+from detector.flows.own_features import all_own
 from detector.windows.table import ARRIVAL, Windows
 
 
@@ -13,7 +13,8 @@ class FlowPool:
         """A copy of these flows, with room for more."""
         self.filled = len(flows)
         size = self.filled + room
-        self.flows = FlowBatch(flows.sensor, np.empty(size, HEADER), np.empty((size, len(FEATURES)), np.float32))
+        values = np.empty((size, flows.values.shape[1]), np.float32)
+        self.flows = FlowBatch(flows.sensor, np.empty(size, HEADER), values, flows.own)
         self.arrivals = np.empty(size, ARRIVAL)
         as_bytes(self.flows.headers)[: self.filled] = as_bytes(flows.headers)
         self.flows.values[: self.filled] = flows.values
@@ -27,7 +28,9 @@ class FlowPool:
         """Returns the rows that the flows were put in."""
         rows = slice(self.filled, self.filled + len(timed))
         as_bytes(self.flows.headers)[rows] = as_bytes(timed.flows.headers)
-        timed.flows.copy_values(self.flows.values[rows])
+        if timed.flows.own != self.flows.own:
+            self.flows = self.flows.with_own(all_own([self.flows.own, timed.flows.own]))
+        timed.flows.with_own(self.flows.own).copy_values(self.flows.values[rows])
         self.arrivals["position"][rows] = np.arange(first_position, first_position + len(timed))
         self.arrivals["clock_us"][rows] = timed.clocks_us
         self.arrivals["date_us"][rows] = timed.dates_us
