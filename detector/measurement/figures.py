@@ -9,6 +9,7 @@ CLEAN, MIXED, ATTACK = range(3)
 BINS = 8192
 _FLAGGED_FROM = BINS // 2
 _BINS_PER_UNIT = 800
+_COMMON_FPR = 0.01  # in the key `recall_at_1pct_fpr`
 
 
 def score_bins(scores: np.ndarray) -> np.ndarray:
@@ -19,6 +20,21 @@ def score_bins(scores: np.ndarray) -> np.ndarray:
 
 def ratio(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None
+
+
+def recall_at_1pct_fpr(attacks: np.ndarray, benign: np.ndarray) -> float | None:
+    """From two histograms: the share of attacks above the score that 1% of the benign ones exceed.
+
+    Labels set that cut, so this measures the ranking, and no detector could have chosen it. Of the bin that the cut
+    falls in, attacks count in the same proportion as benign ones: a constant score gets 0.01, as chance does.
+    """
+    allowed = _COMMON_FPR * benign.sum()
+    if not allowed:
+        return None
+    benign_from = np.cumsum(benign[::-1])[::-1]
+    cut = np.flatnonzero(benign_from > allowed)[-1]
+    share_of_cut_bin = (allowed - benign[cut + 1 :].sum()) / benign[cut]
+    return ratio(attacks[cut + 1 :].sum() + share_of_cut_bin * attacks[cut], attacks.sum())
 
 
 def of_outcomes(outcomes: np.ndarray) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from detector.flows.batch import SECOND_US
 from detector.flows.labels import BENIGN, UNKNOWN, Labels
-from detector.measurement.figures import ATTACK, BINS, CLEAN, MIXED, of_histogram, ratio, score_bins
+from detector.measurement.figures import ATTACK, BINS, CLEAN, MIXED, of_histogram, ratio, recall_at_1pct_fpr, score_bins
 from detector.measurement.timeline import Timeline
 from detector.state.sections import Plain
 from detector.windows.scores import ScoreBatch
@@ -48,6 +48,8 @@ class _Family:
     began: np.ndarray = field(default_factory=lambda: np.full(2, _NEVER))
     """The position in the stream and the time, as for the next."""
     alerted: np.ndarray = field(default_factory=lambda: np.full(2, _NEVER))
+    histogram: np.ndarray = field(default_factory=lambda: np.zeros(BINS, np.int64))
+    """Of its flows' scores. It lacks those that the second release counted, which kept none."""
 
 
 @dataclass
@@ -132,6 +134,7 @@ class SensorScores:
                 family, flagged = self.tracks[name].families[labels.families[code - 1]], of_windows > 1
                 counts = [[len(each), each.sum()] for each in (of_flows[flow_codes == code] > 1, flagged[majority])]
                 family.counts += weight * np.array(counts)
+                np.add.at(family.histogram, score_bins(of_flows[flow_codes == code]), weight)
                 family.began = np.minimum(family.began, moments[labels.codes == code].min(axis=0))
                 family.alerted = np.minimum(family.alerted, closings[flagged & (held > 0)].min(axis=0, initial=_NEVER))
 
@@ -161,6 +164,7 @@ def on_same_windows(sensors: Mapping[str, SensorScores]) -> dict[str, dict[str, 
 
 def _result(tracks: list[_Track]) -> dict[str, Any]:
     by_flows, by_windows = {}, {}
+    all_flows = np.sum([track.flows for track in tracks], axis=0)
     for name in sorted({name for track in tracks for name in track.families}):
         families = [track.families[name] for track in tracks if name in track.families]
         (flows, flagged_flows), (windows, flagged_windows) = np.sum([each.counts for each in families], axis=0).tolist()
@@ -174,8 +178,13 @@ def _result(tracks: list[_Track]) -> dict[str, Any]:
                 "seconds_to_first_alert": delay and max(delay[1], 0) / SECOND_US,
             }
             by_windows[name] = by_flows[name] | {"windows": windows, "recall": ratio(flagged_windows, windows)}
+            histogram = np.sum([each.histogram for each in families], axis=0)
+            is_whole = histogram.sum() == flows and histogram.min() >= 0
+            ranked = recall_at_1pct_fpr(histogram, all_flows[CLEAN]) if is_whole else None
+            by_flows[name]["recall_at_1pct_fpr"] = ranked
+    of_all_families = {"recall_at_1pct_fpr": recall_at_1pct_fpr(all_flows[ATTACK], all_flows[CLEAN])}
     return {
         "windows": of_histogram(np.sum([track.windows for track in tracks], axis=0)) | {"families": by_windows},
-        "flows": of_histogram(np.sum([track.flows for track in tracks], axis=0)) | {"families": by_flows},
+        "flows": of_histogram(all_flows) | of_all_families | {"families": by_flows},
         "families": by_flows,
     }

@@ -11,6 +11,7 @@ from rich.text import Text
 from detector.analysers.behaviour.wording import counted
 from driftgate.views.terminal import printable
 
+RANKING_TITLE = "Flow recall with 1% of benign flows flagged (labels set this cut, so it shows only the ranking)"
 _LEVELS = ("high", "medium", "low")
 
 
@@ -63,13 +64,25 @@ def families_table(results: Mapping[str, Any]) -> Table:
     return table("Share of each attack family's flows flagged", ("", "flows", *results, "first alert after"), rows)
 
 
+def ranking_table(results: Mapping[str, Any]) -> Table:
+    def cells(figures: Iterable[Mapping[str, Any]]) -> list[str]:
+        return [number(each.get("recall_at_1pct_fpr"), ".2f") for each in figures]
+
+    rows = [
+        (name, *cells(result["families"].get(name, {}) for result in results.values()))
+        for name in next(iter(results.values()))["families"]
+    ]
+    rows.append(("all attack flows", *cells(result["flows"] for result in results.values())))
+    return table(RANKING_TITLE, ("", *results), rows)
+
+
 def results_view(title: str, results: Mapping[str, Any]) -> Group:
     first = next(iter(results.values()))
     parts = [figures_table(title, results)]
     for sensor in first["sensors"] if len(first["sensors"]) > 1 else ():
         own = {name: result["sensors"][sensor] for name, result in results.items() if sensor in result["sensors"]}
         parts.append(figures_table(f"Sensor {sensor}", own))
-    return Group(*parts, *([families_table(results)] if first["families"] else []))
+    return Group(*parts, *([families_table(results), ranking_table(results)] if first["families"] else []))
 
 
 def same_windows_view(track: str, sensor: str, figures: Mapping[str, Any]) -> Table:
