@@ -16,7 +16,7 @@ from detector.flows.labels import UNKNOWN
 from detector.kafka.cluster import PATIENCE_S, Cluster, Names
 from detector.kafka.topics import DEFAULT_PARTITIONS, ensure_topics
 from detector.kafka.writer import Writer
-from detector.wire.flows import FLOWS_PER_MESSAGE, encode_arrow, encode_json, encode_mark
+from detector.wire.flows import encode_arrow, encode_json, encode_mark, flows_per_message
 from detector.wire.labels import encode_labels
 from producers.playlist import Played
 
@@ -50,8 +50,9 @@ class Publisher:
         if isinstance(item, Mark):
             self._send(item.sensor, [encode_mark(item)])
             return
-        for start in range(0, len(item), FLOWS_PER_MESSAGE):
-            part = item[start : start + FLOWS_PER_MESSAGE]
+        size = flows_per_message(item.flows)
+        for start in range(0, len(item), size):
+            part = item[start : start + size]
             values = [encode_arrow(part.flows)] if self._format == "arrow" else list(encode_json(part.flows))
             if not self._send(part.flows.sensor, values):
                 return

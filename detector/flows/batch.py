@@ -120,6 +120,10 @@ class FlowBatch:
         """For each column, whether any of these flows has it."""
         return ~np.isnan(self.values).all(axis=0)
 
+    def has_known_features(self) -> bool:
+        """Beside any own ones."""
+        return not np.isnan(self.values[:, : len(FEATURES)]).all()
+
     def ends_us(self) -> np.ndarray:
         """When each flow ended. Without a credible duration, that is when it began."""
         durations = self.column("flow_duration")

@@ -9,7 +9,8 @@ import msgspec
 import pyarrow as pa
 
 from detector.errors import InputError, MessageError
-from detector.flows.batch import Mark, Record, check_sensor
+from detector.flows.batch import FlowBatch, Mark, Record, check_sensor
+from detector.flows.vocabulary import FEATURES
 from detector.wire.arrow import FORMAT, MOST_MESSAGE_BYTES, check_format, is_arrow
 from detector.wire.arrow_flows import decode_arrow, encode_arrow
 from detector.wire.envelope import Decoded, Decoder, Envelope
@@ -33,6 +34,11 @@ class _JsonFlows:
 
 _Part = Record | _JsonFlows
 _Rejects = list[tuple[Envelope, str]]
+
+
+def flows_per_message(flows: FlowBatch) -> int:
+    """Fewer of those with own features, so that a message stays under the megabyte that a Kafka client allows."""
+    return FLOWS_PER_MESSAGE * len(FEATURES) // (len(FEATURES) + len(flows.own))
 
 
 def decode_flows(envelopes: Iterable[Envelope]) -> Decoded:

@@ -124,6 +124,7 @@ def file_view(found: Mapping[str, Any]) -> Group:
         ("families", listed(found["families"])),
         ("time", f"{found['start']} to {found['end']}" if found["start"] else "no clock"),
         ("coverage", f"{found['coverage']} of 46 slots" + (f"; lacks {', '.join(missing)}" if missing else "")),
+        ("own", ", ".join(found["own_features"])),
         ("repairs", listed(found["repairs_by_fault"]) or "none"),
         ("not used", ", ".join(found["unused_columns"])),
         *(("rows", text) for text in found["skipped"]),

@@ -1,5 +1,6 @@
 """Which change is laid over a stream, from where, and in what shape."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
@@ -16,6 +17,8 @@ from producers.altering import measurements
 from producers.altering.change import Change, NamedFlows
 from producers.altering.new_service import NewService
 from producers.parts import Point
+
+log = logging.getLogger(__name__)
 
 Shape = Literal["sudden", "gradual", "recurring"]
 _OURS: dict[str, type[Change]] = {
@@ -85,6 +88,8 @@ def altered(batches: Iterable[LabelledFlows], drift: Drift, count_flows: Callabl
     yield from map(alteration.apply, _in_blocks(batches))
     if alteration.onset_position is None:
         raise InputError(f"no flow comes at or after --drift-at {drift.onset}, so nothing was altered")
+    if not alteration.has_met_known_features:
+        log.warning("these flows have only own features, so --drift %s alters them only if it names them", drift.name)
 
 
 def _in_blocks(batches: Iterable[LabelledFlows]) -> Iterator[LabelledFlows]:
@@ -119,11 +124,13 @@ class Alteration:
         self._draw = np.random.default_rng(drift.seed)
         self._flows_seen = 0
         self.onset_position: int | None = None
+        self.has_met_known_features = False
 
     def apply(self, batch: LabelledFlows) -> LabelledFlows:
         """The first flow that the change may touch is marked among the labels, which no scorer reads."""
         positions = self._flows_seen + np.arange(len(batch))
         self._flows_seen += len(batch)
+        self.has_met_known_features = self.has_met_known_features or batch.flows.has_known_features()
         if self.onset_position is None:
             times_us = batch.flows.headers["time_us"]
             has_begun = self._drift.onset_point().is_reached(positions, times_us, self._stream_flows)

@@ -37,8 +37,7 @@ def source_digest(flows: FlowBatch, salt: bytes = b"") -> bytes:
 
 def own_identity(flows: FlowBatch) -> bytes:
     """Own features count only where the flows have no others. Two such files would otherwise share their ids."""
-    has_known = not np.isnan(flows.values[:, : len(FEATURES)]).all()
-    return b"" if has_known else _portable(flows.values[:, len(FEATURES) :])
+    return b"" if flows.has_known_features() else _portable(flows.values[:, len(FEATURES) :])
 
 
 def _portable(values: np.ndarray) -> bytes:

@@ -8,13 +8,17 @@ import numpy as np
 import pytest
 
 from detector.errors import InputError
+from detector.flows.addresses import parse_address
 from detector.flows.batch import FlowBatch
+from detector.flows.labels import LabelledFlows, Labels
 from detector.flows.own_features import MOST_OWN
 from detector.flows.vocabulary import FEATURES
 from detector.state.columns import load_flows, save_flows
 from detector.wire.flows import Envelope, decode_flows, encode_arrow, encode_json
+from producers.altering.drift import Drift
 from producers.following.steps import follow
-from producers.playlist import Selection
+from producers.playlist import Playlist, Selection
+from producers.publishing import Publisher
 from producers.reading.mapping import ReadOptions
 from producers.reading.messages import decode_messages
 from tests.support.flows import read
@@ -139,3 +143,22 @@ def test_joined_flows_keep_each_feature_by_name_and_past_the_limit_the_latest(ex
     many = FlowBatch.blank("lab", 1, tuple(sorted(f"f{number}" for number in range(MOST_OWN))))
     crowded = FlowBatch.join([many, extra])
     assert len(crowded.own) == MOST_OWN and np.array_equal(crowded.column("ttl")[1:], extra.column("ttl"))
+
+
+def test_a_change_of_known_features_says_that_it_cannot_reach_a_table_of_own_ones(tmp_path, extra, caplog):
+    anonymous(300, seed=0).to_csv(tmp_path / "table.csv", index=False)
+    for name, text, is_told in (("office.csv", TWO_EXTRA, False), ("table.csv", f"features = {ANONYMOUS}", True)):
+        selection = Selection(read=ReadOptions(columns=columns(tmp_path, text)), drift=Drift("sampling", "50%"))
+        list(Playlist([tmp_path / name], selection))
+        assert ("only own features" in caplog.text) == is_told
+
+
+def test_flows_with_the_most_features_fit_the_messages_of_a_kafka_client(embedded):
+    flows = FlowBatch.blank("lab", 1024, tuple(sorted(f"{number:x>64}" for number in range(MOST_OWN))))
+    flows.values[:] = 1
+    flows.headers["source"] = flows.headers["uid"] = b"x" * 32
+    flows.headers["src_ip"] = flows.headers["dst_ip"] = parse_address("2001:db8:1111:2222:3333:4444:5555:6666")
+    publisher = Publisher(embedded.cluster, embedded.names, threading.Event())
+    publisher.publish(LabelledFlows(flows, Labels.unknown(len(flows))))
+    publisher.close()
+    assert publisher.flows == len(flows)

@@ -32,7 +32,7 @@ def check_installed() -> None:
 def means_in(played: Iterable[Played], most_flows: int, scaler: Scaler) -> tuple[np.ndarray, np.ndarray]:
     """Each window's mean, and whether it is free of attacks."""
     corpus = gather(played, "sensor", most_flows)
-    means = window_means(scaler.scale(corpus.values), corpus.windows.astype(np.int64))
+    means = window_means(scaler.scale(corpus.values, corpus.own), corpus.windows.astype(np.int64))
     return means.astype(np.float64), corpus.attack_share() == 0
 
 
