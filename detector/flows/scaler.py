@@ -53,6 +53,9 @@ class Scaler(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
             return _signed_exp(signed_log(chosen).sum(axis=1) / chosen.shape[1])
         return chosen.mean(axis=1)
 
+    def select(self, values: np.ndarray, own: Own = ()) -> np.ndarray:
+        return self._arranged(values, own)[..., self._arrays[0]]
+
     def scale(self, values: np.ndarray, own: Own = ()) -> np.ndarray:
         """(..., len(FEATURES) + len(own)) raw values to (..., len(self.features)) float32 within the clip."""
         columns, centre, spread = self._arrays
