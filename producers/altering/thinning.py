@@ -34,13 +34,13 @@ class Thinning:
         return batch[(batch.labels.codes <= BENIGN) | (draws <= self.share)]
 
 
-def parse_share(text: str) -> float:
+def parse_share(text: str, flag: str = "--keep-attacks") -> float:
     """0.02 or 2%."""
     number = text.strip().removesuffix("%")
     try:
         return float(number) / 100 if "%" in text else float(number)
     except ValueError:
-        raise InputError(f"--keep-attacks takes a share such as 0.02 or 2%, not {text[:40]!r}") from None
+        raise InputError(f"{flag} takes a share such as 0.02 or 2%, not {text[:40]!r}") from None
 
 
 def _scrambled(numbers: np.ndarray) -> np.ndarray:

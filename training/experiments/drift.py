@@ -1,44 +1,47 @@
-"""Changes by methods by seeds: who comes through a benign change that begins in mid-stream?"""
+"""Methods by changes by streams by seeds: who finds attacks, and who comes through a benign change in mid-stream?"""
 
 import hashlib
+import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import lru_cache, partial
-from typing import Any
-
-import numpy as np
-import pandas as pd
-from scipy.stats import t as student
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
 
 from detector.analysers.window.policies.registry import policies
 from detector.errors import InputError
-from detector.flows.batch import Mark
+from detector.flows.labels import BENIGN, LabelledFlows
 from detector.inference.scorer import Scorer
-from detector.measurement.figures import of_outcomes
-from detector.measurement.recovery import flows_to_report, recovery
-from detector.measurement.window_rows import LABEL_NAMES
-from detector.pipeline.detector import Detector
-from detector.settings import DEFAULT_BUDGET, Settings
+from detector.models.folder import ModelFolder
+from detector.networks import DEFAULT_NETWORK, blueprint_named
+from detector.settings import DEFAULT_POLICY, Settings
 from producers.altering.drift import Drift
 from producers.playlist import Playlist
-from training.evaluation.streams import evaluate
 from training.experiments import stream_peers
+from training.experiments.drift_summary import summarise
 from training.experiments.retraining_loop import run_loop
-from training.experiments.statistics import paired_tests
+from training.experiments.stream_figures import DEFAULT_FALSE_ALARM_RATE, measure
 from training.experiments.study import Journal, Run, Study
+from training.experiments.traffic import (
+    DEFAULT_ATTACK_SHARE,
+    Days,
+    Traffic,
+    build_stream,
+    joined,
+    known_families,
+    onset_share,
+    with_change,
+)
+from training.fitting.baseline import train_baseline
 from training.fitting.loop import Progress
-from training.fitting.trainer import TrainingPlan, train
+from training.fitting.trainer import TrainingPlan, train_on
 
 UNALTERED = "unaltered"
 DEFAULT = "default"
 RETRAINED = "retrained"
+NO_NETWORK = "no-network"
+FOLLOWING = "+following"
 LOOP = "retraining-loop"
-FIGURES = (
-    *("f1", "false_alarm_rate", "recall", "classifier_f1", "classifier_false_alarm_rate"),
-    *("flows_to_report", "flows_to_recover", "recall_before", "recall_during", "recall_after"),
-)
-_CURVE_POINTS = 100
-_ROLLING_WINDOWS = 256
 
 
 @dataclass(frozen=True)
@@ -47,140 +50,170 @@ class Streams:
     later: Playlist
     """Both play as one sensor."""
     changes: Sequence[Drift]
+    traffic: Sequence[Traffic] = (Traffic(),)
+    """The changes are laid over the first. The others, and the known families, are measured unaltered."""
+    count: int = 1
+    """Of streams, for each seed."""
+    network: str = DEFAULT_NETWORK
+    false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE
+    """The share of benign flows at which flow recall is given."""
+
+    def __post_init__(self) -> None:
+        blueprint_named(self.network)
+        if not 0 < self.false_alarm_rate < 1:
+            raise InputError(
+                f"--false-alarm-rate is a share between 0 and 1, such as 0.01, not {self.false_alarm_rate}"
+            )
 
 
-def methods() -> dict[str, Settings]:
+@dataclass(frozen=True)
+class Row:
+    settings: Settings
+    checkpoint: Literal["network", "baseline", "retrained"] = "network"
+
+
+def rows() -> dict[str, Row]:
     """A policy's own row follows no change, so that it shows what that policy does."""
-    return {
-        DEFAULT: Settings(),
-        "following alone": Settings("off", follow_changes=True),
-        "frozen": Settings("off"),
-        "static": Settings("off", static=True),
-        **{name: Settings(name, follow_changes=False) for name in policies() if name != "off"},
-        RETRAINED: Settings(),
+    found = {
+        DEFAULT: Row(Settings()),
+        "following alone": Row(Settings("off", follow_changes=True)),
+        "frozen": Row(Settings("off")),
+        "static": Row(Settings("off", static=True)),
+        NO_NETWORK: Row(Settings(), "baseline"),
+        "no-novelty": Row(Settings(novelty=False)),
+        "no-novelty-no-batchnorm": Row(Settings("off", novelty=False, follow_changes=True)),
     }
+    for name in (name for name in policies() if name != "off"):
+        found.setdefault(name, Row(Settings(name, follow_changes=False)))
+        if name != DEFAULT_POLICY:  # with following, that is the default
+            found[name + FOLLOWING] = Row(Settings(name, follow_changes=True))
+    found |= {name: Row(Settings("off")) for name in stream_peers.PEERS}
+    return found | {RETRAINED: Row(Settings(), "retrained")}
 
 
 def drift_study(streams: Streams, study: Study, progress: Progress) -> dict[str, Any]:
-    known = [*methods(), *stream_peers.PEERS, LOOP]
-    chosen = list(study.models or known)
+    chosen = _chosen(study.models)
+    earlier = joined(streams.earlier)
+    days = Days.of([earlier], streams.later)
+    data = {"training": _described(streams.earlier, earlier), "streamed": _described(streams.later, days.later)}
+    for drift in streams.changes:
+        onset_share(days.later, drift)  # an onset that never comes is refused before anything is trained
+    settings = {"network": streams.network, "false_alarm_rate": streams.false_alarm_rate}
+    journal = Journal(study, data, progress, settings)
+    bench = _Bench(days, study, streams.network, streams.false_alarm_rate, journal.keeping("models"))
+
+    methods = [name for name in chosen if name != LOOP]
+    main, *others = _all_traffic(streams.traffic, days)
+    changes = [None, *{drift.name: drift for drift in streams.changes}.values()]
+    cases = [case for drift in changes for case in _cases(main, drift, methods, streams.count, study.seeds)]
+    sparse = [case for traffic in others for case in _cases(traffic, None, methods, streams.count, study.seeds)]
+    needed = {bench.training_of(case["seed"], case["model"], case["drift"]) for case in cases + sparse}
+    journal.in_parallel([partial(bench.train, each) for each in sorted(needed, key=str)], "training")
+    runs = journal.complete("drift", cases, bench.run)
+    sparse_runs = journal.complete("drift", sparse, bench.run)
+    seeds: list[Run] = [{"seed": seed} for seed in study.seeds if LOOP in chosen]
+    loops = journal.complete("retraining", seeds, partial(run_loop, earlier, days.later, streams.network, study))
+    return journal.conclude(
+        "drift",
+        settings=settings | {"streams": streams.count, "methods": {name: asdict(rows()[name]) for name in methods}},
+        summary=summarise(runs, DEFAULT),
+        sparse_summary=summarise(sparse_runs, DEFAULT),
+        runs=runs,
+        sparse_runs=sparse_runs,
+        with_labels=loops,
+    )
+
+
+def _chosen(names: Sequence[str]) -> list[str]:
+    known = [*rows(), LOOP]
+    chosen = list(dict.fromkeys(names or known))
     if unknown := [name for name in chosen if name not in known]:
         raise InputError(f"unknown method {unknown[0][:40]!r}; this experiment has {', '.join(known)}")
-    if chosen == [LOOP]:
-        chosen.append(DEFAULT)
     if set(chosen) & set(stream_peers.PEERS):
         stream_peers.check_installed()
-    changes = {UNALTERED: None} | {drift.name: drift for drift in streams.changes}
-    data = {"training": _described(streams.earlier), "streamed": _described(streams.later)}
-    journal = Journal(study, data, progress)
-    cases: list[Run] = [
-        {"seed": seed, "change": change, "model": method, "drift": drift and asdict(drift)}
-        for seed in study.seeds
-        for change, drift in changes.items()
-        for method in chosen
-        if method != LOOP and (drift or method != RETRAINED)
+    return [*chosen, DEFAULT] if set(chosen) <= {LOOP, RETRAINED} else chosen
+
+
+def _all_traffic(asked: Sequence[Traffic], days: Days) -> list[Traffic]:
+    shares = [each.attack_share for each in asked if each.attack_share] or [DEFAULT_ATTACK_SHARE]
+    known = [Traffic(attack_share=share, known=True) for share in shares if known_families(days)]
+    return list(dict.fromkeys([*asked, *known]))
+
+
+def _cases(
+    traffic: Traffic, drift: Drift | None, methods: Sequence[str], count: int, seeds: Sequence[int]
+) -> list[Run]:
+    return [
+        {"seed": seed, "change": drift.name if drift else UNALTERED, "model": method, "drift": drift and asdict(drift)}
+        | {"traffic": traffic.name, "stream": number, "attacks": asdict(traffic)}
+        for seed in seeds
+        for number in range(count)
+        for method in methods
+        if drift or method != RETRAINED
     ]
-    runs = journal.complete("drift", cases, _Runner(streams, study).run)
-    seeds: list[Run] = [{"seed": seed} for seed in study.seeds if LOOP in chosen]
-    loops = journal.complete("retraining", seeds, partial(run_loop, streams.earlier, streams.later, study))
-    return journal.conclude("drift", summary=_summary(runs), runs=runs, with_labels=loops)
 
 
-class _Runner:
-    def __init__(self, streams: Streams, study: Study) -> None:
-        self._streams = streams
-        self._study = study
-        self._scorer = lru_cache(2)(self._trained)
+@dataclass(frozen=True)
+class _Training:
+    seed: int
+    is_baseline: bool
+    drift: Drift | None
 
-    def run(self, seed: int, change: str, model: str, drift: dict[str, Any] | None, progress: Progress) -> Run:
-        """The seed draws the weights and the change's own randomness."""
-        altering = replace(Drift(**drift), seed=seed) if drift else None
-        later = self._streams.later.altered(altering)
-        from_start = replace(altering, onset="0", shape="sudden") if altering and model == RETRAINED else None
-        scorer = self._scorer(seed, from_start)
-        settings = methods().get(model, Settings("off"))
-        done = evaluate(later, {"": Detector(scorer, settings)}, keep_windows=True)[""]
-        rows = done.window_rows().to_pandas()
-        track = "static" if settings.static else "adapted"
+
+@dataclass(frozen=True)
+class _Bench:
+    """Trains each checkpoint once, and runs one case. A copy goes to each process."""
+
+    days: Days
+    study: Study
+    network: str
+    false_alarm_rate: float
+    models: Path
+
+    def training_of(self, seed: int, model: str, drift: dict[str, Any] | None) -> _Training:
+        checkpoint = rows()[model].checkpoint
+        if drift and checkpoint == "retrained":
+            return _Training(seed, False, Drift(drift["name"], onset="0", seed=seed))
+        return _Training(seed, checkpoint == "baseline", None)
+
+    def train(self, training: _Training) -> None:
+        folder = self._folder(training)
+        if folder.versions():
+            return
+        flows = with_change(self.days.training, training.drift) if training.drift else self.days.training
+        if training.is_baseline:
+            checkpoint = train_baseline([flows[flows.labels.codes == BENIGN]], len(flows), "sensor", [])
+        else:
+            plan = TrainingPlan(self.network, seed=training.seed, epochs=self.study.epochs, device=self.study.device)
+            checkpoint = train_on([flows], len(flows), [], plan, lambda share, news: None)
+        folder.publish(checkpoint)
+
+    def run(
+        self, seed: int, model: str, drift: dict[str, Any] | None, stream: int, attacks: dict[str, Any], **_: Any
+    ) -> Run:
+        """The seed draws the weights, the streams and the change's own randomness."""
+        began = time.process_time()
+        flows = build_stream(self.days, Traffic(**attacks), Drift(**drift) if drift else None, seed, stream)
+        # Loaded for each run, so that nothing a plug-in does to a checkpoint can reach another row.
+        scorer = Scorer(self._folder(self.training_of(seed, model, drift)).load(), self.study.device)
         if model in stream_peers.PEERS:
-            return _figures(rows, self._peer_scores(model, later, scorer, seed))
-        classifier = _outcomes(rows, rows[f"{track}_classifier"].to_numpy())
-        return _figures(rows, rows[f"{track}_score"].to_numpy()) | {
-            "classifier_f1": classifier["f1"],
-            "classifier_false_alarm_rate": classifier["false_alarm_rate"],
-            "flows_to_report": flows_to_report(rows, done.events) if altering else None,
-        }
+            figures = stream_peers.measure(model, scorer, self.days.training, flows, self.false_alarm_rate, seed)
+        else:
+            figures = measure(scorer, rows()[model].settings, flows, self.false_alarm_rate)
+        return figures | {"cpu_s": time.process_time() - began}
 
-    def _trained(self, seed: int, drift: Drift | None) -> Scorer:
-        plan = TrainingPlan(seed=seed, epochs=self._study.epochs, device=self._study.device)
-        return Scorer(train(self._streams.earlier.altered(drift), plan), self._study.device)
-
-    def _peer_scores(self, peer: str, later: Playlist, scorer: Scorer, seed: int) -> np.ndarray:
-        scaler = scorer.checkpoint.manifest.baseline_scaler
-        earlier = self._streams.earlier
-        means, is_benign = stream_peers.means_in(earlier, earlier.rows, scaler)
-        stream, _ = stream_peers.means_in(later, later.rows, scaler)
-        return stream_peers.peer_scores(peer, means[is_benign], stream, seed)
+    def _folder(self, training: _Training) -> ModelFolder:
+        name = NO_NETWORK if training.is_baseline else self.network
+        change = training.drift.name if training.drift else UNALTERED
+        return ModelFolder(self.models / f"{name}-{change}-{training.seed}")
 
 
-def _figures(rows: pd.DataFrame, scores: np.ndarray) -> Run:
-    figures = _outcomes(rows, scores) | {"curve": _curve(rows, scores)}
-    if rows["flows_since_onset"].isna().all():
-        return figures
-    onset = int(rows["position"].iloc[0] - rows["flows_since_onset"].iloc[0])
-    return figures | recovery(rows, scores, DEFAULT_BUDGET) | {"onset_flow": onset}
-
-
-def _outcomes(rows: pd.DataFrame, scores: np.ndarray) -> Run:
-    counts = [np.bincount(scores[rows["label"] == name] > 1, minlength=2) for name in LABEL_NAMES.values()]
-    return of_outcomes(np.array(counts))
-
-
-def _curve(rows: pd.DataFrame, scores: np.ndarray) -> dict[str, list]:
-    """The share flagged among the latest benign windows and among the latest attack windows, along the stream."""
-    points = np.linspace(0, len(rows) - 1, _CURVE_POINTS).astype(int)
-    curve: dict[str, list] = {"flow": rows["position"].iloc[points].tolist()}
-    for figure, label in (("false_alarm_rate", "benign"), ("recall", "attack")):
-        flagged = pd.Series(scores > 1, dtype=float).where(rows["label"] == label)
-        rolling = flagged.rolling(_ROLLING_WINDOWS, min_periods=_ROLLING_WINDOWS // 8).mean()
-        curve[figure] = rolling.iloc[points].round(4).tolist()
-    return curve
-
-
-def _summary(runs: Sequence[Run]) -> list[dict[str, Any]]:
-    """Means over seeds, with half-widths of 95% intervals. A delay that any seed never reached is None."""
-    table = pd.DataFrame(runs).reindex(columns=["change", "model", *FIGURES]).astype(dict.fromkeys(FIGURES, float))
-    rows = []
-    for change, of_change in table.groupby("change", sort=False):
-        p_values = paired_tests([run for run in runs if run["change"] == change], DEFAULT)
-        for method, own in of_change.groupby("model", sort=False):
-            row = {"change": change, "model": method, "p": p_values.get(str(method))}
-            for name in FIGURES:
-                values = own[name].to_numpy()
-                is_known = not np.isnan(values).any()
-                row[name] = float(values.mean()) if is_known else None
-                row[f"{name}_interval"] = _half_width(values) if is_known and len(values) > 1 else None
-            rows.append(row)
-    return rows
-
-
-def _half_width(values: np.ndarray) -> float:
-    return float(student.ppf(0.975, len(values) - 1) * values.std(ddof=1) / np.sqrt(len(values)))
-
-
-def _described(playlist: Playlist) -> dict[str, Any]:
-    digest = hashlib.sha256()
-    flows = attacks = 0
-    for batch in playlist:
-        if not isinstance(batch, Mark):
-            digest.update(batch.flows.values.tobytes() + batch.labels.codes.tobytes())
-            flows += len(batch)
-            attacks += sum(batch.labels.family_counts().values())
-    if not attacks:
-        raise InputError(f"{playlist.files[0].path}: the experiment needs days with labelled attacks")
-    return {
-        "files": [file.name for file in playlist.files],
-        "flows": flows,
-        "attacks": attacks,
-        "sha256": digest.hexdigest(),
-    }
+def _described(playlist: Playlist, flows: LabelledFlows) -> dict[str, Any]:
+    attacks = sum(flows.labels.family_counts().values())
+    if not attacks or not (flows.labels.codes == BENIGN).any():
+        raise InputError(f"{playlist.files[0].path}: the experiment needs days with labelled attacks and benign flows")
+    digest = hashlib.sha256(repr(flows.labels.families).encode())
+    for array in (flows.flows.values, flows.flows.headers, flows.labels.codes):
+        digest.update(array.tobytes())
+    files = [file.name for file in playlist.files]
+    return {"files": files, "flows": len(flows), "attacks": attacks, "sha256": digest.hexdigest()}

@@ -6,16 +6,14 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from detector.flows.batch import Mark
 from detector.flows.labels import UNKNOWN, LabelledFlows, Labels
 from detector.inference.scorer import Scorer
 from detector.models.folder import ModelFolder
-from producers.playlist import Playlist
 from training.evaluation.streams import LabelFeed
 from training.experiments.study import Run, Study
 from training.fitting.loop import Progress
 from training.fitting.sample import Sample
-from training.fitting.trainer import TrainingPlan, train
+from training.fitting.trainer import TrainingPlan, train_on
 from training.retraining.candidate import Recent, retrain
 from training.retraining.gate import judge
 from training.retraining.trial import Trial
@@ -25,15 +23,17 @@ _AFTER_LABELS = 400
 _FEWEST_LATER_FLOWS = 30  # of a family, for its recall to be given
 
 
-def run_loop(earlier: Playlist, later: Playlist, study: Study, seed: int, progress: Progress) -> Run:
+def run_loop(
+    old_days: LabelledFlows, stream: LabelledFlows, network: str, study: Study, seed: int, progress: Progress
+) -> Run:
     """Each flow is judged by the version that served when it came, and by the first version."""
-    stream, old_days = (_joined(each) for each in (later, earlier))
     is_given = FEED.is_chosen(stream.flows.headers)
     triggers = np.flatnonzero(is_given)[_AFTER_LABELS - 1 :: _AFTER_LABELS] + FEED.delay_flows
-    plan = TrainingPlan(seed=seed, epochs=study.epochs, device=study.device)
+    plan = TrainingPlan(network, seed=seed, epochs=study.epochs, device=study.device)
     with TemporaryDirectory(prefix="driftgate-") as scratch:
         folder = ModelFolder(Path(scratch))
-        first = serving = Scorer(folder.load(folder.publish(train(earlier, plan))), study.device)
+        folder.publish(train_on([old_days], len(old_days), [], plan, progress))
+        first = serving = Scorer(folder.load(), study.device)
         by_first = Trial.of(first, [stream])
         flagged = by_first.flagged["classifier"].copy()
         promoted_at: list[int] = []
@@ -61,10 +61,6 @@ def run_loop(earlier: Playlist, later: Playlist, study: Study, seed: int, progre
             old_days.labels, *(Trial.of(each, [old_days]).flagged["classifier"] for each in (first, serving))
         ),
     }
-
-
-def _joined(playlist: Playlist) -> LabelledFlows:
-    return LabelledFlows.join([each for each in playlist if not isinstance(each, Mark)])
 
 
 def _known_at(moment: int, stream: LabelledFlows, is_given: np.ndarray, is_flagged: np.ndarray) -> Recent:

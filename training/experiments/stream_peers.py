@@ -5,6 +5,7 @@ from held-out ones. The trees go on learning from the stream. KitNET, by its des
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -12,10 +13,13 @@ import numpy as np
 
 from detector.analysers.window.methods.novelty import window_means
 from detector.errors import InputError
+from detector.flows.labels import LabelledFlows
 from detector.flows.scaler import Scaler
-from detector.settings import DEFAULT_BUDGET
+from detector.inference.scorer import Scorer
+from detector.settings import DEFAULT_BUDGET, Settings
 from detector.tuning import TUNING
 from producers.playlist import Played
+from training.experiments.stream_figures import flow_figures, score_stream, window_figures
 from training.fitting.corpus import gather
 
 PEERS = ("half-space-trees", "kitnet")
@@ -27,6 +31,19 @@ _KITNET_MAPPING_SHARE = 0.1  # of its training windows, to group the features; i
 def check_installed() -> None:
     if not find_spec("pysad"):
         raise InputError(f"{' and '.join(PEERS)} need the experiments extra: run pip install '.[experiments]'")
+
+
+def measure(
+    peer: str, scorer: Scorer, training: LabelledFlows, stream: LabelledFlows, false_alarm_rate: float, seed: int
+) -> dict[str, Any]:
+    scaler = scorer.checkpoint.manifest.baseline_scaler
+    means, is_benign = means_in([training], len(training), scaler)
+    scores = peer_scores(peer, means[is_benign], means_in([stream], len(stream), scaler)[0], seed)
+    scored = score_stream(scorer, Settings("off"), stream)
+    rows = scored.windows.assign(score=scores, classifier=np.nan)
+    first_windows = np.searchsorted(rows["position"], np.arange(len(stream)))
+    flows = flow_figures(np.append(scores, -np.inf)[first_windows], stream.labels, false_alarm_rate)
+    return flows | window_figures(replace(scored, windows=rows, events=[]))
 
 
 def means_in(played: Iterable[Played], most_flows: int, scaler: Scaler) -> tuple[np.ndarray, np.ndarray]:

@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from joblib import Parallel, delayed
 
 from detector.errors import InputError
 from detector.flows.batch import iso_time
 from detector.inference.scorer import choose_device
+from training.experiments.code_digest import code_digests
 from training.fitting.loop import Progress, Recipe
 
 Run = dict[str, Any]
@@ -33,6 +35,8 @@ class Study:
     training_flows: int | None = None
     """The most that are taken from each data set to train on. Validation and test flows are never cut."""
     device: str = "auto"
+    jobs: int = 1
+    """Processes."""
 
     def __post_init__(self) -> None:
         if (
@@ -54,30 +58,40 @@ class Study:
 class Journal:
     """Each finished run is a file, named by all that it depends on."""
 
-    def __init__(self, study: Study, data: Mapping[str, Any], progress: Progress) -> None:
-        self._study, self._data, self._progress = study, data, progress
+    def __init__(
+        self, study: Study, data: Mapping[str, Any], progress: Progress, settings: Mapping[str, Any] | None = None
+    ) -> None:
+        """`settings` are whatever else all runs depend on."""
+        self._study = study
+        self._data = data
+        self._progress = progress
         self._versions = {name: version(name) for name in ("driftgate", "torch", "scikit-learn", "numpy")}
+        self._code = code_digests()
         self._device = str(choose_device(study.device))
+        self._shared = [data, settings, study.departures(), self._versions, self._code, self._device]
         (study.folder / "runs").mkdir(parents=True, exist_ok=True)
 
     def complete(self, protocol: str, cases: Sequence[Run], run: Callable[..., Run]) -> list[Run]:
         """Each case with its results. `run` takes a case's values by name, and `progress`."""
-        done = []
-        for number, case in enumerate(cases):
-            depends = [protocol, case, self._data, self._study.departures(), self._versions, self._device]
-            path = self._study.folder / "runs" / f"{hashlib.sha256(msgspec.json.encode(depends)).hexdigest()[:20]}.json"
-            tell = partial(
-                self._tell,
-                number,
-                len(cases),
-                " ".join(str(each) for each in case.values() if isinstance(each, str | int)),
-            )
+        paths = [self._study.folder / "runs" / f"{self._name(protocol, case)}.json" for case in cases]
+        tasks = []
+        for number, (case, path) in enumerate(zip(cases, paths, strict=True)):
             if not path.exists():
-                tell(0, "")
-                _write(path, case | run(**case, progress=tell))
-            done.append(msgspec.json.decode(path.read_bytes()))
-        self._progress(1, f"{len(cases)} runs")
-        return done
+                about = " ".join(str(each) for each in case.values() if isinstance(each, str | int))
+                tell = partial(self._tell, number, len(cases), about) if self._study.jobs == 1 else _tell_nobody
+                tasks.append(partial(_finish, path, case, run, tell))
+        self.in_parallel(tasks, "run")
+        return [msgspec.json.decode(path.read_bytes()) for path in paths]
+
+    def in_parallel(self, tasks: Sequence[Callable[[], None]], doing: str) -> None:
+        self._progress(0 if tasks else 1, doing)
+        finished = Parallel(self._study.jobs, return_as="generator_unordered")(delayed(task)() for task in tasks)
+        for count, _ in enumerate(finished, 1):
+            self._progress(count / len(tasks), f"{doing} {count} of {len(tasks)}")
+
+    def keeping(self, what: str) -> Path:
+        """A folder for what runs share. It is another as soon as anything that they depend on changes."""
+        return self._study.folder / what / self._name()
 
     def conclude(self, experiment: str, **findings: Any) -> dict[str, Any]:
         record = {
@@ -88,14 +102,27 @@ class Journal:
             "departures": self._study.departures(),
             "device": self._device,
             "versions": self._versions | {"python": platform.python_version()},
+            "code_sha256": self._code,
             "data": self._data,
             **findings,
         }
         _write(self._study.folder / f"{experiment}.json", record)
         return record
 
+    def _name(self, *own: Any) -> str:
+        return hashlib.sha256(msgspec.json.encode([*own, *self._shared])).hexdigest()[:20]
+
     def _tell(self, number: int, count: int, case: str, share: float, news: str) -> None:
         self._progress((number + share) / count, f"run {number + 1} of {count}: {case} {news}")
+
+
+def _tell_nobody(share: float, news: str) -> None:
+    """Another process cannot reach the progress bar."""
+
+
+def _finish(path: Path, case: Run, run: Callable[..., Run], tell: Progress) -> None:
+    tell(0, "")
+    _write(path, case | run(**case, progress=tell))
 
 
 def _write(path: Path, record: object) -> None:
