@@ -1,9 +1,8 @@
 """The public functions. Each imports what it needs when called, so that `import driftgate` is instant."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from detector.errors import InputError
 
@@ -11,70 +10,93 @@ if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
+    from detector.flows.batch import Record
     from detector.pipeline.detector import Detector
+    from detector.windows.scores import ScoreBatch
     from detector.windows.table import Key
+    from driftgate.feeding import FedSensor
+    from producers.altering.drift import Drift
     from producers.playlist import Playlist
+    from producers.reading.mapping import ReadOptions
+    from training.evaluation.provenance import Provenance
     from training.evaluation.streams import Evaluation
 
-Paths = str | Path | Iterable[str | Path]
+Table: TypeAlias = "pd.DataFrame | pa.Table | pa.RecordBatch"
+Paths: TypeAlias = "str | Path | Table | Iterable[str | Path | Table] | Mapping[str, Table]"
 Days = str | Iterable[str] | None
 Change = str | Mapping[str, Any] | None
 """A change's name, or a dictionary with `name` and any of `onset`, `shape`, `span_flows` and `seed`."""
 
 
+class Figures(dict[str, Any]):
+    """What `evaluate` gives. `provenance` is no key, since programs take every key for a track."""
+
+    provenance: dict[str, Any]
+    """The settings, versions, model and data that the figures come from."""
+
+
 class Model:
     """A detector to feed with tables. It keeps open windows and what it has learned from one call to the next."""
 
-    def __init__(self, detector: "Detector") -> None:
+    def __init__(self, detector: "Detector", *, columns: str | Path | None = None) -> None:
         self._detector = detector
-        self._next: dict[str, tuple[bytes, int, int]] = {}
+        self._options = read_options(columns)
+        self._sensors: dict[str, FedSensor] = {}
+        self._last_scores: list[ScoreBatch] = []
 
     @property
     def version(self) -> int:
         return self._detector.model_version
 
-    def feed(
-        self, flows: "pd.DataFrame | pa.Table | pa.RecordBatch", sensor: str | None = None
-    ) -> list[dict[str, Any]]:
+    def feed(self, flows: Table, sensor: str | None = None) -> list[dict[str, Any]]:
         """The alerts that these flows raise. Columns are those of any known extractor; labels are ignored."""
-        import numpy as np
-        import pyarrow as pa
-
         from detector.flows.batch import check_sensor
-        from driftgate.offline import alerts_of
-        from producers.reading.flow_file import FlowFile
-        from producers.reading.mapping import ReadOptions
-        from producers.reading.synthetic_clock import EPOCH_US, STEP_US
-        from producers.reading.tables import MemoryTable
+        from driftgate.feeding import FedSensor
+        from producers.reading.frames import NamedTable, as_table
 
-        try:
-            table = pa.table(flows)
-        except (pa.ArrowException, TypeError, ValueError) as error:
-            raise InputError(f"the flows are no table with one type in each column: {error}") from error
+        table = as_table(flows)
         if not len(table):
-            return []
-        file = FlowFile(MemoryTable(table, "the table"), ReadOptions())
+            return self._process([])
+        file = NamedTable("the table", table).file(self._options)
         sensor = check_sensor(file.dialect.name if sensor is None else sensor)
-        source, row, after_us = self._next.get(sensor, (b"", 0, EPOCH_US))
-        batches = [replace(batch.flows, sensor=sensor) for batch in file.batches(after_us)]
-        file.warn_of_skipped_rows()
-        for batch in batches:
-            source = source or bytes(batch.headers["source"][0])
-            batch.headers["source"], batch.headers["row"] = source, np.arange(row, row + len(batch))
-            row += len(batch)
-        self._next[sensor] = source, row, int(batches[-1].headers["time_us"][-1]) + STEP_US
-        return _plain(alerts_of(self._detector, batches))
+        return self._process(self._sensors.setdefault(sensor, FedSensor()).read(file, len(table), sensor))
 
     def finish(self) -> list[dict[str, Any]]:
         """The alerts of windows and runs that are still open, as at the end of a file."""
         from detector.flows.batch import Mark
 
-        return _plain(self._detector.process([Mark(sensor, "end") for sensor in self._detector.sensors]).alerts)
+        return self._process([Mark(sensor, "end") for sensor in self._detector.sensors])
+
+    def window_scores(self) -> "pd.DataFrame":
+        """One row for each window that the last `feed` or `finish` scored. A score over 1 is flagged."""
+        from driftgate.feeding import window_frame
+
+        return window_frame(self._last_scores)
+
+    def flow_scores(self) -> "pd.DataFrame":
+        """One row for each flow that the last `feed` or `finish` scored. `row` counts all the sensor's fed rows."""
+        from driftgate.feeding import flow_frame
+
+        return flow_frame(self._last_scores, self._sensors)
+
+    def _process(self, records: "Iterable[Record]") -> list[dict[str, Any]]:
+        from driftgate.offline import outputs_of
+
+        outputs = list(outputs_of(self._detector, records))
+        self._last_scores = [batch for output in outputs for batch in output.scores]
+        return _plain([alert for output in outputs for alert in output.alerts])
 
 
-def load(models: str | Path, *, version: int | None = None, device: str = "auto", **settings: Any) -> Model:
+def load(
+    models: str | Path,
+    *,
+    version: int | None = None,
+    device: str = "auto",
+    columns: str | Path | None = None,
+    **settings: Any,
+) -> Model:
     """`settings` are `adapt`, `key`, `threshold`, `false_alarm_budget`, `novelty` and `suppress`, as the flags."""
-    return Model(_detector(models, version, device, settings))
+    return Model(_detector(models, version, device, settings), columns=columns)
 
 
 def train(
@@ -153,12 +175,8 @@ def score(
     from driftgate.offline import alerts_of, records_of
 
     detector = _detector(models, version, device, settings)
-    return (
-        _plain(alert)
-        for alert in alerts_of(
-            detector, records_of(_playlist(paths, days, part, columns, drift, keep_attacks, drift_seed), detector)
-        )
-    )
+    playlist = _playlist(paths, days, part, columns, drift, keep_attacks, drift_seed)
+    return (_plain(alert) for alert in alerts_of(detector, records_of(playlist, detector)))
 
 
 def evaluate(
@@ -174,16 +192,21 @@ def evaluate(
     drift_seed: int = 0,
     columns: str | Path | None = None,
     **settings: Any,
-) -> dict[str, Any]:
+) -> Figures:
     """The figures of `driftgate evaluate --json`."""
     from driftgate.offline import incident_figures
 
     detector = _detector(models, version, device, settings | {"twin": True})
     playlist = _playlist(paths, days, part, columns, drift, keep_attacks, drift_seed)
-    done = _evaluated(playlist, detector, keep_windows=drift is not None)
+    done, provenance = _evaluated(playlist, detector, keep_windows=drift is not None)
     recovery = done.recovery(detector.settings.false_alarm_budget)
-    figures = done.results() | ({"recovery": recovery} if recovery else {})
-    return figures | ({"incidents": incident_figures(done, playlist)} if detector.settings.behaviour else {})
+    figures = Figures(done.results())
+    figures.provenance = provenance.record()
+    if recovery:
+        figures["recovery"] = recovery
+    if detector.settings.behaviour:
+        figures["incidents"] = incident_figures(done, playlist)
+    return figures
 
 
 def window_scores(
@@ -202,11 +225,9 @@ def window_scores(
 ) -> "pd.DataFrame":
     """One row for each window, as `driftgate evaluate --scores` writes them."""
     detector = _detector(models, version, device, settings | {"twin": True})
-    return (
-        _evaluated(_playlist(paths, days, part, columns, drift, keep_attacks, drift_seed), detector, keep_windows=True)
-        .window_rows()
-        .to_pandas()
-    )
+    playlist = _playlist(paths, days, part, columns, drift, keep_attacks, drift_seed)
+    done, _ = _evaluated(playlist, detector, keep_windows=True)
+    return done.window_rows().to_pandas()
 
 
 def alerts(
@@ -235,11 +256,13 @@ def _detector(models: str | Path, version: int | None, device: str, settings: di
     return load_detector(Path(models), Settings(**settings), device, version)
 
 
-def _evaluated(playlist: "Playlist", detector: "Detector", keep_windows: bool) -> "Evaluation":
+def _evaluated(playlist: "Playlist", detector: "Detector", keep_windows: bool) -> "tuple[Evaluation, Provenance]":
     from training.evaluation import streams as evaluation
+    from training.evaluation.provenance import Provenance
 
     playlist.require(detector.key, f"--key {detector.key}")
-    return evaluation.evaluate(playlist, {"": detector}, keep_windows=keep_windows)[""]
+    provenance = Provenance(playlist, {"": detector})
+    return evaluation.evaluate(provenance, {"": detector}, keep_windows=keep_windows)[""], provenance
 
 
 def _playlist(
@@ -251,31 +274,46 @@ def _playlist(
     keep_attacks: float | None = None,
     drift_seed: int = 0,
 ) -> "Playlist":
-    from driftgate.cli.options import read_options
-    from producers.altering.drift import Drift
+    from producers.altering.thinning import Thinning
     from producers.parts import Part
     from producers.playlist import Playlist, Selection
+    from producers.reading.frames import inputs_of
     from producers.reading.synthetic_clock import parse_days
 
-    change = (
-        Drift(drift, seed=drift_seed)
-        if isinstance(drift, str)
-        else Drift(**{"seed": drift_seed, **drift})
-        if drift
-        else None
-    )
+    change = _drift(drift, drift_seed)
     selection = Selection(
         days=None if days is None else parse_days(days),
-        read=read_options(Path(columns) if columns else None),
+        read=read_options(columns),
         drift=change,
         part=None if part is None else Part(part),
+        thinning=None if keep_attacks is None else Thinning(keep_attacks, change.seed if change else drift_seed),
     )
-    return Playlist([paths] if isinstance(paths, str | Path) else list(paths), selection).thinned(
-        keep_attacks, change.seed if change else drift_seed
-    )
+    return Playlist(inputs_of(paths), selection)
+
+
+def _drift(given: Change, seed: int) -> "Drift | None":
+    from producers.altering.drift import Drift
+
+    if given is None:
+        return None
+    if isinstance(given, str):
+        return Drift(given, seed=seed)
+    try:
+        return Drift(**{"seed": seed, **given}) if given else None
+    except TypeError:
+        raise InputError(
+            f"drift is a name, or a dictionary with name and any of onset, shape, span_flows and seed; not {given!r}"
+        ) from None
+
+
+def read_options(columns: str | Path | None) -> "ReadOptions":
+    from producers.dialects.user_columns import NO_COLUMNS, UserColumns
+    from producers.reading.mapping import ReadOptions
+
+    return ReadOptions(columns=UserColumns.read(columns) if columns else NO_COLUMNS)
 
 
 def _plain(records: Any) -> Any:
     import msgspec
 
-    return msgspec.to_builtins(list(records) if isinstance(records, Iterator) else records)
+    return msgspec.to_builtins(records)

@@ -104,6 +104,8 @@ def run_demo(plan: DemoPlan) -> None:
             f"Replaying {plan.replay_days} through {cluster.bootstrap_servers}, while a second model learns {days[-1]}",
             "bold",
         )
+        if plan.keep_attacks:
+            label += f", with {plan.keep_attacks * 100:g}% of the attack flows kept"
         if drift:
             label += f", altered by {drift.name}"
             say(f"The second half is altered by a benign change, {drift.name}. The detector is not told.", "bold")

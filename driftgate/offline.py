@@ -17,6 +17,7 @@ from detector.incidents.record import Incident
 from detector.incidents.register import Register
 from detector.models.folder import checkpoint_at
 from detector.pipeline.detector import Detector
+from detector.pipeline.output import Output
 from detector.settings import Settings
 from producers.playlist import Playlist
 
@@ -58,13 +59,17 @@ def records_of(playlist: Playlist, detector: Detector) -> Iterator[Record]:
 
 
 def alerts_of(detector: Detector, records: Iterable[Record]) -> Iterator[Alert]:
+    return (alert for output in outputs_of(detector, records) for alert in output.alerts)
+
+
+def outputs_of(detector: Detector, records: Iterable[Record]) -> Iterator[Output]:
     drift = DriftLog()
     suppressed = Counter[str]()
     for record in records:
         output = detector.process([record])
         drift.tell(output.events)
         suppressed += output.suppressed
-        yield from output.alerts
+        yield output
     tell_suppressed(suppressed)
 
 

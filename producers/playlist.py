@@ -21,6 +21,7 @@ from producers.altering.thinning import Thinning
 from producers.parts import Part
 from producers.reading.collection import files_in, interim_logs
 from producers.reading.flow_file import FlowFile
+from producers.reading.frames import NamedTable
 from producers.reading.mapping import ReadOptions
 from producers.reading.paired import paired
 from producers.reading.sources import Source
@@ -29,6 +30,7 @@ from producers.reading.synthetic_clock import EPOCH_US, STEP_US, WEEKDAYS, weekd
 log = logging.getLogger(__name__)
 
 Played = LabelledFlows | Mark
+PathOrTable = str | Path | NamedTable
 MOST_SHARDS = 1024
 
 
@@ -55,7 +57,7 @@ class Selection:
         if not 1 <= self.shards <= MOST_SHARDS:
             raise InputError(f"--shards takes 1 to {MOST_SHARDS}, not {self.shards}")
 
-    def may_include(self, source: Source) -> bool:
+    def may_include(self, source: Source | NamedTable) -> bool:
         """By the day in its name."""
         return self.days is None or weekday_in(source.name) in (None, *self.days)
 
@@ -78,7 +80,7 @@ class Selection:
 
 
 class Playlist:
-    def __init__(self, paths: Sequence[str | Path], selection: Selection | None = None) -> None:
+    def __init__(self, paths: Sequence[PathOrTable], selection: Selection | None = None) -> None:
         self.selection = selection or Selection()
         self.sensors: dict[str, list[FlowFile]] = defaultdict(list)
         for name, files in _data_sets(paths, self.selection).items():
@@ -218,18 +220,19 @@ class Playlist:
         return InputError(f"no flows fall on {days}; --days goes by the day in a file's name, or else by its clock")
 
 
-def _data_sets(paths: Sequence[str | Path], selection: Selection) -> dict[str, list[FlowFile]]:
+def _data_sets(paths: Sequence[PathOrTable], selection: Selection) -> dict[str, list[FlowFile]]:
     """Files of one dialect are one data set, unless they came from different folders or archives.
 
     Under one `--sensor`, each PATH is a data set of its own, so that they play in the order given.
     """
     if not paths:
         raise InputError("no PATH was given")
-    by_path = [files_in(path, selection.read, selection.may_include) for path in paths]
+    by_path = [_files_of(path, selection) for path in paths]
     interim = interim_logs([file for files in by_path for file in files])
     groups: dict[tuple[str, str], list[FlowFile]] = defaultdict(list)
     for number, (path, files) in enumerate(zip(paths, by_path, strict=True)):
-        origin = str(number) if selection.sensor else str(path) if len(files) > 1 or Path(path).is_dir() else ""
+        is_collection = len(files) > 1 or (not isinstance(path, NamedTable) and Path(path).is_dir())
+        origin = str(number) if selection.sensor else str(path) if is_collection else ""
         for file in files:
             if selection.days is not None and not file.has_day:
                 log.warning("%s: left out by --days, since it has no clock and no day in its name", file.path)
@@ -240,6 +243,12 @@ def _data_sets(paths: Sequence[str | Path], selection: Selection) -> dict[str, l
         taken[dialect] += 1
         data_sets[dialect if taken[dialect] == 1 else f"{dialect}.{taken[dialect]}"] = files
     return data_sets
+
+
+def _files_of(path: PathOrTable, selection: Selection) -> list[FlowFile]:
+    if isinstance(path, NamedTable):
+        return [path.file(selection.read)] if selection.may_include(path) else []
+    return files_in(path, selection.read, selection.may_include)
 
 
 def _playing_order(file: FlowFile) -> tuple[int, bool, str]:

@@ -4,12 +4,12 @@ import logging
 import os
 import sys
 from collections.abc import Iterator
-from importlib.metadata import version
 from typing import Annotated, Any
 
 import typer
 
 from detector.errors import DriftgateError
+from driftgate import __version__
 from driftgate.cli import (
     experiments,
     files,
@@ -51,7 +51,7 @@ _MODEL_COMMANDS: list[Any] = [models.gate, models.promote, models.rollback, mode
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(version("driftgate"))
+        print(__version__)
         raise typer.Exit
 
 

@@ -79,6 +79,8 @@ def train(
         raise InputError("--baseline trains no network: leave out --model, --epochs, --from and the like")
     if not (paths or flows_topic) or (last and not flows_topic):
         raise InputError("give PATHs, or --flows-topic and perhaps --last")
+    if selection.part and not paths:
+        raise InputError("--part chooses among the flows of files; with --flows-topic, use --last")
     is_from_stream = bool(flows_topic or hold_out)
     if (suppress or home) and not (baseline or is_from_stream):
         raise InputError("--suppress and --home need --baseline or --flows-topic")

@@ -84,6 +84,8 @@ def gate(
 
     if bool(paths) == bool(flows_topic):
         raise InputError("give the flows to judge on: either PATHs, or --flows-topic and perhaps --last")
+    if selection.part and flows_topic:
+        raise InputError("--part chooses among the flows of files; with --flows-topic, use --last")
     number = _number(version)
     if paths:
         recents = recents_of_files(Playlist(paths, selection))

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from detector.errors import InputError
+from driftgate.api import read_options
 from driftgate.views.terminal import say
 
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from producers.altering.drift import Drift
     from producers.altering.thinning import Thinning
     from producers.playlist import Selection
-    from producers.reading.mapping import ReadOptions
 
 PATHS_HELP = "Files, folders or archives of flows, or packet captures; - is standard input."
 Paths = Annotated[list[str], Argument(metavar="PATH", help=PATHS_HELP)]
@@ -90,13 +90,6 @@ FlowsTopic = Annotated[
 ColumnsFile = Annotated[
     Path | None, _input("--columns", metavar="FILE.toml", help="Your own column names, units and benign label.")
 ]
-
-
-def read_options(columns: Path | None) -> "ReadOptions":
-    from producers.dialects.user_columns import NO_COLUMNS, UserColumns
-    from producers.reading.mapping import ReadOptions
-
-    return ReadOptions(columns=UserColumns.read(columns) if columns else NO_COLUMNS)
 
 
 def reading(

@@ -70,6 +70,7 @@ def evaluate(
     from driftgate.views.tables import incident_figures_view, recovery_view, results_view
     from producers.playlist import Playlist
     from training.evaluation import streams as evaluation
+    from training.evaluation.provenance import Provenance
 
     check_folder_of(scores)
     main = load_detector(models_or_default(models), replace(settings, twin=True), device, model_version)
@@ -89,17 +90,25 @@ def evaluate(
         detectors["with labels"] = Detector(main.scorer, replace(settings, twin=True, feedback=True))
     playlist = Playlist(paths, change.over(selection))
     playlist.require(settings.key, f"--key {main.key}")
+    provenance = Provenance(playlist, detectors)
     with progress_bar() as bar:
         task = bar.add_task("evaluating", total=playlist.rows)
         done = evaluation.evaluate(
-            playlist, detectors, feed, lambda count: bar.advance(task, count), keep_windows=bool(scores or change.drift)
+            provenance,
+            detectors,
+            feed,
+            lambda count: bar.advance(task, count),
+            keep_windows=bool(scores or change.drift),
         )
         bar.update(task, completed=playlist.rows)
     DriftLog().tell(event for name in ("", "with labels") if name in done for event in done[name].events)
     tell_suppressed(done[""].suppressed)
     if not main.scorer:
         figures = incident_figures(done[""], playlist)
-        print_json({"incidents": figures}) if json else out.print(incident_figures_view(figures))
+        if json:
+            print_json({"incidents": figures, "provenance": provenance.record()})
+        else:
+            out.print(incident_figures_view(figures))
         return
     if not done[""].sensors:
         raise InputError("every flow was suppressed, so there is nothing to evaluate")
@@ -113,6 +122,7 @@ def evaluate(
         extras["incidents"] = incident_figures(done[""], playlist)
     has_labels = results["adapted"]["windows"]["count"] > 0
     if json:
+        extras["provenance"] = provenance.record() | ({"label_feed": feed} if feed else {})
         print_json(results | extras | ({} if has_labels else {"alert_rate": done[""].alert_rate()}))
     else:
         if has_labels:

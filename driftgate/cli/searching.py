@@ -54,6 +54,8 @@ def flows(
     if not (host or paths):
         raise InputError("give the id of an incident or an alert, or --host")
     typed = None if host and (not paths or paths[0] == "-" or Path(paths[0]).exists()) else paths.pop(0)
+    if selection.part and not paths:
+        raise InputError("--part chooses among the flows of files; on the flows topic, use --since and --until")
     hosts = Hosts(host) if host else None
     playlist = Playlist(paths, selection) if paths else None
     now_us = (

@@ -77,21 +77,28 @@ class FlowFile:
 
         The source in their ids digests the first flows as read, so the same flows saved another way keep their ids.
         """
-        self.report = ReadReport(notes=[*self.dialect.notes, *self._survey.notes])
-        batches = self._timed(after_us)
-        if self.dialect.sort_by_time and not self._survey.in_order:
-            self.report.note("rows were out of time order, and were sorted")
-            batches = _sorted_by_time(batches, tuple(self.dialect.own))
         source, row = b"", 0
-        unseen = set(self.dialect.own)
-        for batch in _with_full_head(batches):
-            unseen = {name for name in unseen if np.isnan(batch.flows.column(name)).all()}
+        for batch in self.by_line(after_us):
             batch.flows.headers["row"] = np.arange(row, row + len(batch))
             source = source or source_digest(batch.flows, salt)
             batch.flows.headers["source"] = source
             row += len(batch)
             yield batch
-        if not row:
+
+    def by_line(self, after_us: int) -> Iterator[LabelledFlows]:
+        """The same flows before they have ids: each has its line as its row."""
+        self.report = ReadReport(notes=[*self.dialect.notes, *self._survey.notes])
+        batches = self._timed(after_us)
+        if self.dialect.sort_by_time and not self._survey.in_order:
+            self.report.note("rows were out of time order, and were sorted")
+            batches = _sorted_by_time(batches, tuple(self.dialect.own))
+        has_flows = False
+        unseen = set(self.dialect.own)
+        for batch in _with_full_head(batches):
+            has_flows = True
+            unseen = {name for name in unseen if np.isnan(batch.flows.column(name)).all()}
+            yield batch
+        if not has_flows:
             cause = "; ".join(self.report.skip_summaries()) or "it has only a header"
             raise NoFlowsError(f"{self.path}: holds no flows; {cause}")
         if unseen:

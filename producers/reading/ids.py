@@ -32,14 +32,16 @@ def source_digest(flows: FlowBatch, salt: bytes = b"") -> bytes:
     for name in _FORMAT_1_HEADER.names or ():
         headers[name] = format_addresses(head.headers[name]) if name in ADDRESS_FIELDS else head.headers[name]
     values = head.values.take(columns_of(FORMAT_1_FEATURES), axis=1)
-    return hashlib.sha256(salt + headers.tobytes() + _portable(values) + own_identity(head)).hexdigest()[:16].encode()
+    return (
+        hashlib.sha256(salt + headers.tobytes() + portable_bytes(values) + own_identity(head)).hexdigest()[:16].encode()
+    )
 
 
 def own_identity(flows: FlowBatch) -> bytes:
     """Own features count only where the flows have no others. Two such files would otherwise share their ids."""
-    return b"" if flows.has_known_features() else _portable(flows.values[:, len(FEATURES) :])
+    return b"" if flows.has_known_features() else portable_bytes(flows.values[:, len(FEATURES) :])
 
 
-def _portable(values: np.ndarray) -> bytes:
+def portable_bytes(values: np.ndarray) -> bytes:
     """With one NaN and one zero on every platform."""
     return (np.nan_to_num(values, nan=np.inf) + 0.0).tobytes()
