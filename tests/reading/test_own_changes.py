@@ -81,8 +81,8 @@ def test_a_flow_without_addresses_or_ports_gains_none(lay, plain):
 
 @pytest.mark.parametrize("share", [0.3, 1])
 def test_added_flows_are_benign_have_ids_of_their_own_and_are_allowed_for(lay, plain, share):
-    changed = lay(added_share=share, add=setting("dst_port", 9))
-    added = changed[changed.flows.headers["dst_port"] == 9]
+    changed = lay(added_share=share, add=setting("protocol", 99))
+    added = changed[changed.flows.headers["protocol"] == 99]
     assert len(added) == pytest.approx(2000 * share, rel=0.1) and not added.labels.codes.any()
     assert len(set(changed.flows.headers[["source", "row"]].tolist())) == len(changed) == len(plain) + len(added)
     assert len(added) <= Drift("own").most_added(2000) <= 2000
