@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import driftgate
 from benchmarks.chaos import BROKER_SETTINGS
-from benchmarks.release import ROOT, unpack_release
+from benchmarks.release import FIRST_RELEASE, ROOT, SECOND_RELEASE, unpack_release
 from detector.errors import BrokerError
 from detector.inference.scorer import Scorer
 from detector.models.folder import ModelFolder
@@ -89,12 +89,22 @@ def stored_models():
     return ROOT / "tests/stored/format-1/models"
 
 
+def unpacked(commit, tmp_path_factory):
+    try:
+        return unpack_release(tmp_path_factory.mktemp(f"release-{commit}-"), commit)
+    except (OSError, subprocess.CalledProcessError):
+        unavailable(f"the release {commit} is not in this checkout's history")
+
+
 @pytest.fixture(scope="session")
 def release(tmp_path_factory):
-    try:
-        return unpack_release(tmp_path_factory.mktemp("release"))
-    except (OSError, subprocess.CalledProcessError):
-        unavailable("the first release is not in this checkout's history")
+    """The first."""
+    return unpacked(FIRST_RELEASE, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def second_release(tmp_path_factory):
+    return unpacked(SECOND_RELEASE, tmp_path_factory)
 
 
 @pytest.fixture
