@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 import pyarrow as pa
@@ -45,11 +46,18 @@ class Publisher:
         self.writer = Writer(cluster.producer(message_timeout_ms=_DELIVERY_TIMEOUT_MS))
         self._brake = _Brake(cluster, names, workers, stopping) if cluster.traits.drops_silently else None
         self.flows = 0
+        self._replays: dict[str, int] = {}
+        """By sensor: the time put on its start mark, by which scores and onsets name their replay."""
 
     def publish(self, item: Played) -> None:
         if isinstance(item, Mark):
+            if item.kind == "start":
+                item = replace(item, time_us=time.time_ns() // 1000)
+                self._replays[item.sensor] = item.time_us
             self._send(item.sensor, [encode_mark(item)])
             return
+        if item.onset:
+            item = replace(item, onset=replace(item.onset, replay=self._replays.get(item.flows.sensor, 0)))
         size = flows_per_message(item.flows)
         for start in range(0, len(item), size):
             part = item[start : start + size]

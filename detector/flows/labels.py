@@ -48,6 +48,8 @@ class Onset:
     change: str
     source: bytes
     row: int
+    replay: int = 0
+    """The time on that replay's start mark. The releases sent none."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -15,13 +16,15 @@ from detector.flows.labels import LabelBatch
 from detector.pipeline.arrivals import Arrivals
 from detector.pipeline.output import Output
 from detector.settings import Settings
-from detector.state.sections import StoredSections
+from detector.state.sections import Section, StoredSections
 from detector.suppression.rules import Rules
 from detector.windows.table import Key
 
 if TYPE_CHECKING:
     from detector.analysers.window.analyser import WindowAnalyser
     from detector.inference.scorer import Scorer
+
+_REPLAY = Section("replay")
 
 
 class Sensor:
@@ -39,6 +42,7 @@ class Sensor:
         self._key = key
         self._rules = Rules()
         self._sieve = WindowSieve(settings)
+        self._replay = 0
         self._start(afresh=False)
 
     @property
@@ -58,6 +62,7 @@ class Sensor:
                 for timed in remaining:
                     yield from self._analyse(timed, output, is_last=timed is remaining[-1])
                 if record.kind == "start":
+                    self._replay = record.time_us
                     self._start(afresh=True)
                 elif self._windows:
                     output.events += self._windows.end_events()
@@ -76,13 +81,15 @@ class Sensor:
 
     def save(self) -> dict[str, bytes]:
         """Encoded sections, by name."""
-        sections = self._arrivals.save()
+        sections = self._arrivals.save() | ({_REPLAY: {"start_us": self._replay}} if self._replay else {})
         for analyser in self._analysers():
             sections |= analyser.save()
         return self._idle_sections | {section.name: section.encode(content) for section, content in sections.items()}
 
     def load(self, stored: StoredSections) -> None:
         self._arrivals.load(stored)
+        if replay := stored.get(_REPLAY):
+            self._replay = replay["start_us"]
         for analyser in self._analysers():
             analyser.load(stored)
         self._idle_sections = stored.unread()
@@ -114,7 +121,7 @@ class Sensor:
             else:
                 analyser.rules = self._rules
                 yield from analyser.work(timed, is_last, report)
-            output.scores += report.scores
+            output.scores += [replace(each, method=self._settings.adapt, replay=self._replay) for each in report.scores]
             output.events += report.events
         findings = heapq.merge(*(report.findings for report in reports), key=lambda finding: finding.raised_us)
         output.alerts += map(alert_of, findings)

@@ -30,6 +30,10 @@ class ScoreBatch:
     """
     parts: dict[str, np.ndarray] = field(default_factory=dict)
     """For each track, (windows, 2): the classifier's and the novelty score that its own is made of."""
+    method: str = ""
+    """The name of the policy or method behind `adapted`. The releases sent none, as with the next."""
+    replay: int = 0
+    """The time on the stream's start mark, which tells two replays of the same flows apart."""
 
     def __len__(self) -> int:
         return len(self.spans)

@@ -31,6 +31,7 @@ def encode_labels(batch: LabelBatch) -> bytes:
     if onset := batch.onset:
         is_onset = (batch.rows == onset.row) & (batch.sources == onset.source)
         columns["onset"] = pa.array(np.full(len(is_onset), onset.change), mask=~is_onset)
+        columns["replay"] = pa.array(np.full(len(is_onset), onset.replay), mask=~is_onset)
     return encode_table(columns | {"label": names}, batch.sensor)
 
 
@@ -59,4 +60,7 @@ def decode_labels(value: bytes, key: bytes = b"") -> LabelBatch:
 
 def _onset(table: pa.RecordBatch, sources: np.ndarray, rows: np.ndarray) -> Onset | None:
     changes = table["onset"].cast(pa.string()).to_pylist() if "onset" in table.schema.names else []
-    return next((Onset(change, bytes(sources[at]), int(rows[at])) for at, change in enumerate(changes) if change), None)
+    if (at := next((at for at, change in enumerate(changes) if change), None)) is None:
+        return None
+    replay = table["replay"].cast(pa.int64())[at].as_py() if "replay" in table.schema.names else None
+    return Onset(changes[at], bytes(sources[at]), int(rows[at]), replay or 0)
