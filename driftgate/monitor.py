@@ -22,9 +22,11 @@ from detector.kafka.reader import Reader
 from detector.kafka.saved_state import SavedState
 from detector.kafka.topics import ensure_topics
 from detector.kafka.writer import Writer
+from detector.measurement.comparison import Side, compare
 from detector.measurement.drift_history import DriftPoint, extended
-from detector.measurement.join import LabelJoin
+from detector.measurement.join import LabelJoin, from_second_release
 from detector.measurement.scoreboard import results
+from detector.measurement.shared_windows import FIRST, OTHER, SharedWindows
 from detector.settings import DEFAULT_BUDGET
 from detector.state.sections import Plain, Section
 from detector.wire.labels import decode_labels
@@ -36,7 +38,14 @@ log = logging.getLogger(__name__)
 RECENT_S = 120
 _KEPT_CHANGES = 1000
 _PUBLISH_EVERY_S = 5.0
-_SECTION = Section("monitor")
+
+
+def _from_second_release(old: Plain) -> Plain:
+    content = old["content"]
+    return old | {"content": content | {"join": from_second_release(content["join"]), "shared": None}}
+
+
+_SECTION = Section("monitor", [_from_second_release])
 
 
 class _DriftState(msgspec.Struct):
@@ -59,11 +68,12 @@ class Monitor:
     ) -> None:
         """Incidents, drift, throughput and lag are those of the first worker."""
         self.cluster = cluster
-        self.workers = list(workers)
+        self.workers = list(dict.fromkeys(workers))
         self.first = Names(prefix, workers[0])
         self.lock = threading.Lock()
         self.join = LabelJoin(keep_windows)
         self.join.workers.update({worker: {} for worker in workers})
+        self.shared = SharedWindows(self.workers)
         self.drift: dict[str, dict[str, DriftEvent]] = {worker: {} for worker in workers}
         """The latest event, by worker and sensor."""
         self.changes: dict[str, list[DriftEvent]] = {worker: [] for worker in workers}
@@ -115,6 +125,23 @@ class Monitor:
         """As `evaluate --json` gives them."""
         return results(self.join.workers[self.workers[0] if worker is None else worker])
 
+    def methods(self) -> dict[str, str | None]:
+        """By worker. None until it has scored, and for a worker of an earlier release."""
+        named = {worker: {each.method for each in self.join.workers[worker].values()} for worker in self.workers}
+        return {worker: ", ".join(sorted(methods - {""})) or None for worker, methods in named.items()}
+
+    def comparison(self, other: str, sensor: str) -> dict[str, Any]:
+        """Of the first worker with another, on the windows that both have scored."""
+        shared = self.shared.of(other, sensor)
+        methods = self.methods()
+        sides = Side(shared, FIRST, methods[self.workers[0]]), Side(shared, OTHER, methods[other])
+        return compare(*sides) | {"on_one_replay": self.shared.are_on_one_replay(other, sensor)}
+
+    def comparisons(self) -> dict[str, dict[str, Any]]:
+        """By the other worker, then sensor."""
+        sensors = sorted({sensor for own in self.join.workers.values() for sensor in own})
+        return {other: {sensor: self.comparison(other, sensor) for sensor in sensors} for other in self.workers[1:]}
+
     def recovery(self) -> dict[str, Any]:
         """The first worker's, at the default budget. It is empty unless windows are kept and traffic was altered."""
         worker = self.workers[0]
@@ -126,6 +153,7 @@ class Monitor:
         self._saved.save_if_due(self._save, self.reader.positions, is_last=True)
         self._writer.producer.flush(PATIENCE_S)
         self.reader.close()
+        self.shared.close()
         if not self.join.log:  # its rows still need the labels
             self.join.close()
 
@@ -137,7 +165,9 @@ class Monitor:
             # An analyst labels only what was flagged, so counting these would flatter every figure.
             self.marks.add(incident, header_of(message, "verdict") or "", header_of(message, "runs"), written_ms)
         elif kind == "labels":
-            self.join.add_labels(decode_labels(value, message.key() or b""))
+            labels = decode_labels(value, message.key() or b"")
+            self.join.add_labels(labels)
+            self.shared.add_labels(labels)
         elif kind == "alerts":
             self.register.add_alert(decode_alert(value), written_ms)
         elif kind == "drift":
@@ -146,6 +176,7 @@ class Monitor:
             batch = decode_scores(value)
             self.last_score_at = time.monotonic()
             self.join.add_scores(batch, worker)
+            self.shared.add_scores(batch, worker)
             if worker == self.workers[0]:
                 flows = int(batch.spans["fresh"].sum())
                 self.flows_by_version[batch.model_version] += flows
@@ -155,8 +186,11 @@ class Monitor:
     def _take_event(self, event: DriftEvent, worker: str) -> None:
         microseconds(event.timestamp)  # an impossible one is refused here
         self.drift[worker][event.sensor] = event
-        if event.change:
-            self.changes[worker] = [*self.changes[worker][-_KEPT_CHANGES:], event]
+        if not event.ended:  # one from earlier in the stream voids the turns of the replay before
+            kept = [
+                each for each in self.changes[worker] if each.sensor != event.sensor or each.windows < event.windows
+            ]
+            self.changes[worker] = [*kept[-_KEPT_CHANGES:], event] if event.change else kept
         if worker == self.workers[0]:
             self.register.add_event(event)
             self.drift_history[event.sensor] = extended(self.drift_history.get(event.sensor, []), event)
@@ -168,12 +202,14 @@ class Monitor:
             self.marks.forget_old(self.register.grouping, now_ms - REMEMBERED_US / 1000)
             if self.reader.is_at_end(self._names.shared("labels")):  # else the labels are late only here
                 self.join.forget_old()
+                self.shared.forget_old()
             for second in [each for each in self.flows_by_second if each < time.time() - RECENT_S]:
                 del self.flows_by_second[second]
 
     def _save(self) -> Plain:
         return {
             "join": self.join.save(),
+            "shared": self.shared.save(),
             "drift": msgspec.json.encode(_DriftState(self.drift, self.changes, self.drift_history)),
             "flows_by_version": list(self.flows_by_version.items()),
             "register": self.register.save(),
@@ -186,6 +222,8 @@ class Monitor:
         self.changes = drift.changes
         self.drift_history = drift.history
         self.join.load(stored["join"])
+        if stored["shared"]:
+            self.shared.load(stored["shared"])
         self.flows_by_version.update(dict(stored["flows_by_version"]))
         self.register.load(stored["register"])
         self.marks.load(stored["marks"])
@@ -200,6 +238,7 @@ class Monitor:
                 for track in figures["cumulative"].values():
                     del track["sensors"]
                 record = {"format_version": 1, "worker": worker, "sensor": sensor, **figures}
+                record["method"] = scores.method or None
                 self._writer.send(self._names.shared("metrics"), sensor, msgspec.json.encode(record))
         try:
             self._writer.poll()

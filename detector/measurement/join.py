@@ -5,12 +5,13 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from detector.flows.batch import DAY_US, flow_ids
-from detector.flows.labels import UNKNOWN, LabelBatch, Labels, Onset
+from detector.flows.labels import UNKNOWN, LabelBatch, Labels
+from detector.measurement.onsets import Onsets, onsets_of_second_release
 from detector.measurement.scoreboard import SensorScores
 from detector.measurement.window_log import WindowLog
 from detector.state.packing import pack, unpack
@@ -44,17 +45,15 @@ class LabelJoin:
     """A score batch is counted at once with the labels known, and counted again as the rest arrive."""
 
     def __init__(self, keep_windows: bool = False) -> None:
-        self.log = WindowLog(self._labels_of) if keep_windows else None
         self.workers: dict[str, dict[str, SensorScores]] = defaultdict(dict)
         """By worker name, then sensor."""
-        self.onset_windows: dict[str, tuple[str, int]] = {}
-        """By sensor: a change that was laid over a replay, and the first window that holds its first flow."""
-        self._onsets: dict[str, Onset] = {}
         self._clocks_us: dict[str, int] = {}
         self._next_window: dict[tuple[str, str], int] = {}
         self._families: dict[str, int] = {}
         self._disk = sqlite3.connect("", isolation_level=None, check_same_thread=False)  # a temporary file
         self._disk.executescript(_SCHEMA)
+        self.onsets = Onsets(self._disk)
+        self.log = WindowLog(self._labels_of, self.onsets.of) if keep_windows else None
 
     def close(self) -> None:
         self._disk.close()
@@ -66,8 +65,7 @@ class LabelJoin:
                 for worker, own in self.workers.items()
             },
             "next_window": list(self._next_window.items()),
-            "onsets": self._onsets,
-            "onset_windows": self.onset_windows,
+            "onsets": self.onsets.save(),
             "clocks_us": self._clocks_us,
             "families": self._families,
             "disk": self._disk.serialize(),
@@ -77,16 +75,16 @@ class LabelJoin:
         for worker, own in stored["workers"].items():
             self.workers[worker] = {sensor: SensorScores.load(scores) for sensor, scores in own.items()}
         self._next_window = {tuple(stream): window for stream, window in stored["next_window"]}
-        self._onsets = {sensor: Onset(**onset) for sensor, onset in stored["onsets"].items()}
-        self.onset_windows = stored["onset_windows"]
         self._clocks_us = stored["clocks_us"]
         self._families = stored["families"]
         with closing(sqlite3.connect(":memory:")) as saved:
             saved.deserialize(stored["disk"])
             saved.backup(self._disk)
+        self.onsets.load(stored["onsets"])
 
     def forget_old(self) -> None:
         """Stop waiting for labels that are a week late, or would take too much room."""
+        self.onsets.forget_old()
         disk = self._disk
         for sensor, clock_us in self._clocks_us.items():
             old = sensor, clock_us, _WAITING_US
@@ -104,9 +102,10 @@ class LabelJoin:
     def add_scores(self, batch: ScoreBatch, worker: str = "") -> None:
         sensors = self.workers[worker]
         stream = (batch.sensor, worker)
-        if batch.afresh and batch.sensor in sensors:
+        if batch.sensor in sensors and (batch.afresh or batch.replay != sensors[batch.sensor].replay):
+            batch = replace(batch, afresh=True)  # the first scores of this replay may have expired unread
             del sensors[batch.sensor]
-            self.onset_windows.pop(batch.sensor, None)
+            del self._next_window[stream]
             self._disk.execute("DELETE FROM scores WHERE sensor = ? AND worker = ?", stream)
         repeated = self._next_window.get(stream, 0) - batch.first_window if batch.first_window else 0
         if repeated >= len(batch):  # a broker without transactions repeats output after a crash
@@ -117,8 +116,10 @@ class LabelJoin:
             self.log.add(worker, batch)
         time_us = self._clocks_us[batch.sensor] = int(np.median(batch.flows["time_us"]))
         labels = self._labels_of(batch, time_us)
-        self._look_for_onset(batch)
-        sensors.setdefault(batch.sensor, SensorScores()).add(batch, labels)
+        self.onsets.add_scores(batch, worker)
+        scores = sensors.setdefault(batch.sensor, SensorScores(batch.replay))
+        scores.method = batch.method
+        scores.add(batch, labels)
         if (unknown := batch.flows[labels.codes == UNKNOWN]).size:
             stored = pack(_Waiting(batch, labels), b"WAIT", 1)
             number = self._disk.execute(
@@ -128,13 +129,9 @@ class LabelJoin:
             self._disk.executemany("INSERT INTO needs VALUES (?, ?, ?, ?)", pages)
 
     def add_labels(self, batch: LabelBatch) -> None:
-        if self.log and batch.onset:
-            self.log.onsets[batch.sensor] = batch.onset
+        self.onsets.add_labels(batch)
         codes = batch.labels.recoded(self._families)
         waiting: set[tuple[int]] = set()
-        if onset := batch.onset:
-            self._onsets[batch.sensor] = onset
-            waiting.update(self._disk.execute(_NEEDING, (batch.sensor, onset.source, onset.row // _PAGE_ROWS)))
         known = np.flatnonzero(codes != UNKNOWN)
         for page, chosen in _pages(batch.sources[known], batch.rows[known]):
             place = (batch.sensor, *page)
@@ -152,7 +149,6 @@ class LabelJoin:
         waiting = unpack(stored, _Waiting, b"WAIT", 1, 1 << 30)
         batch = waiting.batch
         labels = self._labels_of(batch, self._clocks_us[batch.sensor])
-        self._look_for_onset(batch)
         if np.array_equal(labels.codes, waiting.counted_with.codes):
             return
         scores = self.workers[worker][batch.sensor]
@@ -163,14 +159,6 @@ class LabelJoin:
             self._disk.execute("UPDATE scores SET stored = ? WHERE id = ?", (stored, number))
         else:
             self._disk.execute("DELETE FROM scores WHERE id = ?", (number,))
-
-    def _look_for_onset(self, batch: ScoreBatch) -> None:
-        onset = self._onsets.get(batch.sensor)
-        if onset and batch.sensor not in self.onset_windows:
-            rows = np.flatnonzero((batch.flows["row"] == onset.row) & (batch.flows["source"] == onset.source))
-            if len(rows):
-                holds_it = (batch.spans["start"] <= rows[0]) & (rows[0] < batch.spans["start"] + batch.spans["length"])
-                self.onset_windows[batch.sensor] = onset.change, batch.first_window + int(holds_it.argmax())
 
     def _labels_of(self, batch: ScoreBatch, met_us: int | None = None) -> Labels:
         codes = np.empty(len(batch.flows), np.int32)
@@ -188,6 +176,15 @@ class LabelJoin:
         if not found:
             return np.full(_PAGE_ROWS, UNKNOWN, np.int32)
         return np.frombuffer(zlib.decompress(found[0]), np.int32).copy()
+
+
+def from_second_release(stored: Plain) -> Plain:
+    """What its label join saved, as `load` takes it. Its scores named no replay and no method."""
+    workers = {
+        worker: {sensor: scores | {"replay": 0, "method": ""} for sensor, scores in own.items()}
+        for worker, own in stored["workers"].items()
+    }
+    return stored | {"workers": workers, "onsets": onsets_of_second_release(stored)}
 
 
 def _pages(sources: np.ndarray, rows: np.ndarray) -> Iterator[tuple[tuple[bytes, int], np.ndarray]]:

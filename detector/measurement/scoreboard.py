@@ -62,7 +62,10 @@ class _Track:
 
 
 class SensorScores:
-    def __init__(self) -> None:
+    def __init__(self, replay: int = 0) -> None:
+        self.replay = replay
+        self.method = ""
+        """As the latest scores named it."""
         self.timeline = Timeline()
         self.tracks: dict[str, _Track] = defaultdict(_Track)
         self.windows = self.flows = 0
@@ -72,7 +75,8 @@ class SensorScores:
 
     @classmethod
     def load(cls, stored: Plain) -> "SensorScores":
-        scores = cls()
+        scores = cls(stored["replay"])
+        scores.method = stored["method"]
         scores.timeline.load(stored["timeline"])
         scores.windows = stored["windows"]
         scores.flows = stored["flows"]
@@ -83,7 +87,7 @@ class SensorScores:
         return scores
 
     def save(self) -> Plain:
-        counts = {"windows": self.windows, "flows": self.flows}
+        counts = {"windows": self.windows, "flows": self.flows, "replay": self.replay, "method": self.method}
         return counts | {"timeline": self.timeline.save(), "tracks": self.tracks, "with_track": self._with_track}
 
     def flagged_share(self, track: str) -> float | None:

@@ -71,6 +71,15 @@ class Timeline:
                 rows.append(row)
         return rows
 
+    def stretches(self, track: str, shortest: int, most: int) -> np.ndarray:
+        """Outcomes (stretches, 3 kinds, 2) of consecutive labelled windows, about as many in each."""
+        buckets = self._outcomes.get(track, np.zeros((0, 3, 2), np.int64))
+        buckets = buckets[buckets.any(axis=(1, 2))]
+        if not len(buckets):
+            return buckets
+        count = int(np.clip(buckets.sum() // shortest, 1, min(most, len(buckets))))
+        return np.stack([each.sum(axis=0) for each in np.array_split(buckets, count)])
+
     def _rolling(self, track: str, bucket: int) -> dict[str, Any]:
         first = max(bucket + 1 - max(ROLLING_WINDOWS // self._width, 1), 0)
         return of_outcomes(self._outcomes[track][first : bucket + 1].sum(axis=0))

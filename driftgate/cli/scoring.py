@@ -146,7 +146,8 @@ def evaluate(
         files = ", ".join(file.name for file in playlist.files)
         files += f", altered by {change}" if change else ""
         title = f"{files}; model version {main.model_version}, --adapt {settings.adapt}"
-        written = write_report(report, title, {name: each.sensors for name, each in done.items()})
+        recoveries = {name: each.recovery(settings.false_alarm_budget) for name, each in done.items()}
+        written = write_report(report, title, {name: each.sensors for name, each in done.items()}, recoveries)
         say(f"wrote {', '.join(map(str, written))}")
 
 

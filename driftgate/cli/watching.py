@@ -117,8 +117,8 @@ def monitor(
     from detector.measurement.scoreboard import on_same_windows
     from driftgate.incident_flows import Topics
     from driftgate.monitor import Monitor
-    from driftgate.views.live import live_view, side_by_side
-    from driftgate.views.tables import recovery_view, results_view, same_windows_view
+    from driftgate.views.live import final_view, live_view
+    from driftgate.views.tables import recovery_view, same_windows_view
     from driftgate.web.server import check_address, serve_page
 
     check_address(host, token)
@@ -145,9 +145,10 @@ def monitor(
     if json:
         others = {worker: watcher.results(worker).get("adapted") for worker in watcher.workers[1:]}
         extras = {"compared": others, "recovery": recovery, "same_windows": same_windows}
+        extras |= {"methods": watcher.methods(), "comparisons": watcher.comparisons()} if others else {}
         print_json(watcher.results() | {key: value for key, value in extras.items() if value})
-    elif lines := side_by_side(watcher):
-        out.print(results_view("Final figures", lines))
+    else:
+        out.print(final_view(watcher))
         for track, by_sensor in same_windows.items():
             for sensor, figures in by_sensor.items():
                 out.print(same_windows_view(track, sensor, figures))

@@ -1,21 +1,24 @@
 """A monitor's figures while the stream runs."""
 
-from typing import Any
-
-from rich.table import Table
+from rich.console import Group
 
 from driftgate.monitor import Monitor
-from driftgate.views.tables import number, table
+from driftgate.views.comparisons import comparison_view, described, with_method, worker_name
+from driftgate.views.tables import number, results_view, table
 
 
-def side_by_side(monitor: Monitor) -> dict[str, Any]:
-    """Every worker's tracks, each under one name."""
-    return {
-        _line(worker, track): result for worker in monitor.workers for track, result in monitor.results(worker).items()
-    }
+def final_view(monitor: Monitor) -> Group:
+    """Each worker has tables of its own, since it may have scored other windows."""
+    methods = monitor.methods()
+    own = [
+        results_view(f"Final figures of {with_method(worker_name(worker), methods[worker])}", results)
+        for worker in monitor.workers
+        if (results := monitor.results(worker))
+    ]
+    return Group(*own, *_comparisons(monitor))
 
 
-def live_view(monitor: Monitor) -> Table:
+def live_view(monitor: Monitor) -> Group:
     rows = []
     for worker in monitor.workers:
         results = monitor.results(worker)
@@ -29,9 +32,8 @@ def live_view(monitor: Monitor) -> Table:
                     for name, form in (("f1", ".3f"), ("recall", ".3f"), ("false_alarm_rate", ".2%"))
                 ]
                 own = (sensor, event.state if event else "learning") if track == "adapted" else ("", "")
-                rows.append(
-                    (*own, _line(worker, track), f"{scores.flows:,}", *figures, number(spans[0]["all_attack_f1"]))
-                )
+                line = with_method(f"{worker} {track}".strip(), scores.method) if track == "adapted" else track
+                rows.append((*own, line, f"{scores.flows:,}", *figures, number(spans[0]["all_attack_f1"])))
     columns = (
         "sensor",
         "traffic",
@@ -45,8 +47,13 @@ def live_view(monitor: Monitor) -> Table:
         "rolling false alarms",
         "all-attack F1",
     )
-    return table("So far, and rolling over the latest labelled windows", columns, rows, texts=3)
+    title = "Each worker on its own windows: so far, and rolling over the latest labelled ones"
+    return Group(table(title, columns, rows, texts=3), *_comparisons(monitor))
 
 
-def _line(worker: str, track: str) -> str:
-    return f"{worker} {track}".strip()
+def _comparisons(monitor: Monitor) -> list[Group]:
+    return [
+        comparison_view(described(sensor, worker_name(monitor.workers[0]), worker_name(other), comparison))
+        for other, by_sensor in monitor.comparisons().items()
+        for sensor, comparison in by_sensor.items()
+    ]

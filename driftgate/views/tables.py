@@ -11,7 +11,8 @@ from rich.text import Text
 from detector.analysers.behaviour.wording import counted
 from driftgate.views.terminal import printable
 
-RANKING_TITLE = "Flow recall with 1% of benign flows flagged (labels set this cut, so it shows only the ranking)"
+RANKING_TITLE = "Flow recall with 1% of benign flows flagged; labels set that cut"
+RECOVERY_COLUMNS = ("", "flows until back in budget", "false alarms until then", "recall before", "during", "after")
 _LEVELS = ("high", "medium", "low")
 
 
@@ -73,7 +74,9 @@ def ranking_table(results: Mapping[str, Any]) -> Table:
         for name in next(iter(results.values()))["families"]
     ]
     rows.append(("all attack flows", *cells(result["flows"] for result in results.values())))
-    return table(RANKING_TITLE, ("", *results), rows)
+    built = table(RANKING_TITLE, ("", *results), rows)
+    built.min_width = len(RANKING_TITLE)
+    return built
 
 
 def results_view(title: str, results: Mapping[str, Any]) -> Group:
@@ -94,12 +97,15 @@ def same_windows_view(track: str, sensor: str, figures: Mapping[str, Any]) -> Ta
     return table(title, ("", "F1", "recall", "false alarms"), rows)
 
 
-def recovery_view(sensor: str, figures: Mapping[str, Any]) -> Table:
+def recovery_title(sensor: str, figures: Mapping[str, Any]) -> str:
     reported = figures["flows_to_report"]
-    title = f"{sensor}, altered by {figures['change']} from flow {figures['onset_flow']:,}: " + (
+    return f"{sensor}, altered by {figures['change']} from flow {figures['onset_flow']:,}: " + (
         "no change was reported" if reported is None else f"a change was reported after {reported:,} flows"
     )
-    rows = [
+
+
+def recovery_cells(figures: Mapping[str, Any]) -> list[tuple[str, ...]]:
+    return [
         (
             name,
             "never" if track["flows_to_recover"] is None else f"{track['flows_to_recover']:,}",
@@ -108,8 +114,10 @@ def recovery_view(sensor: str, figures: Mapping[str, Any]) -> Table:
         )
         for name, track in figures["tracks"].items()
     ]
-    columns = "", "flows until back in budget", "false alarms until then", "recall before", "during", "after"
-    return table(title, columns, rows)
+
+
+def recovery_view(sensor: str, figures: Mapping[str, Any]) -> Table:
+    return table(recovery_title(sensor, figures), RECOVERY_COLUMNS, recovery_cells(figures))
 
 
 def file_view(found: Mapping[str, Any]) -> Group:

@@ -7,6 +7,7 @@ from detector.analysers.drift_events import DriftEvent, cautions_of
 from detector.analysers.finding import LOW
 from detector.measurement.scoreboard import SensorScores, results
 from driftgate.monitor import RECENT_S, Monitor
+from driftgate.views.comparisons import described, worker_name
 from driftgate.web.queue import Search, page_of
 
 _LISTED_INCIDENTS = 200
@@ -28,7 +29,7 @@ def overview(monitor: Monitor, asked: str | None, has_list: bool) -> dict[str, A
     incidents = [each for each in incidents if asked not in sensors or asked in each.sensors]
     events = monitor.drift[worker]
     event = events.get(sensor or "")
-    onset = monitor.join.onset_windows.get(sensor or "")
+    onset = monitor.join.onsets.reached(worker, sensor or "")
     seconds = (monitor.flows_by_second[second] for second in range(int(now) - RECENT_S, int(now)))
     return {
         "catching_up": not monitor.reader.has_caught_up,
@@ -44,10 +45,11 @@ def overview(monitor: Monitor, asked: str | None, has_list: bool) -> dict[str, A
         "drift": event,
         "drift_reason": event and reason_for(event),
         "drift_history": monitor.drift_history.get(sensor or "", []),
-        "onset": onset and {"change": onset[0], "window": onset[1]},
+        "onset": onset and {"change": onset[0].change, "window": onset[1]},
         "cautions": [text for about, text in cautions_of(event).items() if about != "unfamiliar"] if event else [],
         "tracks": _tracks(monitor, sensor) if sensor else [],
         "compared": _compared(scored[sensor]) if sensor in scored else {},
+        "comparisons": _comparisons(monitor, sensor) if sensor else [],
     }
 
 
@@ -71,6 +73,13 @@ def _compared(scores: SensorScores) -> dict[str, Any]:
     return {track: figures for track in ("frozen", "shadow") if (figures := scores.on_windows_of(track))}
 
 
+def _comparisons(monitor: Monitor, sensor: str) -> list[dict[str, Any]]:
+    first, *others = monitor.workers
+    return [
+        described(sensor, worker_name(first), worker_name(other), monitor.comparison(other, sensor)) for other in others
+    ]
+
+
 def _tracks(monitor: Monitor, sensor: str) -> list[dict[str, Any]]:
     """The first worker with its twins, and then the other workers."""
     tracks = []
@@ -84,5 +93,10 @@ def _tracks(monitor: Monitor, sensor: str) -> list[dict[str, Any]]:
                 line = {name: [row[name] for row in rows if row["track"] == track] for name in _DRAWN}
                 figures = {name: value for name, value in result["windows"].items() if name != "families"}
                 name = track if is_first else f"worker {worker}"
-                tracks.append({"name": name, "figures": figures, "flagged_share": scores.flagged_share(track), **line})
+                about = {
+                    "name": name,
+                    "method": scores.method or None,
+                    "on_first_replay": monitor.shared.are_on_one_replay(worker, sensor),
+                }
+                tracks.append(about | {"figures": figures, "flagged_share": scores.flagged_share(track), **line})
     return tracks

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from detector.measurement.figures import BINS, recall_at_1pct_fpr, score_bins
-from detector.measurement.join import LabelJoin
+from detector.measurement.join import LabelJoin, from_second_release
 from detector.measurement.scoreboard import results
 from tests.released.stored import stored_state
 from tests.support.scored import labels_of, scores_of
@@ -41,7 +41,7 @@ def test_a_constant_score_gets_what_chance_does_and_no_benign_flow_gives_no_figu
 
 def test_a_family_that_was_counted_without_a_histogram_has_no_figure():
     join = LabelJoin()
-    join.load(stored_state("monitor")["content"]["join"])
+    join.load(from_second_release(stored_state("monitor")["content"]["join"]))
     found = results(join.workers[""])["adapted"]
     family, figures = next(iter(found["families"].items()))
     join.add_labels(labels_of(np.ones(20_000), families=(family,)))

@@ -13,7 +13,8 @@ let drawn = "";
 
 export function showCharts(state) {
   latest = state;
-  const { tracks, drift_history: history, onset } = state;
+  const { drift_history: history, onset } = state;
+  const tracks = state.tracks.filter((track, at) => !at || track.on_first_replay); // another replay has other windows
   const [own] = tracks;
   const isLabelled = Boolean(own?.figures.count);
   byId("scores").hidden = !own;

@@ -21,9 +21,18 @@ export function showFigures(state) {
   byId("verdict").textContent = state.catching_up ? "The monitor is catching up." : verdict(adapted, frozen, tracks[0]?.figures);
   fill(byId("figures"), [figures, tracks.map((track) => track.figures), state.catching_up], () => {
     if (!adapted?.count || state.catching_up) return [];
-    const workers = tracks.filter((track) => track.name.startsWith("worker ") || (!compared.frozen && track.name === "static"));
-    const apart = workers.map(({ name, figures: own }) => [own.count === adapted.count ? name : `${name}, on ${counted(own.count, "window")}`, own]);
-    return [figuresTable([...Object.entries(figures).filter(([name]) => name !== "shadow"), ...apart], adapted)];
+    const unadapted = tracks.filter((track) => !compared.frozen && track.name === "static").map((track) => [track.name, track.figures]);
+    const method = tracks[0].method;
+    const named = Object.entries(figures).map(([name, each]) => [name === "adapted" && method ? `adapted (${method})` : name, each]);
+    return [figuresTable([...named.filter(([name]) => name !== "shadow"), ...unadapted], adapted)];
+  });
+}
+
+export function showComparisons({ comparisons, catching_up: isCatchingUp }) {
+  byId("workers").hidden = !comparisons.length;
+  fill(byId("comparisons"), [comparisons, isCatchingUp], () => {
+    if (isCatchingUp) return [make("p.quiet", "The monitor is catching up.")];
+    return comparisons.flatMap(({ title, columns, rows, verdict: words }) => [make("h3", title), make("p", words), rows.length && table(columns, rows)]);
   });
 }
 

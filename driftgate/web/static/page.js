@@ -3,7 +3,7 @@ import { changeView, view } from "./address.js";
 import { ask } from "./api.js";
 import { showCharts } from "./charts.js";
 import { byId, counted, fill, fixed, make, moment, percent, plainNames, whole } from "./elements.js";
-import { comparedFigures, showDrift, showFigures, showModels } from "./figures.js";
+import { comparedFigures, showComparisons, showDrift, showFigures, showModels } from "./figures.js";
 import { followAddress, showQueue, startQueue } from "./incidents.js";
 
 const STATES = {
@@ -36,6 +36,7 @@ async function refresh() {
   showSensors(state, sensor);
   showTiles(state, rate);
   showFigures(state);
+  showComparisons(state);
   showDrift(state);
   showModels(state);
   showCharts(state);
