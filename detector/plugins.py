@@ -1,4 +1,4 @@
-"""Networks, policies and analysers from other installed packages."""
+"""Networks, methods, policies, changes and analysers from other installed packages."""
 
 import logging
 from collections.abc import Callable
@@ -15,11 +15,12 @@ def with_plugins(own: dict[str, Plugged], group: str, kind: type[Plugged]) -> di
     return _loaded(own, group, kind.__name__, lambda plugged: isinstance(plugged, kind))
 
 
-def with_plugin_classes(own: dict[str, type[Plugged]], group: str, kind: type[Plugged]) -> dict[str, type[Plugged]]:
+def with_plugin_classes(own: dict[str, Any], group: str, kinds: type | tuple[type, ...]) -> dict[str, Any]:
     def fits(plugged: object) -> bool:
-        return isinstance(plugged, type) and issubclass(plugged, kind)
+        return isinstance(plugged, type) and issubclass(plugged, kinds)
 
-    return _loaded(own, group, f"subclass of {kind.__name__}", fits)
+    names = " or ".join(kind.__name__ for kind in (kinds if isinstance(kinds, tuple) else (kinds,)))
+    return _loaded(own, group, f"subclass of {names}", fits)
 
 
 def _loaded(own: dict[str, Any], group: str, wanted: str, fits: Callable[[object], bool]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from detector.windows.table import Key
 
 Precision = Literal["auto", "float32", "plain"]
 DEFAULT_POLICY = "anchored"
+DEFAULT_METHOD = "adaptive"
 DEFAULT_BUDGET = 0.005
 
 
@@ -41,6 +42,8 @@ class Settings:
     """Also run the behaviour analysers, those of plug-ins included."""
     home: Sequence[str] = ()
     """Our networks. Given any, the window detector also passes over the internet's noise and multicast chatter."""
+    method: str = DEFAULT_METHOD
+    """What scores windows and learns from them. `adapt` and `follow_changes` are settings of the default one."""
 
     def __post_init__(self) -> None:
         if self.home:
@@ -59,6 +62,11 @@ class Settings:
     @property
     def follows_changes(self) -> bool:
         return self.adapt != "off" if self.follow_changes is None else self.follow_changes
+
+    @property
+    def adaptation(self) -> str:
+        """As alerts and scores name it: the policy, or a method that is not the default."""
+        return self.adapt if self.method == DEFAULT_METHOD else self.method
 
     @property
     def budget_per_score(self) -> float:

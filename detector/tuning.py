@@ -116,12 +116,12 @@ class Tuning:
     """One service alone may be under attack."""
     returned_flows_share: float = 0.1
     """Under this share, a change has gone again. It is far below the share that shows one, so that nothing flaps."""
-    fewest_founders: int = 64
+    fewest_warm_up_windows: int = 64
     """Windows, before their ranges are trusted."""
     windows_to_notice: int = 64
     """A run up to this long, when a change is noticed, is put down to it. That is twice the evidence for a test."""
     probation_score: float = 2.0
-    """On probation, a window with the usual mix is excused and learned up to this score."""
+    """On probation, a window with the usual mix is tolerated and learned up to this score."""
     new_covariance_share: float = 0.5
     """In a local anchor. The rest is the trained covariance, which knows hours that the new windows have not seen."""
     new_novelty_rise: float = 0.1
@@ -140,7 +140,7 @@ class Tuning:
     crowd_kind_share: float = 0.02
     """Of all recent flows, that a flow must resemble to count as a copy."""
     crowd_growth: float = 4.0
-    """Times as common as among the founders. A shift in the mix of services seldom more than doubles a kind."""
+    """Times as common as in the warm-up windows. A shift in the mix of services seldom more than doubles a kind."""
     crowd_unusualness: float = 0.5
     """The typical score of those windows against the anchor. An hour of mostly DNS, all copies, stays under."""
     crowd_unseen_share: float = 0.25
@@ -179,13 +179,13 @@ class Tuning:
     feedback_every_windows: int = 32
     """New labels are acted on at most this often, since each time costs a pass of the network."""
     accepted_windows: int = 96
-    """Flagged windows that were labelled benign, and now excuse their like."""
+    """Flagged windows that were labelled benign, and whose like is now tolerated."""
     accepted_odds_margin: float = 2.0
-    """Log-odds by which a window may be more suspect than the accepted one that excuses it."""
+    """Log-odds by which a window may be more suspect than the accepted one that it resembles."""
     accepted_mixture: float = 1.25
-    """How far past an accepted window, seen from the baseline, its excuse reaches."""
-    excused_score: float = 0.7
-    """What an excused window's scores are capped at: just under 1 / sqrt(2), so that the two together do not flag."""
+    """How far past an accepted window, seen from the baseline, a window may lie and still resemble it."""
+    tolerated_score: float = 0.7
+    """What a tolerated window's scores are capped at: just under 1 / sqrt(2), so that the two together do not flag."""
     fewest_labelled: int = 16
     """Windows of a class, before labels move a threshold or judge the ranking."""
     fewest_mistakes: int = 4

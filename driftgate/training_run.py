@@ -17,6 +17,7 @@ from detector.kinds import UNUSUAL
 from detector.models.checkpoint import Checkpoint
 from detector.models.fate import Fate, record_fate
 from detector.models.folder import ModelFolder, checkpoint_at
+from detector.models.sample import Sample
 from detector.settings import Settings
 from detector.suppression.rules import Rules
 from detector.windows.table import Key
@@ -26,7 +27,6 @@ from driftgate.views.terminal import progress_bar, say
 from producers.playlist import Playlist
 from training.fitting.baseline import train_baseline
 from training.fitting.loop import Progress
-from training.fitting.sample import Sample
 from training.fitting.trainer import TrainingPlan, train
 from training.retraining.candidate import Recent, renew_baseline, retrain
 from training.retraining.gate import judge

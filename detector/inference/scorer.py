@@ -5,6 +5,7 @@ can have its own, so several sensors share one batch. A policy that also learns 
 below them, as (4, channels).
 """
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -49,6 +50,15 @@ class Scorer:
     @cached_property
     def tuner(self) -> Tuner:
         return Tuner(self.checkpoint.network, self.device)
+
+    def private_copy(self) -> "Scorer":
+        """For a plug-in. It scores alike, and whatever is written to its checkpoint or arrays stays with it."""
+        private = copy.copy(self)
+        vars(private).pop("tuner", None)
+        private.checkpoint = copy.deepcopy(self.checkpoint)
+        private.trained_statistics = self.trained_statistics.copy()
+        private.trained_parameters = self.trained_parameters.copy()
+        return private
 
     def describe(self) -> str:
         return f"{self.checkpoint.manifest.network} version {self.checkpoint.version} on {self.backend.description}"

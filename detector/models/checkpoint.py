@@ -37,7 +37,7 @@ class Checkpoint:
     version: int = 0
     """Its number in the model folder; 0 until it is published."""
     sample: bytes = b""
-    """Some of its flows, packed by the trainer for later versions. It is written with the rest, and never loaded."""
+    """Some of its flows, as `Sample.packed` gives them. The first release kept none."""
 
 
 def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
@@ -63,6 +63,7 @@ def load_checkpoint(folder: Path, version: int = 0) -> Checkpoint:
         reference = Reference(**{each.name: tensors.pop(_REFERENCE + each.name).numpy() for each in fields(Reference)})
         network = build_network(manifest.network, len(manifest.scaler.features), manifest.window)
         network.load_state_dict(tensors)
+        sample = (folder / SAMPLE).read_bytes() if (folder / SAMPLE).exists() else b""
     except (OSError, InputError) as error:
         raise CheckpointError(f"{folder}: {error}") from error
     except (KeyError, RuntimeError, safetensors.SafetensorError) as error:
@@ -73,4 +74,4 @@ def load_checkpoint(folder: Path, version: int = 0) -> Checkpoint:
         raise CheckpointError(f"{folder}: the reference statistics do not fit the network")
     if np.linalg.eigvalsh(reference.covariance).min() <= 0:
         raise CheckpointError(f"{folder}: the reference covariance is not positive definite")
-    return Checkpoint(manifest, network.eval(), reference, version)
+    return Checkpoint(manifest, network.eval(), reference, version, sample)

@@ -42,9 +42,11 @@ class Detector:
         self._home = Home(settings.home)
         self._sensors: dict[str, Sensor] = {}
         if scorer:
-            from detector.analysers.window.policies.registry import policy_named  # imports PyTorch
+            from detector.analysers.window.methods.registry import method_named  # these import PyTorch
+            from detector.analysers.window.policies.registry import policy_named
 
             policy_named(settings.adapt)  # an unknown one is refused now, not at the first flow
+            method_named(settings.method)
 
     @property
     def sensors(self) -> list[str]:

@@ -184,9 +184,16 @@ def detection(
     static: Annotated[bool, _scoring("--static", help="Also score a track in which nothing adapts.")] = False,
     behaviour: Annotated[bool, _scoring("--behaviour", help="Also run the behaviour analysers.")] = False,
     home: HomeNetworks = None,
+    method: Annotated[
+        str, _scoring(metavar="NAME", help="The window method: adaptive, a peer such as lof, or a plug-in's.")
+    ] = "adaptive",
 ) -> "Settings":
-    from detector.settings import DEFAULT_POLICY, Settings
+    from detector.settings import DEFAULT_METHOD, DEFAULT_POLICY, Settings
 
+    if method.lower() != DEFAULT_METHOD:
+        from detector.analysers.window.methods.registry import method_named  # imports PyTorch
+
+        method_named(method.lower())
     if adapt.lower() != DEFAULT_POLICY:
         from detector.analysers.window.policies.registry import policy_named  # imports PyTorch
 
@@ -203,6 +210,7 @@ def detection(
         static=static,
         behaviour=behaviour,
         home=home or (),
+        method=method.lower(),
     )
 
 

@@ -7,7 +7,8 @@ import pytest
 
 from detector.analysers.window.memory import Memory
 from detector.analysers.window.methods.corrections import Corrections
-from detector.analysers.window.methods.judge import Judge
+from detector.analysers.window.methods.interface import Setup
+from detector.analysers.window.methods.sensor_model import SensorModel
 from detector.flows.addresses import addresses_of
 from detector.flows.labels import LabelBatch, Labels
 from detector.flows.vocabulary import COLUMN, FEATURES, columns_of
@@ -34,9 +35,9 @@ def memory_of(flows):
 
 def test_the_anchored_policy_brings_a_changed_networks_odds_back_towards_the_trained_ones(scorer):
     def typical_odds(flows, policy):
-        judge = Judge(scorer, Settings(policy), flows.measured())
-        judge.learn(memory_of(flows), 64)
-        return np.median(judge.read(memory_of(flows)).odds)
+        model = SensorModel(Setup(scorer, Settings(policy), flows.measured()))
+        model.learn(memory_of(flows), 64)
+        return np.median(model.read(memory_of(flows)).odds)
 
     usual = typical_odds(traffic(2048), "off")
     frozen, anchored = (typical_odds(other_network(2048), policy) for policy in ("off", "anchored"))
@@ -44,24 +45,24 @@ def test_the_anchored_policy_brings_a_changed_networks_odds_back_towards_the_tra
 
 
 def test_nothing_is_learned_from_a_block_that_is_mostly_flagged(scorer):
-    judge = Judge(scorer, Settings(), traffic(32).measured())
-    judge.learn(memory_of(traffic(2048)), 64)
-    judge.learn(memory_of(traffic(320, seed=1)) + memory_of(traffic(640, HTTP_FLOOD)), 30)
-    assert judge.admitted == 64
-    judge.learn(memory_of(traffic(640, seed=1)) + memory_of(traffic(320, HTTP_FLOOD)), 30)
-    assert judge.admitted == 84
+    model = SensorModel(Setup(scorer, Settings(), traffic(32).measured()))
+    model.learn(memory_of(traffic(2048)), 64)
+    model.learn(memory_of(traffic(320, seed=1)) + memory_of(traffic(640, HTTP_FLOOD)), 30)
+    assert model.memory.admitted == 64
+    model.learn(memory_of(traffic(640, seed=1)) + memory_of(traffic(320, HTTP_FLOOD)), 30)
+    assert model.memory.admitted == 84
 
 
 def test_labelled_attacks_above_every_benign_score_bring_the_threshold_down_to_them(scorer):
-    judge = Judge(scorer, Settings(), traffic(32).measured())
-    judge.normal = replace(
-        judge.normal, classifier=judge.normal.classifier.at(1e3), novelty=judge.normal.novelty.at(1e3)
+    model = SensorModel(Setup(scorer, Settings(), traffic(32).measured()))
+    model.calibration.normal = replace(
+        model.normal, classifier=model.normal.classifier.at(1e3), novelty=model.normal.novelty.at(1e3)
     )
-    corrections = Corrections(judge)
+    corrections = Corrections(model)
     attacks = memory_of(traffic(1024, HTTP_FLOOD))
-    assert not (corrections.normal.unusualness(judge.read(attacks)) > 1).any()
+    assert not (corrections.normal.unusualness(model.read(attacks)) > 1).any()
     corrections.recalibrate(memory_of(traffic(2048)), attacks)
-    assert (corrections.normal.unusualness(judge.read(attacks)) > 1).all()
+    assert (corrections.normal.unusualness(model.read(attacks)) > 1).all()
 
 
 def test_labels_raise_the_recall_of_a_thin_attack(scorer):
@@ -103,15 +104,20 @@ def test_what_was_learned_of_a_network_outlives_a_swap(scorer):
 
 
 def test_hot_loads_do_not_let_a_slow_ramp_walk_away_from_the_anchor(scorer):
-    judge = Judge(scorer, Settings(), traffic(32).measured())
+    model = SensorModel(Setup(scorer, Settings(), traffic(32).measured()))
     for seed in range(8):
-        judge.learn(memory_of(other_network(1024, seed)), 32)
+        model.learn(memory_of(other_network(1024, seed)), 32)
     for seed in range(8, 24):
-        judge.learn(memory_of(other_network(1024, seed, drift=0.02 * seed)), 32)
-    swapped = Judge(scorer, Settings(), traffic(32).measured())
-    swapped.inherit(judge.memory, judge.founders, judge.admitted)
-    assert judge.anchor.is_local and judge.memory.values.tobytes() != judge.founders.values.tobytes()
-    assert np.array_equal(swapped.anchor.baseline.mean, judge.anchor.baseline.mean)
+        model.learn(memory_of(other_network(1024, seed, drift=0.02 * seed)), 32)
+    swapped = SensorModel(Setup(scorer, Settings(), traffic(32).measured()))
+    swapped.refit(model.memory)
+    assert (
+        model.calibration.anchor.is_local
+        and model.memory.recent.values.tobytes() != model.memory.warm_up.values.tobytes()
+    )
+    assert np.array_equal(
+        swapped.calibration.anchor.baseline.profile.mean, model.calibration.anchor.baseline.profile.mean
+    )
 
 
 def test_a_sensor_that_loses_most_features_is_learned_anew(scorer):

@@ -90,7 +90,8 @@ def test_a_few_more_flows_change_only_the_small_sections_of_their_own_sensor(sco
     before = detector.save().sections
     detector.process([flows[3990:]])
     changed = {name for name, body in detector.save().sections.items() if before[name] != body}
-    assert changed == {"detector@", "clock@lab", "window.changes@lab", "window.open@lab", "window.progress@lab"}
+    own = {"clock", "window.method.watches", "window.open", "window.progress", "window.blocks"}
+    assert changed == {"detector@", *(f"{name}@lab" for name in own)}
 
 
 def test_sections_of_an_analyser_that_does_not_run_are_kept(scorer):

@@ -11,12 +11,12 @@ from detector.errors import CheckpointError
 from detector.flows.labels import BENIGN, UNKNOWN, LabelledFlows, Labels
 from detector.inference.scorer import Scorer
 from detector.models.folder import ModelFolder
+from detector.models.sample import Sample
 from detector.settings import Settings
 from detector.worker.model_watcher import ModelWatcher
 from producers import generated
 from tests.support.flows import read, stream, traffic
 from tests.support.processes import until
-from training.fitting.sample import Sample
 from training.fitting.trainer import TrainingPlan
 from training.retraining.candidate import Recent, renew_baseline, retrain
 from training.retraining.trial import Trial

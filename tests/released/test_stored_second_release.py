@@ -18,6 +18,7 @@ from detector.measurement.join import LabelJoin
 from detector.measurement.scoreboard import results
 from detector.models.folder import ModelFolder
 from detector.models.history import history_of
+from detector.models.sample import Sample
 from detector.wire.labels import decode_labels
 from detector.wire.scores import decode_scores
 from driftgate.service.config import read_config
@@ -25,7 +26,6 @@ from producers.following.steps import Progress, steps
 from producers.playlist import Selection
 from tests.released.stored import SCENARIOS, STORED, install_plugins, stored_json, stored_state, stored_topic
 from tests.support.superset import differences
-from training.fitting.sample import Sample
 
 
 @pytest.fixture(scope="module")

@@ -9,10 +9,10 @@ import numpy as np
 from detector.flows.labels import UNKNOWN, LabelledFlows, Labels
 from detector.inference.scorer import Scorer
 from detector.models.folder import ModelFolder
+from detector.models.sample import Sample
 from training.evaluation.streams import LabelFeed
 from training.experiments.study import Run, Study
 from training.fitting.loop import Progress
-from training.fitting.sample import Sample
 from training.fitting.trainer import TrainingPlan, train_on
 from training.retraining.candidate import Recent, retrain
 from training.retraining.gate import judge

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from detector.analysers.window.methods.novelty import window_means
+from detector.analysers.window.methods.gaussian import window_means
 from detector.errors import InputError
 from detector.flows.labels import LabelledFlows
 from detector.flows.scaler import Scaler

@@ -5,20 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from detector.analysers.window.methods.novelty import fit_baseline
+from detector.analysers.window.methods.gaussian import fit_baseline
 from detector.analysers.window.methods.thresholds import fit_tail
 from detector.errors import InputError
 from detector.flows.batch import Mark
 from detector.flows.labels import BENIGN, LabelledFlows
 from detector.models.checkpoint import Checkpoint, Reference
 from detector.models.manifest import Manifest, Thresholds
+from detector.models.sample import Sample
 from detector.networks import NO_CLASSIFIER
 from detector.networks.network import Silent
 from detector.windows.table import Key
 from training.fitting.calibration import BASELINE_WINDOWS, scaled_windows
 from training.fitting.corpus import gather
 from training.fitting.outliers import presumed_benign, without_dominant_hosts, without_odd_stretch
-from training.fitting.sample import Sample, sample_of
+from training.fitting.sample import sample_of
 from training.fitting.scaling import fit_baseline_scaler
 from training.fitting.trainer import with_record
 

@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.metrics import f1_score, roc_auc_score
 
-from detector.analysers.window.methods.novelty import fit_baseline
+from detector.analysers.window.methods.gaussian import fit_baseline
 from detector.analysers.window.methods.thresholds import fit_tail
 from detector.flows.scaler import Scaler
 from detector.inference.scorer import Scorer

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from detector.analysers.window.methods.novelty import FOLDS, fit_baseline, means_of
+from detector.analysers.window.methods.gaussian import FOLDS, fit_baseline, means_of
 from detector.analysers.window.methods.thresholds import novelty_scale
 
 _CORE_SHARE = 0.75  # so up to a quarter of the windows can be attacks

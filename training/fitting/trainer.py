@@ -21,6 +21,7 @@ from detector.inference.scorer import choose_device
 from detector.models.checkpoint import Checkpoint, load_checkpoint
 from detector.models.folder import ModelFolder
 from detector.models.manifest import MANIFEST
+from detector.models.sample import Sample
 from detector.networks import DEFAULT_NETWORK, NO_CLASSIFIER, FlowNetwork, blueprint_named, build_network
 from detector.networks.network import RecipeName, without_norm_layers
 from detector.windows.table import WINDOW, Key
@@ -29,7 +30,7 @@ from training.fitting.batches import WindowSet
 from training.fitting.calibration import calibrate
 from training.fitting.corpus import gather, labelled, split
 from training.fitting.loop import RECIPES, Progress, Recipe, fit, recalibrate_gate
-from training.fitting.sample import Sample, sample_of
+from training.fitting.sample import sample_of
 from training.fitting.scaling import fit_scaler, measurements_in, scale_all
 from training.fitting.seen import seen_by
 

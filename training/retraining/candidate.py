@@ -10,11 +10,11 @@ from detector.errors import InputError
 from detector.flows.batch import SECOND_US
 from detector.flows.labels import BENIGN, UNKNOWN, LabelledFlows
 from detector.models.checkpoint import Checkpoint
+from detector.models.sample import Sample
 from detector.windows.table import WINDOW, Key
 from producers.reading.synthetic_clock import EPOCH_US
 from training.fitting.baseline import train_baseline
 from training.fitting.loop import Progress
-from training.fitting.sample import Sample
 from training.fitting.seen import Seen, is_held_out, seen_by, seen_in
 from training.fitting.trainer import TrainingPlan, parent_of, train_on
 

@@ -9,8 +9,8 @@ import numpy as np
 from detector.flows.labels import BENIGN, LabelledFlows
 from detector.inference.scorer import Scorer
 from detector.models.fate import Fate
+from detector.models.sample import Sample
 from detector.networks import NO_CLASSIFIER
-from training.fitting.sample import Sample
 from training.fitting.seen import is_seen, seen_by
 from training.retraining.trial import Trial
 

@@ -5,11 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from detector.analysers.drift_events import DriftEvent, Feature, State
-from detector.analysers.window.following.changes import Change
 from detector.analysers.window.memory import Memory
-from detector.analysers.window.methods.judge import Judge
-from detector.analysers.window.methods.novelty import Baseline, means_of
-from detector.analysers.window.methods.track import Track
+from detector.analysers.window.methods.gaussian import Gaussian, means_of
+from detector.analysers.window.methods.interface import Change, Method, Setup
+from detector.analysers.window.methods.unfamiliarity import distance_from_training
 from detector.flows.batch import iso_time
 from detector.flows.scaler import Scaler
 from detector.flows.vocabulary import columns_of, unit_of
@@ -27,12 +26,12 @@ class Moment(NamedTuple):
     """Judged so far."""
 
 
-def leading_features(scaler: Scaler, baseline: Baseline, windows: np.ndarray) -> list[Feature]:
+def leading_features(scaler: Scaler, baseline: Gaussian, windows: np.ndarray) -> list[Feature]:
     """The features in which raw `windows` (n, WINDOW, len(FEATURES)) lie furthest from `baseline`."""
     return furthest_features(scaler, baseline, windows, _median(means_of(scaler.scale(windows))))
 
 
-def furthest_features(scaler: Scaler, baseline: Baseline, windows: np.ndarray, mean: np.ndarray) -> list[Feature]:
+def furthest_features(scaler: Scaler, baseline: Gaussian, windows: np.ndarray, mean: np.ndarray) -> list[Feature]:
     """The same, where their scaled `mean` is known already."""
     deviations = baseline.deviations(mean)
     leading = np.argsort(-np.abs(deviations), kind="stable")[:_SHOWN_FEATURES]
@@ -45,18 +44,19 @@ def furthest_features(scaler: Scaler, baseline: Baseline, windows: np.ndarray, m
     ]
 
 
-def describe_drift(track: Track, sample: Memory, moment: Moment) -> DriftEvent:
-    judge = track.judge
-    checkpoint = judge.scorer.checkpoint
+def describe_drift(method: Method, sample: Memory, moment: Moment) -> DriftEvent:
+    setup = method.setup
+    standing = method.standing()
+    checkpoint = setup.scorer.checkpoint
     scaler = checkpoint.manifest.baseline_scaler
-    distance = judge.distance(sample)
-    state: State = "unfamiliar" if judge.anchor.is_local or distance > 1 else "familiar"
-    if judge.is_on_probation:
+    distance = distance_from_training(setup, setup.batch_of(sample))
+    state: State = "unfamiliar" if standing.is_local or distance > 1 else "familiar"
+    if standing.is_on_probation:
         state = "unfamiliar"
-    elif judge.is_learning and moment.windows < TUNING.memory_windows:
+    elif standing.is_learning and moment.windows < TUNING.memory_windows:
         state = "learning"
-    moved = leading_features(scaler, judge.trained.baseline, sample.values)
-    auc = track.corrections.auc
+    moved = leading_features(scaler, setup.trained_profile, sample.values)
+    auc = standing.labelled_auc
     return DriftEvent(
         timestamp=iso_time(moment.date_us),
         sensor=moment.sensor,
@@ -65,20 +65,20 @@ def describe_drift(track: Track, sample: Memory, moment: Moment) -> DriftEvent:
         state=state,
         distance=round(distance, 3),
         moved=[feature for feature in moved if abs(feature.deviations) >= _MOVED_DEVIATIONS],
-        missing_slots=[name for name, is_used in zip(scaler.features, judge.used, strict=True) if not is_used],
+        missing_slots=[name for name, is_used in zip(scaler.features, setup.used, strict=True) if not is_used],
         labelled_auc=auc,
         ranking_inverted=auc is not None and auc < TUNING.inverted_auc,
     )
 
 
-def changed_features(change: Change, judge: Judge) -> list[Feature]:
+def changed_features(change: Change, setup: Setup) -> list[Feature]:
     """Those that moved in the most services first, and of those the ones that moved furthest."""
-    scaler = judge.scorer.checkpoint.manifest.baseline_scaler
+    scaler = setup.scorer.checkpoint.manifest.baseline_scaler
     if not change.breadth.any():
         return []
     before, after = (_median(means_of(scaler.scale(each.values))) for each in (change.before, change.after))
     usual, values = (_median(scaler.typical(each.values)) for each in (change.before, change.after))
-    deviations = judge.trained.baseline.deviations(after) - judge.trained.baseline.deviations(before)
+    deviations = setup.trained_profile.deviations(after) - setup.trained_profile.deviations(before)
     breadth = change.breadth[columns_of(scaler.features)]
     leading = np.lexsort((-np.abs(deviations), -breadth))[:_SHOWN_CHANGED]
     return [_feature(scaler.features[at], values[at], usual[at], deviations[at]) for at in leading if breadth[at]]

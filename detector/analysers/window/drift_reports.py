@@ -7,9 +7,8 @@ import numpy as np
 
 from detector.analysers.drift_events import DriftEvent
 from detector.analysers.window.drift import Moment, changed_features, describe_drift
-from detector.analysers.window.following.changes import Change
 from detector.analysers.window.memory import Memory
-from detector.analysers.window.methods.track import Track
+from detector.analysers.window.methods.interface import Change, Method
 from detector.state.sections import Plain
 from detector.tuning import TUNING
 
@@ -32,19 +31,19 @@ class DriftReports:
         self.windows += len(is_flagged)
         self.flagged += int(is_flagged.sum())
 
-    def due(self, track: Track, sample: Memory, moment: Moment, change: Change | None) -> list[DriftEvent]:
+    def due(self, method: Method, sample: Memory, moment: Moment, change: Change | None) -> list[DriftEvent]:
         """At the end of a block."""
         flagged_share = self.flagged / max(self.windows, 1)
         self.windows = self.flagged = 0
         is_attack = flagged_share > TUNING.flood_share
         cause = "attack" if is_attack else None
-        if change or (track.judge.is_on_probation and not is_attack):
+        if change or (method.standing().is_on_probation and not is_attack):
             cause = "change"
         event = msgspec.structs.replace(
-            describe_drift(track, change.after if change else sample, moment),
+            describe_drift(method, change.after if change else sample, moment),
             cause=cause,
             change=change.turn if change else None,
-            changed=changed_features(change, track.judge) if change else [],
+            changed=changed_features(change, method.setup) if change else [],
             flagged_share=round(flagged_share, 3),
         )
         last = self.last_event

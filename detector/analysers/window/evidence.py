@@ -9,8 +9,8 @@ import numpy as np
 from detector.analysers.finding import Conversation, Count, Reading, Reason, WindowEvidence
 from detector.analysers.tally import Counts
 from detector.analysers.window.drift import furthest_features
-from detector.analysers.window.methods.judge import Judge
-from detector.analysers.window.methods.novelty import clipped
+from detector.analysers.window.methods.gaussian import clipped
+from detector.analysers.window.methods.interface import Method
 from detector.analysers.window.methods.scores import WindowScores
 from detector.windows.table import WINDOW, Windows
 
@@ -26,15 +26,16 @@ class Explanation:
     """Each score passed its own threshold."""
 
 
-def explain(judge: Judge, windows: Windows, scores: WindowScores, window: int) -> Explanation:
-    checkpoint = judge.scorer.checkpoint
+def explain(method: Method, windows: Windows, scores: WindowScores, window: int) -> Explanation:
+    checkpoint = method.setup.scorer.checkpoint
+    standing = method.standing()
     rows = windows.rows_of(window)
     headers = windows.flows.headers[rows]
     values = windows.flows.values[rows]
     if len(values) < WINDOW:
         values = values[np.arange(WINDOW) % len(values)]
     scaler = checkpoint.manifest.baseline_scaler
-    baseline = judge.normal.baseline
+    baseline = standing.profile
     scaled = clipped(scaler.scale(values))
     mean = scaled.sum(axis=0) / WINDOW
     sources, destinations, ports = (headers[name].tolist() for name in ("src_ip", "dst_ip", "dst_port"))
@@ -59,10 +60,10 @@ def explain(judge: Judge, windows: Windows, scores: WindowScores, window: int) -
         windows=1,
         reason=reason,
         fired=fired,
-        classifier=classifier if judge.has_classifier else None,
-        novelty=novelty if judge.uses_novelty else None,
+        classifier=classifier if standing.has_classifier else None,
+        novelty=novelty if standing.uses_novelty else None,
         model_version=checkpoint.version,
-        adaptation=judge.settings.adapt,
+        adaptation=method.setup.settings.adaptation,
         features=furthest_features(scaler, baseline, values[None], mean),
         sources=_commonest(sources),
         destinations=_commonest(destinations),
@@ -71,10 +72,13 @@ def explain(judge: Judge, windows: Windows, scores: WindowScores, window: int) -
     pairs = list(zip(sources, destinations, strict=True))
     hosts = pairs[0]
     if pairs.count(hosts) < len(pairs):
-        judges_flows = by_classifier and scores.by_flow.shape[1] > 1
-        hosts = _most_to_blame(
-            pairs, scores.by_flow[window] if judges_flows else baseline.shares_of_distance(scaled, mean)
-        )
+        if by_classifier and scores.by_flow.shape[1] > 1:
+            shares = scores.by_flow[window]
+        elif scores.novelty_by_flow is not None:
+            shares = scores.novelty_by_flow[window]
+        else:
+            shares = baseline.shares_of_distance(scaled, mean)
+        hosts = _most_to_blame(pairs, shares)
     conversations = list(zip(pairs, ports, headers["protocol"].tolist(), strict=True))
     own = Counter(each for each in conversations if each[0] == hosts)
     typical = headers[conversations.index(max(own, key=own.__getitem__))]

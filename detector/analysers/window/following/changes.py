@@ -1,49 +1,37 @@
-"""Notices a benign change that begins in mid-stream, and has the judge learn the sensor again.
+"""Notices a benign change that begins in mid-stream, and has the sensor learned again.
 
-    steady --features move in most services--> on probation --the new founders are complete--> steady
-                                               on probation --the old ranges hold again-----> steady, as before
+    steady --the change test fires--> on probation --the new warm-up is complete--> steady
+                                      on probation --the old state comes back-----> steady, as before
 
 Only windows with the usual mix of services are evidence, or are learned. docs/adaptation.md gives the method.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from detector.analysers.drift_events import Turn
-from detector.analysers.window.following.services import Departures, ServiceMix, ServiceRanges, ports_of
+from detector.analysers.window.following.change_tests import TurnTest
+from detector.analysers.window.following.services import ServiceMix, ServiceRanges, ports_of
 from detector.analysers.window.memory import Memory
-from detector.analysers.window.methods.judge import Judge
-from detector.flows.vocabulary import MEASUREMENTS
+from detector.analysers.window.methods.benign_memory import BenignMemory
+from detector.analysers.window.methods.interface import Change, Stretch
+from detector.analysers.window.methods.sensor_model import SensorModel
 from detector.state.sections import Plain
 from detector.tuning import TUNING
 from detector.windows.table import Windows
 
 _CALM_TESTS_PER_BLOCK = 4  # a change can also blind a detector, and then nothing is flagged
-_NO_SIGNATURE = np.zeros((0, 2, len(MEASUREMENTS)), bool)
-
-
-@dataclass(frozen=True)
-class Change:
-    turn: Turn
-    breadth: np.ndarray
-    """For each measurement, the number of services in which it moved."""
-    before: Memory
-    after: Memory
 
 
 class ChangeWatch:
-    def __init__(self) -> None:
+    def __init__(self, test: TurnTest) -> None:
+        self._test = test
         self.mix: ServiceMix | None = None
-        self.earlier_founders = Memory.empty()
-        """Those of the state before the last change. If that state comes back, it is known at once."""
+        self.earlier_warm_up = Memory.empty()
+        """That of the state before the last change. If that state comes back, it is known at once."""
         self._earlier_was_changed = False
-        self._signature = _NO_SIGNATURE
-        """Which of their ranges the change had left."""
         self._recent = Memory.empty()
         self._suspicion = 0
         """It grows with each window of evidence, and faster if that was flagged. At a limit, there is a test."""
-        self._ranges: list[tuple[Memory, ServiceRanges]] = []
 
     def has_usual_mix(self, windows: Windows, chosen: np.ndarray) -> np.ndarray:
         if self.mix is None:
@@ -51,20 +39,19 @@ class ChangeWatch:
         return self.mix.is_usual(ports_of(windows, chosen))
 
     def vouch_for(self, sample: Memory) -> np.ndarray:
-        """Which of a block's windows may found a new baseline."""
+        """Which of a block's windows a new baseline may rest on."""
         if self.mix is None:
             return np.zeros(len(sample), bool)
         is_usual = self.mix.is_usual(sample.ports())
         return is_usual & self.mix.is_usual_together(sample[is_usual])
 
-    def watch(
-        self, judge: Judge, windows: Windows, is_flagged: np.ndarray, first_window: int, block_windows: int
-    ) -> tuple[int, Change | None]:
+    def watch(self, memory: BenignMemory, stretch: Stretch, is_flagged: np.ndarray) -> tuple[int, Change | None]:
         """How many of these windows came before a change, and that change. The rest must then be scored again."""
-        spaced = np.arange(-first_window % TUNING.evidence_every, len(windows), TUNING.evidence_every)
+        windows = stretch.windows
+        spaced = np.arange(-stretch.first_window % TUNING.evidence_every, len(windows), TUNING.evidence_every)
         evidence = spaced[self.has_usual_mix(windows, spaced)]
-        is_urgent = is_flagged[evidence] | judge.is_on_probation
-        limit = max(block_windows // _CALM_TESTS_PER_BLOCK // TUNING.evidence_every, TUNING.flagged_per_test)
+        is_urgent = is_flagged[evidence] | memory.is_on_probation
+        limit = max(stretch.block_windows // _CALM_TESTS_PER_BLOCK // TUNING.evidence_every, TUNING.flagged_per_test)
         weights = np.where(is_urgent, -(-limit // TUNING.flagged_per_test), 1)
         while len(evidence):
             suspicion = self._suspicion + np.cumsum(weights)
@@ -77,78 +64,57 @@ class ChangeWatch:
             self._suspicion = int(suspicion[count - 1])
             if self._suspicion >= limit:
                 self._suspicion = 0
-                if change := self._test(judge):
-                    return int(taken[-1]) + 1, change
+                if turn := self._turn(memory):
+                    return int(taken[-1]) + 1, _change(turn, memory.warm_up, self._recent)
         return len(windows), None
 
-    def follow(self, judge: Judge, change: Change) -> None:
+    def follow(self, model: SensorModel, change: Change) -> None:
         """Act on what `watch` found."""
-        returning = self.earlier_founders
+        returning = self.earlier_warm_up
         returning_was_changed = self._earlier_was_changed
-        if not judge.is_on_probation:
-            self.earlier_founders = judge.founders
-            self._earlier_was_changed = judge.has_changed
-            self._signature = self._departures(judge.founders, change.after).signature()
+        if not model.memory.is_on_probation:
+            self.earlier_warm_up = model.memory.warm_up
+            self._earlier_was_changed = model.memory.has_changed
+            self._test.remember(self.earlier_warm_up, change.after)
         elif change.turn == "returned":
-            self.earlier_founders = Memory.empty()
-            self._signature = _NO_SIGNATURE
+            self.earlier_warm_up = Memory.empty()
+            self._test.remember(self.earlier_warm_up, change.after)
         if change.turn == "returned":
-            judge.resume(returning, returning_was_changed)
+            model.resume(returning, returning_was_changed)
         else:
-            judge.begin_probation()
+            model.begin_probation()
 
-    def end_block(self, judge: Judge, was_on_probation: bool) -> Change | None:
-        if not judge.is_on_probation and len(judge.founders) >= TUNING.fewest_founders:
-            self.mix = ServiceMix.fit(self.earlier_founders + judge.founders + judge.memory)
-        if was_on_probation and not judge.is_on_probation:
-            return self._change("accepted", self.earlier_founders, judge.founders)
+    def end_block(self, memory: BenignMemory, was_on_probation: bool) -> Change | None:
+        if not memory.is_on_probation and len(memory.warm_up) >= TUNING.fewest_warm_up_windows:
+            self.mix = ServiceMix.fit(self.earlier_warm_up + memory.warm_up + memory.recent)
+        if was_on_probation and not memory.is_on_probation:
+            return _change("accepted", self.earlier_warm_up, memory.warm_up)
         return None
 
     def save(self) -> Plain:
-        """All but the earlier founders, which are stored with the judge's."""
+        """All but the earlier warm-up, which is stored with the present one."""
         return {
             "mix": self.mix and self.mix.save(),
             "earlier_was_changed": self._earlier_was_changed,
-            "signature": {
-                name: self._signature[..., at] for at, name in enumerate(MEASUREMENTS) if self._signature[..., at].any()
-            },
+            "signature": self._test.save(),
             "recent": self._recent.save(),
             "suspicion": self._suspicion,
         }
 
-    def load(self, stored: Plain, earlier_founders: Memory) -> None:
+    def load(self, stored: Plain, earlier_warm_up: Memory) -> None:
         self.mix = stored["mix"] and ServiceMix.load(stored["mix"])
-        self.earlier_founders = earlier_founders
+        self.earlier_warm_up = earlier_warm_up
         self._earlier_was_changed = stored["earlier_was_changed"]
-        if signature := stored["signature"]:
-            unmoved = np.zeros_like(next(iter(signature.values())))
-            self._signature = np.stack([signature.get(name, unmoved) for name in MEASUREMENTS], axis=-1)
+        self._test.load(stored["signature"])
         self._recent = Memory.load(stored["recent"])
         self._suspicion = stored["suspicion"]
 
-    def _test(self, judge: Judge) -> Change | None:
+    def _turn(self, memory: BenignMemory) -> Turn | None:
         recent = self._recent
         if len(recent) < TUNING.evidence_windows or not (self.mix and self.mix.is_usual_together(recent)):
             return None
-        if self._signature.any() and self._departures(self.earlier_founders, recent).are_free_of(self._signature):
-            return self._change("returned", judge.founders, recent)
-        if len(judge.founders) < TUNING.fewest_founders or not self._departures(judge.founders, recent).breadth().any():
-            return None
-        is_known = self._signature.any() and not self._departures(self.earlier_founders, recent).breadth().any()
-        return self._change("returned" if is_known else "suspected", judge.founders, recent)
+        return self._test.turn(self.earlier_warm_up, memory.warm_up, recent)
 
-    def _departures(self, founders: Memory, recent: Memory) -> Departures:
-        return self._ranges_of(founders).departures_of(recent)
 
-    def _change(self, turn: Turn, before: Memory, after: Memory) -> Change:
-        return Change(turn, self._departures(before, after).breadth(), before, after)
-
-    def _ranges_of(self, founders: Memory) -> ServiceRanges:
-        """Fitted once for each of the two sets of founders in use."""
-        for known, ranges in self._ranges:
-            if known is founders:
-                return ranges
-        ranges = ServiceRanges.fit(founders)
-        in_use = [pair for pair in self._ranges if pair[0] is self.earlier_founders]
-        self._ranges = [*(in_use or self._ranges[-1:]), (founders, ranges)]
-        return ranges
+def _change(turn: Turn, before: Memory, after: Memory) -> Change:
+    return Change(turn, ServiceRanges.fit(before).departures_of(after).breadth(), before, after)

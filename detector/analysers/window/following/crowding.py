@@ -12,11 +12,12 @@ import numpy as np
 
 from detector.analysers.window.following.services import ServiceMix, ports_of
 from detector.analysers.window.memory import Memory
-from detector.analysers.window.methods.judge import Judge
-from detector.analysers.window.methods.novelty import clipped, likeness
+from detector.analysers.window.methods.gaussian import clipped, likeness
+from detector.analysers.window.methods.interface import Stretch
+from detector.analysers.window.methods.sensor_model import SensorModel
 from detector.state.sections import Plain
 from detector.tuning import TUNING
-from detector.windows.table import STRIDE, WINDOW, Windows
+from detector.windows.table import STRIDE, WINDOW
 
 _DISJOINT_EVERY = WINDOW // STRIDE
 _MOST_TESTS_PER_BLOCK = 32  # so that a busy sensor spends little on them
@@ -42,12 +43,12 @@ class CrowdWatch:
         self._recent = Memory.empty()
         self._were_flagged = np.zeros(0, bool)
 
-    def score(
-        self, judge: Judge, mix: ServiceMix, windows: Windows, is_flagged: np.ndarray, first_window: int, block: int
-    ) -> np.ndarray:
+    def score(self, model: SensorModel, mix: ServiceMix, stretch: Stretch, is_flagged: np.ndarray) -> np.ndarray:
         """For each window, above 1 if it holds a lasting crowd's flows, and otherwise -inf."""
+        windows = stretch.windows
+        first_window = stretch.first_window
         scores = np.full(len(windows), -np.inf, np.float32)
-        tests_every = max(block // _MOST_TESTS_PER_BLOCK, TUNING.crowd_test_every)
+        tests_every = max(stretch.block_windows // _MOST_TESTS_PER_BLOCK, TUNING.crowd_test_every)
         tests_after = range(tests_every - first_window % tests_every, len(windows) + 1, tests_every)
         for start, stop in pairwise(sorted({0, *tests_after, len(windows)})):
             chosen = np.arange(start, stop)
@@ -58,7 +59,7 @@ class CrowdWatch:
             self._recent = (self._recent + Memory.of(windows, disjoint))[-TUNING.crowd_windows :]
             self._were_flagged = np.append(self._were_flagged, is_flagged[disjoint])[-TUNING.crowd_windows :]
             if stop in tests_after and not self._has_lasted():
-                self.crowd = self._find(judge, mix.with_others_together)  # a scan sprays all other ports
+                self.crowd = self._find(model, mix.with_others_together)  # a scan sprays all other ports
         return scores
 
     def save(self) -> Plain:
@@ -79,28 +80,30 @@ class CrowdWatch:
         latest = self._recent[-TUNING.crowd_windows // 4 :]
         return bool(self.crowd and np.median(self.crowd.scores(latest.ports())) > 1)
 
-    def _find(self, judge: Judge, mix: ServiceMix) -> Crowd | None:
+    def _find(self, model: SensorModel, mix: ServiceMix) -> Crowd | None:
         recent = self._recent
-        if len(recent) < TUNING.crowd_windows or len(judge.founders) < TUNING.fewest_founders:
+        if len(recent) < TUNING.crowd_windows or len(model.memory.warm_up) < TUNING.fewest_warm_up_windows:
             return None
         if self._were_flagged.mean() > TUNING.crowd_unseen_share:
             return None
-        usual_shares = mix.shares(judge.founders.ports()).mean(axis=0)
+        usual_shares = mix.shares(model.memory.warm_up.ports()).mean(axis=0)
         excess = np.quantile(mix.shares(recent.ports()), TUNING.crowd_lasting_quantile, axis=0) - usual_shares
         service = int(excess.argmax())
         if excess[service] < TUNING.crowd_excess:
             return None
         # After a change the anchor is too young to say what is unusual, and may hold the start of the ramp.
-        if not judge.has_changed and np.median(judge.anchor.unusualness(judge.read(recent))) < TUNING.crowd_unusualness:
-            return None
-        own = _scaled_sample(judge, recent.values[mix.classes(recent.ports()) == service])
-        now = likeness(own, _scaled_sample(judge, recent.values)).mean(axis=1)
-        before = likeness(own, _scaled_sample(judge, judge.founders.values)).mean(axis=1)
+        if not model.memory.has_changed:
+            unusualness = model.calibration.anchor.unusualness(model.read(recent))
+            if np.median(unusualness) < TUNING.crowd_unusualness:
+                return None
+        own = _scaled_sample(model, recent.values[mix.classes(recent.ports()) == service])
+        now = likeness(own, _scaled_sample(model, recent.values)).mean(axis=1)
+        before = likeness(own, _scaled_sample(model, model.memory.warm_up.values)).mean(axis=1)
         is_copy = (now > TUNING.crowd_kind_share) & (now > TUNING.crowd_growth * before)
         return Crowd(mix, service, float(usual_shares[service])) if is_copy.mean() > 0.5 else None
 
 
-def _scaled_sample(judge: Judge, values: np.ndarray) -> np.ndarray:
+def _scaled_sample(model: SensorModel, values: np.ndarray) -> np.ndarray:
     flows = values.reshape(-1, values.shape[-1])
-    scaler = judge.scorer.checkpoint.manifest.baseline_scaler
-    return clipped(scaler.scale(flows[:: len(flows) // _COMPARED_FLOWS + 1]))[:, judge.used]
+    scaler = model.setup.scorer.checkpoint.manifest.baseline_scaler
+    return clipped(scaler.scale(flows[:: len(flows) // _COMPARED_FLOWS + 1]))[:, model.setup.used]

@@ -5,19 +5,19 @@ from dataclasses import replace
 import numpy as np
 
 from detector.analysers.window.memory import Memory
-from detector.analysers.window.methods.judge import Judge
-from detector.analysers.window.methods.normal import Normal, Reading
+from detector.analysers.window.methods.normal import Normal, Observed
 from detector.analysers.window.methods.scores import WindowScores
-from detector.analysers.window.methods.thresholds import Scale, local_classifier_scale, novelty_scale
+from detector.analysers.window.methods.sensor_model import SensorModel
+from detector.analysers.window.methods.thresholds import Scale
 from detector.state.sections import Plain
 from detector.tuning import TUNING
 
 
 class Corrections:
-    """Laid over one judge, which itself never sees a label."""
+    """Laid over one sensor model, which itself never sees a label."""
 
-    def __init__(self, judge: Judge) -> None:
-        self._judge = judge
+    def __init__(self, model: SensorModel) -> None:
+        self._model = model
         self._classifier_threshold: float | None = None
         self._novelty_threshold: float | None = None
         self.auc: float | None = None
@@ -26,68 +26,68 @@ class Corrections:
 
     @property
     def normal(self) -> Normal:
-        """The judge's, with the thresholds that labels have set."""
-        normal = self._judge.normal
+        """The model's, with the thresholds that labels have set."""
+        normal = self._model.normal
         classifier = normal.classifier.at(self._classifier_threshold)
         return replace(normal, classifier=classifier, novelty=normal.novelty.at(self._novelty_threshold))
 
     def accept(self, windows: Memory) -> None:
-        """Windows like these are flagged no more. Call it again when the judge has adapted, to read them anew."""
+        """Windows like these are flagged no more. Call it again when the model has adapted, to read them anew."""
         self.accepted = windows
-        self._accepted_reading = self._judge.read(windows)
+        self._accepted_observed = self._model.read(windows)
 
     def withdraw(self, flow_ids: np.ndarray) -> None:
-        """These flows are no longer said to be benign, so the windows that are mostly theirs excuse nothing."""
+        """These flows are no longer said to be benign, so the windows that are mostly theirs are accepted no more."""
         if len(self.accepted) and len(flow_ids):
             is_withdrawn = np.isin(self.accepted.flow_ids, flow_ids).mean(axis=1) > 0.5
             if is_withdrawn.any():
                 self.accept(self.accepted[np.flatnonzero(~is_withdrawn)])
 
-    def excuse(self, windows: Reading, scores: WindowScores) -> None:
+    def tolerate(self, windows: Observed, scores: WindowScores) -> None:
         """Lowers, in place, the scores of flagged windows that resemble an accepted one."""
         if not len(self.accepted):
             return
         flagged = np.flatnonzero(scores.final > 1)
-        excused = flagged[self.resemble_accepted(windows[flagged])]
+        tolerated = flagged[self.resemble_accepted(windows[flagged])]
         for relative in (scores.by_flow, scores.by_novelty):
-            relative[excused] = relative[excused].clip(max=TUNING.excused_score)
+            relative[tolerated] = relative[tolerated].clip(max=TUNING.tolerated_score)
 
-    def resemble_accepted(self, windows: Reading) -> np.ndarray:
+    def resemble_accepted(self, windows: Observed) -> np.ndarray:
         return self._resemblance(windows).sum(axis=1) > 0
 
     def take_labels(self, benign: Memory, attacks: Memory) -> None:
         """Flagged windows labelled benign become normal however odd they look. Those labelled attacks never do."""
-        normal = self._judge.normal
+        normal = self._model.normal
         benign = benign[~benign.among(self.accepted)]
-        reading = self._judge.read(benign)
-        is_false_alarm = (normal.unusualness(reading) > 1) & ~self.resemble_accepted(reading)
+        observed = self._model.read(benign)
+        is_false_alarm = (normal.unusualness(observed) > 1) & ~self.resemble_accepted(observed)
         if is_false_alarm.any():
             self.accept((self.accepted + benign[is_false_alarm])[-TUNING.accepted_windows :])
         if len(self.accepted) and len(attacks):
-            reading = self._judge.read(attacks)
-            excuses_an_attack = self._resemblance(reading)[normal.unusualness(reading) > 1].any(axis=0)
-            self.accept(self.accepted[np.flatnonzero(~excuses_an_attack)])
-        self._judge.forget(attacks)
+            observed = self._model.read(attacks)
+            hides_an_attack = self._resemblance(observed)[normal.unusualness(observed) > 1].any(axis=0)
+            self.accept(self.accepted[np.flatnonzero(~hides_an_attack)])
+        self._model.memory.forget(attacks)
 
     def recalibrate(self, benign_windows: Memory, attack_windows: Memory) -> None:
         """From labelled windows that were sampled evenly."""
-        normal = self._judge.normal
-        budget = self._judge.budget
-        benign = self._judge.read(benign_windows)
-        attacks = self._judge.read(attack_windows)
+        normal = self._model.normal
+        budget = self._model.calibration.budget
+        benign = self._model.read(benign_windows)
+        attacks = self._model.read(attack_windows)
         if min(len(benign_windows), len(attack_windows)) >= TUNING.fewest_labelled:
             self.auc = float((np.sign(attacks.odds[:, None] - benign.odds).mean() + 1) / 2)
-        is_excused = self.resemble_accepted(benign) & (normal.unusualness(benign) > 1)
-        if (~is_excused).sum() < TUNING.fewest_labelled:
+        is_tolerated = self.resemble_accepted(benign) & (normal.unusualness(benign) > 1)
+        if (~is_tolerated).sum() < TUNING.fewest_labelled:
             return
-        benign = benign[~is_excused]
+        benign = benign[~is_tolerated]
         missed = attacks[normal.unusualness(attacks) <= 1]
         novelty = normal.novelty_of(benign)
         self._classifier_threshold = _proven_threshold(
-            normal.classifier, local_classifier_scale(benign.odds, budget), benign.odds, missed.odds, budget
+            normal.classifier, self._model.calibration.classifier_scale(benign.odds), benign.odds, missed.odds, budget
         )
         self._novelty_threshold = _proven_threshold(
-            normal.novelty, novelty_scale(novelty, budget), novelty, normal.novelty_of(missed), budget
+            normal.novelty, normal.baseline.scale_of(benign.windows), novelty, normal.novelty_of(missed), budget
         )
 
     def save_fitted(self) -> Plain:
@@ -99,11 +99,11 @@ class Corrections:
         self._novelty_threshold = stored["novelty"]
         self.auc = stored["auc"]
 
-    def _resemblance(self, windows: Reading) -> np.ndarray:
+    def _resemblance(self, windows: Observed) -> np.ndarray:
         """(windows, accepted windows): which resembles which."""
-        normal = self._judge.normal
-        accepted = self._accepted_reading
-        is_near = normal.baseline.novelty_beside(windows.means, windows.lengths, accepted.means) < normal.novelty.high
+        normal = self._model.normal
+        accepted = self._accepted_observed
+        is_near = normal.baseline.resemblance(windows.windows, accepted.windows, normal.novelty)
         highest_odds = np.maximum(accepted.odds + TUNING.accepted_odds_margin, normal.classifier.threshold)
         return is_near & (windows.odds[:, None] <= highest_odds)
 

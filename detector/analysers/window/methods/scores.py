@@ -1,10 +1,12 @@
 """A window's two scores, and how they come together."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from detector.analysers.window.methods.thresholds import Scale
+
+_UNIT_DISTANCE = Scale(-1.0, -1.0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,22 @@ class WindowScores:
     """The classifier's relative score for each flow of each window: (windows, 1) where they share the window's."""
     by_novelty: np.ndarray
     """Relative."""
+    novelty_by_flow: np.ndarray | None = None
+    """(windows, WINDOW), from a method that says which flows are unusual."""
+    controls: dict[str, "WindowScores"] = field(default_factory=dict)
+    """By track: what the same windows would score with parts of the method left out."""
+
+    @classmethod
+    def of_novelty(cls, scores: np.ndarray) -> "WindowScores":
+        """From relative scores of windows (n,) or of their flows (n, WINDOW), with no classifier."""
+        by_flow = scores if scores.ndim == 2 else None
+        by_window = scores if by_flow is None else by_flow.max(axis=1)
+        unused = np.full(len(scores), -np.inf, np.float32)
+        distance = np.log(by_window.clip(min=np.finfo(np.float32).tiny))
+        return cls(unused, distance, _UNIT_DISTANCE, _UNIT_DISTANCE, unused[:, None], by_window, by_flow)
+
+    def __len__(self) -> int:
+        return len(self.odds)
 
     def first(self, count: int) -> "WindowScores":
         arrays = {name: getattr(self, name)[:count] for name in ("odds", "novelty", "by_flow", "by_novelty")}
@@ -40,7 +58,8 @@ class WindowScores:
 
     @property
     def final_by_flow(self) -> np.ndarray:
-        return combine(self.by_flow, self.by_novelty[:, None]).astype(np.float32)
+        novelty = self.by_novelty[:, None] if self.novelty_by_flow is None else self.novelty_by_flow
+        return combine(self.by_flow, novelty).astype(np.float32)
 
 
 def combine(by_classifier: np.ndarray, by_novelty: np.ndarray) -> np.ndarray:

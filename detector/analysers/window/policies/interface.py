@@ -25,6 +25,8 @@ class Policy:
 
     own_block = 0
     """If set, windows wait until there are this many, and are normalised by `of_own_block`."""
+    needs_clean_memory = False
+    """While the first presumed-benign windows may hold an attack, it is not asked, and the trained statistics stay."""
 
     def update(self, scorer: Scorer, evidence: Evidence) -> np.ndarray:
         """The statistics for the next block."""

@@ -47,6 +47,8 @@ class MovingAverage(Policy):
 class Anchored(Policy):
     """Compares benign with benign: each layer moves as far as its input has moved since training, within bounds."""
 
+    needs_clean_memory = True
+
     def update(self, scorer: Scorer, evidence: Evidence) -> np.ndarray:
         count = len(evidence.presumed_benign)
         trained = scorer.trained_statistics
@@ -90,10 +92,14 @@ def warn_if_idle(scorer: Scorer, policy: str) -> None:
         log.warning("%s", without_norm_layers(network))
 
 
+def is_plugged(policy: Policy) -> bool:
+    return not type(policy).__module__.startswith("detector.")
+
+
 @contextmanager
 def warning_if_trained(scorer: Scorer, policy: Policy) -> Iterator[None]:
     """Windows are scored by a copy of the checkpoint's network, so a plug-in that trains that changes nothing."""
-    if type(policy).__module__.startswith("detector."):
+    if not is_plugged(policy):
         yield
         return
     before = _checksum(scorer)

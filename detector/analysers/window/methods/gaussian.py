@@ -13,7 +13,7 @@ FOLDS = 4
 
 
 @dataclass(frozen=True)
-class Baseline:
+class Gaussian:
     mean: np.ndarray
     covariance: np.ndarray
     used: np.ndarray
@@ -33,10 +33,10 @@ class Baseline:
         direction = self._whitening @ self._whitened(mean)
         return flows @ direction - self.mean @ direction
 
-    def towards(self, mean: np.ndarray, furthest: float) -> "Baseline":
+    def towards(self, mean: np.ndarray, furthest: float) -> "Gaussian":
         """The same shape, moved to `mean` but no further than the novelty `furthest`."""
         share = min(1.0, np.exp(furthest) / np.sqrt(self._squared(mean[None])[0] + 1e-12))
-        return Baseline(self.mean + share * (mean - self.mean), self.covariance, self.used)
+        return Gaussian(self.mean + share * (mean - self.mean), self.covariance, self.used)
 
     def novelty_beside(self, means: np.ndarray, lengths: np.ndarray, accepted: np.ndarray) -> np.ndarray:
         """(windows, accepted): the novelty that is left if any mixture of normal and that accepted window is normal."""
@@ -81,7 +81,7 @@ def window_means(scaled: np.ndarray, members: np.ndarray) -> np.ndarray:
     return kernels.window_means(scaled, np.ascontiguousarray(members), TUNING.novelty_clip)
 
 
-def fit_baseline(windows: np.ndarray, lengths: np.ndarray, used: np.ndarray) -> tuple[Baseline, np.ndarray]:
+def fit_baseline(windows: np.ndarray, lengths: np.ndarray, used: np.ndarray) -> tuple[Gaussian, np.ndarray]:
     """The baseline of benign scaled `windows` in stream order, and the novelty of each against the other stretches."""
     folds = np.array_split(np.arange(len(windows)), FOLDS)
     means = np.empty((len(windows), len(used)))
@@ -92,7 +92,7 @@ def fit_baseline(windows: np.ndarray, lengths: np.ndarray, used: np.ndarray) -> 
         flows = flows.reshape(-1, len(used))
         flow_moments[number] = flows.T @ flows / WINDOW
 
-    def fitted(chosen: list[int]) -> Baseline:
+    def fitted(chosen: list[int]) -> Gaussian:
         kept = means[np.concatenate([folds[number] for number in chosen])]
         mean = kept.mean(axis=0)
         between = (kept - mean).T @ (kept - mean) / len(kept)
@@ -100,7 +100,7 @@ def fit_baseline(windows: np.ndarray, lengths: np.ndarray, used: np.ndarray) -> 
         # Few windows show few of the mixtures that benign traffic can form. The second term allows any mixture of the
         # flows seen.
         covariance = (between + single / TUNING.independent_flows) / 2
-        return Baseline(mean, covariance + TUNING.novelty_ridge * np.eye(len(used)), used)
+        return Gaussian(mean, covariance + TUNING.novelty_ridge * np.eye(len(used)), used)
 
     held_out = [
         fitted([other for other in range(FOLDS) if other != number]).novelty(means[fold], lengths[fold])

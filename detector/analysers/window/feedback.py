@@ -1,12 +1,11 @@
 """Labels that a user chose to feed back, matched with windows that have already been judged."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from detector.analysers.window.memory import Memory
-from detector.analysers.window.methods.track import Track
+from detector.analysers.window.methods.interface import Method
 from detector.flows.batch import flow_ids
 from detector.flows.labels import BENIGN, UNKNOWN, LabelBatch
 from detector.state.sections import Plain
@@ -17,7 +16,7 @@ from detector.windows.table import WINDOW
 _SAMPLED_WINDOWS = 512
 _ALERTED_WINDOWS = 256
 _KEPT_LABELS = 200_000
-_VOUCHING_LABELS = WINDOW * 3 // 4  # to excuse a window is to stop alerting, so most of it must have been seen
+_VOUCHING_LABELS = WINDOW * 3 // 4  # to accept a window is to stop alerting, so most of it must have been seen
 _CALIBRATING_LABELS = WINDOW // 8  # a threshold rests on many windows, so a few labels in each will do
 
 
@@ -51,7 +50,7 @@ class Feedback:
             "taken_at": self.taken_at,
         }
 
-    def add_labels(self, batch: LabelBatch, tracks: Sequence[Track]) -> None:
+    def add_labels(self, batch: LabelBatch, method: Method | None) -> None:
         """An unknown label takes an earlier one back."""
         ids = flow_ids(batch.sources, batch.rows)
         codes = batch.labels.codes
@@ -60,28 +59,26 @@ class Feedback:
         self.ids = np.concatenate([self.ids[stays], ids[known]])[-_KEPT_LABELS:]
         self.is_attack = np.concatenate([self.is_attack[stays], codes[known] > BENIGN])[-_KEPT_LABELS:]
         self.has_news = True
-        for track in tracks:
-            track.corrections.withdraw(ids[codes != BENIGN])
+        if method:
+            method.withdraw_labels(ids[codes != BENIGN])
 
     def add_alerted(self, windows: Memory) -> None:
         self.alerted = (self.alerted + windows)[-_ALERTED_WINDOWS:]
 
-    def pass_on_news(self, tracks: Sequence[Track], window_count: int) -> None:
+    def pass_on_news(self, method: Method, window_count: int) -> None:
         if self.has_news and window_count >= self.taken_at + TUNING.feedback_every_windows:
-            self._pass_on_labels(tracks, window_count)
+            self._pass_on_labels(method, window_count)
 
-    def end_block(self, sample: Memory, tracks: Sequence[Track], window_count: int) -> None:
+    def end_block(self, sample: Memory, method: Method, window_count: int) -> None:
         self.sampled = (self.sampled + sample)[-_SAMPLED_WINDOWS:]
-        self._pass_on_labels(tracks, window_count)
+        self._pass_on_labels(method, window_count)
         benign, attacks = self._labelled(self.sampled, _CALIBRATING_LABELS)
-        for track in tracks:
-            track.corrections.recalibrate(benign, attacks)
+        method.recalibrate(benign, attacks)
 
-    def _pass_on_labels(self, tracks: Sequence[Track], window_count: int) -> None:
+    def _pass_on_labels(self, method: Method, window_count: int) -> None:
         recent = self.alerted + self.sampled[-TUNING.memory_windows :]
         benign, attacks = self._labelled(recent, _VOUCHING_LABELS)
-        for track in tracks:
-            track.corrections.take_labels(benign, attacks)
+        method.take_labels(benign, attacks)
         self.has_news = False
         self.taken_at = window_count
 

@@ -1,0 +1,38 @@
+"""A sensor's BatchNorm statistics, as its policy chooses them."""
+
+import numpy as np
+
+from detector.analysers.window.memory import Memory
+from detector.analysers.window.policies.interface import Evidence, Policy, StatefulPolicy
+from detector.analysers.window.policies.registry import is_plugged, warning_if_trained
+from detector.inference.scorer import Scorer
+from detector.state.sections import Plain
+
+
+class Normalisation:
+    def __init__(self, scorer: Scorer, policy: Policy) -> None:
+        self.policy = policy
+        self._scorer = scorer.private_copy() if is_plugged(policy) else scorer
+        self._scaler = scorer.checkpoint.manifest.scaler
+        self.statistics = self._scorer.trained_statistics
+        self.policy_state: Plain | None = None
+
+    def reset(self) -> None:
+        self.statistics = self._scorer.trained_statistics
+
+    def update(self, sample: Memory, block_windows: int, presumed_benign: Memory) -> None:
+        scale = self._scaler.scale
+        evidence = Evidence(self.statistics, scale(sample.values), block_windows, scale(presumed_benign.values))
+        with warning_if_trained(self._scorer, self.policy):
+            self.statistics = self.policy.update(self._scorer, evidence)
+
+    def preview(self, own_block: np.ndarray) -> None:
+        """For a policy that needs its own block: these raw windows are the next to be scored."""
+        scaled = self._scaler.scale(own_block)
+        with warning_if_trained(self._scorer, self.policy):
+            if not isinstance(self.policy, StatefulPolicy):
+                self.statistics = self.policy.of_own_block(self._scorer, scaled)
+            elif len(scaled) > 1 and self.statistics.size:  # else there is no variance, or no BatchNorm layer
+                if self.policy_state is None:
+                    self.policy_state = self.policy.start(self._scorer)
+                self.statistics = self.policy.step(self._scorer, self.policy_state, scaled)
