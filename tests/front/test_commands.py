@@ -70,7 +70,8 @@ def test_evaluate_keeps_results_with_labels_apart_and_its_report_keeps_names_as_
     [full] = cli(
         "evaluate", week, *flags, "--compare", "batch", "--label-delay", 100, "--report", tmp_path / "r.html"
     ).records()
-    assert set(plain) == {"adapted", "frozen", "classifier"} and set(full) == {*plain, "compared", "with_labels"}
+    assert set(plain) == {"adapted", "frozen", "classifier", "provenance"}
+    assert set(full) == {*plain, "compared", "with_labels"}
     assert full["adapted"] == plain["adapted"] and full["with_labels"]["adapted"]["windows"]["count"] == 743
     assert "<svg" in (page := (tmp_path / "r.html").read_text()) and "<i>" not in page
     assert (tmp_path / "r.pdf").read_bytes().startswith(b"%PDF") and set(pd.read_csv(tmp_path / "r.csv").sensor) == {
