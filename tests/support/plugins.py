@@ -19,4 +19,4 @@ def install_examples(folder):
     (package / "METADATA").write_text("Name: my-detector\nVersion: 1\n")
     entries = (f"[{group}]\n{name} = {value}\n" for group, own in groups.items() for name, value in own.items())
     (package / "entry_points.txt").write_text("".join(entries))
-    return os.environ | {"PYTHONPATH": str(folder)}
+    return os.environ | {"PYTHONPATH": os.pathsep.join([str(folder), str(ROOT)])}
