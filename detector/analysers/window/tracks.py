@@ -25,11 +25,14 @@ class Tracks:
         without_controls = replace(settings, twin=False, static=False)
         frozen = Track(scorer, replace(settings, method=DEFAULT_METHOD, adapt="off", follow_changes=False))
         self.adapted = Track(scorer, without_controls)
-        if frozen.name == self.adapted.name:
+        is_alike = frozen.name == self.adapted.name
+        if is_alike and not settings.feedback:  # labels teach a track that raises alerts from other windows
             self.adapted = frozen
         self._twin = frozen if settings.twin or settings.static else None
         self._shadow = Track(shadow, without_controls) if shadow else None
-        self.by_name = {track.name: track for track in (self.adapted, self._twin) if track}
+        self.by_name = {self.adapted.name: self.adapted}
+        if self._twin and self._twin is not self.adapted:
+            self.by_name["twin" if is_alike else self._twin.name] = self._twin
         if self._shadow:
             self.by_name[f"shadow {self._shadow.scorer.checkpoint.manifest.weights_sha256}"] = self._shadow
 
