@@ -27,6 +27,7 @@ _FILLER = b' \t\r\n,;|"'
 _IS_FILLER = np.isin(np.arange(256), list(_FILLER))
 _TOTAL = re.compile(rb"(grand )?(totals?|sum):?\s*[,;|\t]", re.IGNORECASE)
 _MAY_BEGIN_TOTAL = np.isin(np.arange(256), list(b"GgSsTt"))
+_TELLING_WORD = re.compile(r"[a-zA-Z]\w\w")
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -66,7 +67,7 @@ class DelimitedLayout:
         suspect = (_IS_FILLER[first] & _IS_FILLER[second]) | (first == ord("#")) | (first == _BOM[0])
         suspect |= _MAY_BEGIN_TOTAL[first]
         if self.header:
-            suspect |= (first == self.header[0]) & (second == self.header[1])
+            suspect |= (first == self.header[0]) & (second == (self.header + b"\n")[1])
         dropped = np.flatnonzero(above).tolist()
         for index in np.flatnonzero(suspect & ~above).tolist():
             line = lines.line(index).removeprefix(_BOM)
@@ -173,8 +174,17 @@ def _layout_at(lines: Lines, index: int, own: UserColumns, path: str) -> Delimit
         decimal=decimal_mark((row[place].strip() for row in rows for place in places), path),
         spaces_as_tabs=is_zeek and b"   " in line,
         own=own,
-        header_word=b"#fields" if is_zeek else max((names[at].strip() for at in places or [0]), key=len).encode(),
+        header_word=b"#fields" if is_zeek else _header_word(line, names, places),
     )
+
+
+def _header_word(line: bytes, names: list[str], numeric_places: list[int]) -> bytes:
+    """Each line that holds it is examined, so a user's column named `7` or `x` will not do."""
+    for candidates in ([names[at] for at in numeric_places], names):
+        words = [name.strip() for name in candidates if _TELLING_WORD.search(name)]
+        if words:
+            return max(words, key=len).encode()
+    return line
 
 
 def row_shape(line: bytes, own: UserColumns) -> tuple:

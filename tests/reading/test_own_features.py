@@ -19,6 +19,8 @@ from producers.altering.drift import Drift
 from producers.following.steps import follow
 from producers.playlist import Playlist, Selection
 from producers.publishing import Publisher
+from producers.reading.delimited import find_layout
+from producers.reading.lines import lines_of
 from producers.reading.mapping import ReadOptions
 from producers.reading.messages import decode_messages
 from tests.support.flows import read
@@ -162,3 +164,13 @@ def test_flows_with_the_most_features_fit_the_messages_of_a_kafka_client(embedde
     publisher.publish(LabelledFlows(flows, Labels.unknown(len(flows))))
     publisher.close()
     assert publisher.flows == len(flows)
+
+
+@pytest.mark.parametrize(
+    ("text", "word"), [("x\n1\n2\n", b"x"), ("0,1\n1,0\n2,0\n", b"0,1"), ("0,label\n1,0\n2,1\n", b"label")]
+)
+def test_columns_with_the_shortest_names_are_read_and_not_sought_in_every_line(tmp_path, text, word):
+    (path := tmp_path / "table.csv").write_text(text)
+    listed = columns(tmp_path, f'features = ["{text[0]}"]')
+    assert read(path, columns=listed).flows.column(text[0]).tolist() == [1, 2]
+    assert find_layout(lines_of(text.encode()), "", listed).header_word == word
