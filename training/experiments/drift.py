@@ -212,7 +212,7 @@ def _described(playlist: Playlist, flows: LabelledFlows) -> dict[str, Any]:
     attacks = sum(flows.labels.family_counts().values())
     if not attacks or not (flows.labels.codes == BENIGN).any():
         raise InputError(f"{playlist.files[0].path}: the experiment needs days with labelled attacks and benign flows")
-    digest = hashlib.sha256(repr(flows.labels.families).encode())
+    digest = hashlib.sha256(repr((flows.labels.families, flows.flows.own)).encode())
     for array in (flows.flows.values, flows.flows.headers, flows.labels.codes):
         digest.update(array.tobytes())
     files = [file.name for file in playlist.files]

@@ -14,6 +14,7 @@ from training.fitting.seen import is_held_out
 
 DEFAULT_ATTACK_SHARE = 0.02
 _STRETCH_FLOWS = 512  # two blocks of adaptation, so a stretch keeps the bursts that a detector has to live with
+_FLOOD_SHARE = 0.1  # of a stretch. Were thinner attacks kept whole too, one beacon would pin a whole day
 _USUAL_GAPS = 0.999  # longer gaps are nights, which must not be drawn again and again
 _ONSET_SPREAD = 0.5  # an onset moves by up to this share of its distance from the start
 _LATEST_ONSET = 0.9
@@ -100,12 +101,14 @@ def onset_position(flows: LabelledFlows) -> int | None:
 
 
 def resampled(flows: LabelledFlows, draw: np.random.Generator) -> LabelledFlows:
-    """Benign stretches are drawn with replacement. Each attack comes once and whole, at a random time."""
+    """Benign stretches are drawn with replacement. Each attack flow comes once, and a flood stays whole."""
     stretches = np.array_split(np.arange(len(flows)), max(len(flows) // _STRETCH_FLOWS, 1))
-    has_attack = np.array([(flows.labels.codes[rows] > BENIGN).any() for rows in stretches])
-    attacks = [np.concatenate(stretches[run]) for run in equal_runs(has_attack) if has_attack[run.start]]
-    quiet = np.flatnonzero(~has_attack)
-    parts = attacks + [stretches[each] for each in draw.choice(quiet, len(quiet))]
+    shares = np.array([np.mean(flows.labels.codes[rows] > BENIGN) for rows in stretches])
+    is_flood = shares >= _FLOOD_SHARE
+    floods = [np.concatenate(stretches[run]) for run in equal_runs(is_flood) if is_flood[run.start]]
+    sparse = np.flatnonzero((shares > 0) & ~is_flood)
+    quiet = np.flatnonzero(shares == 0)
+    parts = floods + [stretches[each] for each in (*sparse, *draw.choice(quiet, len(quiet)))]
     rows = np.concatenate([parts[each] for each in draw.permutation(len(parts))])
     return _as_new_stream(flows[rows], _times_us(flows.flows, rows))
 
