@@ -65,8 +65,10 @@ def evaluate(
 ) -> None:
     """Measure the pipeline against its frozen twin and the bare classifier, in stream order, and count its queue."""
     from detector.analysers.drift_events import DriftLog
+    from detector.measurement.comparison import with_first
     from detector.pipeline.detector import Detector
     from driftgate.offline import incident_figures, load_detector, tell_suppressed
+    from driftgate.views.comparisons import comparison_view, described
     from driftgate.views.tables import incident_figures_view, recovery_view, results_view
     from producers.playlist import Playlist
     from training.evaluation import streams as evaluation
@@ -113,7 +115,8 @@ def evaluate(
     if not done[""].sensors:
         raise InputError("every flow was suppressed, so there is nothing to evaluate")
     results, compared = done[""].results(), {name: done[name].results()["adapted"] for name in compare or ()}
-    extras: dict[str, Any] = {"compared": compared} if compared else {}
+    comparisons = with_first({name: done[name].sensors for name in ("", *compared)})
+    extras: dict[str, Any] = {"compared": compared, "comparisons": comparisons} if compared else {}
     if feed:
         extras["with_labels"] = done["with labels"].results()
     if recovery := done[""].recovery(settings.false_alarm_budget):
@@ -129,6 +132,9 @@ def evaluate(
             out.print(
                 results_view("Altered traffic, no labels used" if change else "No labels used", results | compared)
             )
+            for name, by_sensor in comparisons.items():
+                for sensor, comparison in by_sensor.items():
+                    out.print(comparison_view(described(sensor, "adapted", name, comparison)))
         else:
             out.print("These flows have no labels, so there is no F1 to give.")
         for sensor, figures in recovery.items():

@@ -131,9 +131,14 @@ def _mark_change(axes: Sequence[Axes], change: Mapping[str, Any], colours: Mappi
         name: track["recovery_window"] for name, track in change["tracks"].items() if track["flows_to_recover"]
     }
     for row, (name, window) in enumerate(recovered.items()):
-        place = {"xy": (window, 0.94 - 0.09 * row), "xycoords": alarms.get_xaxis_transform()}
+        place = (window, 0.94 - 0.09 * row)
         alarms.axvline(window, color=colours[name], lw=0.8, ls=(0, (1, 3)))
-        alarms.annotate(f"\N{BLACK LEFT-POINTING TRIANGLE} {name} recovered", color=colours[name], **place)
+        alarms.annotate(
+            f"\N{BLACK LEFT-POINTING TRIANGLE} {name} recovered",
+            place,
+            xycoords=alarms.get_xaxis_transform(),
+            color=colours[name],
+        )
 
 
 def _figure(frame: pd.DataFrame, changes: Mapping[str, Any]) -> Figure:
