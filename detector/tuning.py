@@ -201,8 +201,16 @@ class Tuning:
     """On a slow key, the silence must also be this many of its median gaps. Random gaps exceed that 1 time in 256."""
     run_growth: int = 4
     """A run alerts at its 1st, 4th, 16th... window, so a flood of a million flows gives ten alerts."""
-    sustained_windows: int = 16
-    """A run this long is more severe: it has outlasted two whole windows of flows."""
+    confident_score: float = 2.0
+    """Twice as far from a typical window as the threshold is. Two benign desktops' runs peaked at 1.5."""
+    overwhelming_score: float = 4.0
+    """One window this high is confident by itself, since a quiet host's few flows make no more."""
+    lasting_windows: int = 32
+    """Four whole windows of flows, and twice those desktops' longest run."""
+    lasting_us: int = _MINUTE_US // 2
+    """A browser opens a heavy page's hundreds of connections in less."""
+    massive_windows: int = 256
+    """A thousand flows. No page takes as many, so these need not last in time, and if confident they are severe."""
     most_short_runs: int = 64
     """That keys with under a window of flows may open in an hour. The rest share one run, as a spoofed flood must."""
     novelty_reach_s: int = 6 * 3600

@@ -95,4 +95,4 @@ def incident_figures(evaluation: "Evaluation", playlist: Playlist) -> dict[str, 
 
     incidents = ranked(evaluation.register)
     labelled = against_labels(incidents, evaluation.register, playlist) if evaluation.has_labels else {}
-    return {"days": by_day(incidents), **labelled}
+    return {"days": by_day(incidents), "weak_findings": len(evaluation.register.grouping.weak_runs), **labelled}

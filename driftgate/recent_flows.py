@@ -102,10 +102,10 @@ def _latest(ids: np.ndarray, batches: list[LabelBatch]) -> Labels:
 def _suspect_runs(register: Register) -> list[Run]:
     """Flows that an analyst has marked have labels that say so, and those outweigh this."""
     runs: list[Run] = []
-    for incident in register.incidents(1000 * time.time()):
-        group = register.grouping.group_of(incident.incident_id)
-        assert group
-        is_slight = incident.severity == LOW and incident.flows < _PASSING_FLOWS and incident.status == "closed"
+    now_ms = 1000 * time.time()
+    for group in register.grouping.all_groups:  # weak findings that keep coming may be a slow attack
+        is_small = group.summary.severity == LOW and group.summary.flows < _PASSING_FLOWS
+        is_slight = is_small and register.is_closed(group, now_ms)
         if not is_slight or any(run.is_named for run in group.runs.values()):
             runs += group.runs.values()
     return runs

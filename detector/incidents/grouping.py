@@ -3,6 +3,8 @@
 Runs first gather by the host that began their flows. Those gatherings that say nothing of their own about that host
 then gather by the host that they went to. Each has one such host, so unrelated alerts cannot chain.
 
+Weak runs gather like any other, but a group of weak runs alone is no incident. It waits for a run that makes it one.
+
 The result depends only on which alerts have been seen: not on their order, and not on how often. So a crash, a repeat
 or another interleaving of partitions changes no count.
 """
@@ -24,12 +26,14 @@ _MOST_RUNS = 200
 
 
 class Group:
-    """The runs of one incident. It never changes: when they do, a new group takes its place."""
+    """The runs of one matter. It never changes: when they do, a new group takes its place."""
 
     def __init__(self, runs: Iterable[Run]) -> None:
         self.runs = {run.id: run for run in sorted(runs, key=lambda run: (run.found_us, run.id))}
         own = self.runs.values()
-        self.id = next(iter(self.runs))
+        opener = next((run for run in own if not run.is_weak), None)
+        self.is_incident = opener is not None
+        self.id = opener.id if opener else next(iter(self.runs))
         self.start_us = min(run.start_us for run in own)
         self.end_us = max(run.active_until_us for run in own)
         self.raised_us = max(run.raised_us for run in own)
@@ -87,12 +91,24 @@ class Grouping:
 
     @property
     def groups(self) -> set[Group]:
+        """The incidents."""
+        return {group for group in self.all_groups if group.is_incident}
+
+    @property
+    def all_groups(self) -> set[Group]:
         self._regroup()
         return self._groups
 
+    @property
+    def weak_runs(self) -> list[Run]:
+        """Those that are in no incident."""
+        return [run for group in self.all_groups if not group.is_incident for run in group.runs.values()]
+
     def group_of(self, run_id: str) -> Group | None:
+        """The incident that holds this run."""
         self._regroup()
-        return self._group_of.get(run_id)
+        group = self._group_of.get(run_id)
+        return group if group and group.is_incident else None
 
     def add(self, run: Run) -> None:
         if known := self.runs.get(run.id):

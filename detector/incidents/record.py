@@ -14,7 +14,7 @@ class Incident(msgspec.Struct, frozen=True, kw_only=True):
     format_version: int = 1
     event_type: str = "incident"
     incident_id: str
-    """The id of the run of alerts that was raised first."""
+    """The id of the run of alerts that was raised first, weak ones apart."""
     status: Literal["open", "closed", "merged"]
     merged_into: str | None = None
     """Set when later alerts show that this was part of another incident, which now holds its counts."""

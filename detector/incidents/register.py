@@ -48,13 +48,13 @@ class Register:
         return within_budget((self._incident(group, now_ms) for group in self.grouping.groups), self.budget)
 
     def forget_old(self, now_ms: float) -> None:
-        groups = self.grouping.groups
+        groups = self.grouping.all_groups
         old = {group for group in groups if 1000 * (now_ms - group.written_ms) > REMEMBERED_US}
         if len(self.grouping.runs) > _FEW_RUNS:
             old |= _left_behind(groups)
         excess = len(self.grouping.runs) - sum(len(group.runs) for group in old) - _MOST_RUNS
         if excess > 0:
-            for group in sorted(groups - old, key=lambda each: (-each.summary.severity, each.raised_us, each.id)):
+            for group in sorted(groups - old, key=_least_serious_first):
                 old.add(group)
                 if (excess := excess - len(group.runs)) <= 0:
                     break
@@ -75,11 +75,17 @@ class Register:
         self._raised_us = stored["raised_us"]
 
     def _incident(self, group: Group, now_ms: float) -> Incident:
-        """It is closed once nothing more can join it, by its sensors' clocks or by the wall's."""
+        return group.closed_summary if self.is_closed(group, now_ms) else group.summary
+
+    def is_closed(self, group: Group, now_ms: float) -> bool:
+        """Nothing more can join it, by its sensors' clocks or by the wall's."""
         clock_us = min(self._clocks_us.get(sensor, self._raised_us.get(sensor, 0)) for sensor in group.sensors)
         quiet_us = max(group.reach_us, _LONGEST_SILENCE_US * group.expects_more)
-        is_closed = clock_us > group.raised_us + quiet_us or 1000 * (now_ms - group.written_ms) > quiet_us
-        return group.closed_summary if is_closed else group.summary
+        return clock_us > group.raised_us + quiet_us or 1000 * (now_ms - group.written_ms) > quiet_us
+
+
+def _least_serious_first(group: Group) -> tuple[bool, int, int, str]:
+    return group.is_incident, -group.summary.severity, group.raised_us, group.id
 
 
 def _left_behind(groups: set[Group]) -> set[Group]:

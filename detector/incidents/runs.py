@@ -7,7 +7,8 @@ import msgspec
 
 from detector.alerts.reading import decode_alert
 from detector.alerts.record import Alert, Details
-from detector.analysers.finding import Breakdown, Totals
+from detector.analysers.finding import MEDIUM, Breakdown, Totals
+from detector.analysers.window.strength import STRENGTH, Strength
 from detector.flows.batch import DAY_US, LATEST_TIME_US, SECOND_US
 from detector.kinds import UNUSUAL
 
@@ -58,6 +59,17 @@ class Run:
         return self.details.kind != UNUSUAL
 
     @property
+    def is_weak(self) -> bool:
+        """It opens no incident. The releases graded no run, so theirs keep their incidents."""
+        return self._has_strength(Strength.WEAK)
+
+    @property
+    def severity(self) -> int:
+        """A strong run reaches the queue, whichever score found it."""
+        stated = self.latest.alert.severity
+        return min(stated, MEDIUM) if self._has_strength(Strength.STRONG) else stated
+
+    @property
     def active_until_us(self) -> int:
         """A long connection is under way from its start until it is found."""
         return max(self.end_us, self.found_us) if self.is_named else self.end_us
@@ -82,6 +94,9 @@ class Run:
     def alerts(self) -> list[Alert]:
         """Those that are kept, oldest first."""
         return [*(decode_alert(alert) for _, alert in sorted(self.earlier.items())), self.latest]
+
+    def _has_strength(self, strength: Strength) -> bool:
+        return not self.is_named and self.details.evidence.get(STRENGTH) == strength
 
 
 def microseconds(timestamp: str) -> int:

@@ -30,7 +30,7 @@ def summary(incident_id: str, runs: list[Run]) -> Incident:
         status="open",
         title=lead.details.title,
         kinds=list(dict.fromkeys(run.details.kind for run in runs)),
-        hosts=_hosts([run for run in runs if run.is_named] or windows),
+        hosts=_hosts([run for run in runs if run.is_named or run.severity < LOW] or windows),
         attacker=summed["sources"].majority_of(flows),
         victim=summed["destinations"].majority_of(flows),
         sensors=sorted({run.details.sensor for run in runs}),
@@ -68,16 +68,16 @@ def counted_once(runs: list[Run]) -> tuple[list[Run], bool]:
 
 def leading_first(runs: list[Run]) -> list[Run]:
     """A name says more than a score, so named findings lead."""
-    return sorted(runs, key=lambda run: (not run.is_named, run.latest.alert.severity, -run.details.flows.count, run.id))
+    return sorted(runs, key=lambda run: (not run.is_named, run.severity, run.is_weak, -run.details.flows.count, run.id))
 
 
 def _severity(runs: list[Run]) -> int:
-    """Window alerts add nothing to the named findings beside them, since they rest on the same flows."""
+    """That of its most severe run, or more where named kinds add up. Window runs rest on the same flows as those."""
     points: dict[str, int] = {}
     for run in (each for each in runs if each.is_named):
-        points[run.details.kind] = max(points.get(run.details.kind, 0), _POINTS.get(run.latest.alert.severity, 0))
+        points[run.details.kind] = max(points.get(run.details.kind, 0), _POINTS.get(run.severity, 0))
     earned = next((severity for severity, needed in _POINTS.items() if sum(points.values()) >= needed), LOW)
-    return max(min(earned, *(run.latest.alert.severity for run in runs)), HIGH)
+    return max(min(earned, *(run.severity for run in runs)), HIGH)
 
 
 def _hosts(runs: list[Run]) -> list[str]:

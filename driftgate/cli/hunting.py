@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from driftgate.cli.options import Budget, Device, Json, Paths
-from driftgate.views.terminal import out, print_json, progress_bar
+from driftgate.views.terminal import out, print_json, progress_bar, say
 
 if TYPE_CHECKING:
     from detector.settings import Settings
@@ -22,7 +22,9 @@ def hunt(
     ] = None,
     budget: Budget = None,
     json: Json = False,
-    show_all: Annotated[bool, Option("--all", help="List every low incident too. --json always does.")] = False,
+    show_all: Annotated[
+        bool, Option("--all", help="List every low incident, as --json does, and weak findings.")
+    ] = False,
     device: Device = "auto",
 ) -> None:
     """Name the attacks in your logs, the most serious first. It needs no model, no labels and no Kafka."""
@@ -47,5 +49,7 @@ def hunt(
     if json:
         for incident in ranked(register):
             print_json(incident)
+        if weak := register.grouping.weak_runs:
+            say(f"Weak findings that opened no incident: {len(weak):,}. Without --json, --all lists them.")
     else:
         out.print(queue_view(ranked(register), register, flows, show_all))

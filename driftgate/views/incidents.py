@@ -76,7 +76,13 @@ def queue_view(incidents: list[Incident], register: Register, flows: int, show_a
         total += ": " + ", ".join(f"{levels[severity]:,} {level}" for severity, level in LEVELS.items())
     if len(shown) < len(incidents):
         total += f". --all lists the other {len(incidents) - len(shown):,}"
-    return Group(grid, Text(), Text(f"{total}.")) if shown else Text(f"{total}.")
+    weak = sorted(register.grouping.weak_runs, key=lambda run: (run.start_us, run.id))
+    if weak:
+        total += f". {counted(len(weak), 'weak finding')} opened no incident"
+    for run in weak if show_all else ():
+        about = f"{run.details.kind}; {moment(run.details.flows.start)} UTC"
+        grid.add_row(Text("weak", "dim"), Group(Text(printable(run.details.title)), Text(printable(about), "dim")))
+    return Group(grid, Text(), Text(f"{total}.")) if grid.row_count else Text(f"{total}.")
 
 
 def moment(timestamp: str) -> str:
@@ -86,7 +92,8 @@ def moment(timestamp: str) -> str:
 def _titles(incident: Incident, register: Register) -> list[str]:
     group = register.grouping.group_of(incident.incident_id)
     others = leading_first(list(group.runs.values()))[1:] if group else []
-    titles = [incident.title, *(f"also: {run.details.title}" for run in others[: _SHOWN_FINDINGS - 1] if run.is_named)]
+    notable = sorted((run for run in others if run.is_named or run.severity < LOW), key=lambda run: run.severity)
+    titles = [incident.title, *(f"also: {run.details.title}" for run in notable[: _SHOWN_FINDINGS - 1])]
     more = incident.runs - len(titles)
     return [*titles, f"and {counted(more, 'more finding')}"] if more else titles
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rich import box
-from rich.console import Group
+from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -154,7 +154,11 @@ def incident_figures_view(figures: Mapping[str, Any]) -> Group:
         )
         for day in figures["days"]
     ]
-    parts = [table("Incidents, by the day on which they began", ("", "kinds", *_LEVELS), days, texts=2)]
+    parts: list[RenderableType] = [
+        table("Incidents, by the day on which they began", ("", "kinds", *_LEVELS), days, texts=2)
+    ]
+    if weak := figures["weak_findings"]:
+        parts.append(Text(f"Weak findings that opened no incident: {weak:,}."))
     if queue := figures.get("queue"):
         rows = [
             (

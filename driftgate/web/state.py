@@ -23,6 +23,7 @@ def overview(monitor: Monitor, asked: str | None, has_list: bool) -> dict[str, A
     worker = monitor.workers[0]
     scored = monitor.join.workers[worker]
     incidents = monitor.register.incidents(1000 * now)
+    weak_runs = monitor.register.grouping.weak_runs
     sensors = sorted({*scored, *(name for incident in incidents for name in incident.sensors)})
     counted = [asked] if asked in sensors else sensors
     sensor = asked if asked in sensors else min(scored or sensors, default=None)
@@ -41,6 +42,7 @@ def overview(monitor: Monitor, asked: str | None, has_list: bool) -> dict[str, A
         "open_incidents": sum(each.status == "open" for each in incidents),
         "queued_incidents": sum(each.severity < LOW for each in incidents),
         "all_incidents": len(incidents),
+        "weak_findings": sum(asked not in sensors or asked == run.details.sensor for run in weak_runs),
         "incidents": page_of(monitor, Search(), _LISTED_INCIDENTS)["incidents"] if has_list else [],
         "drift": event,
         "drift_reason": event and reason_for(event),

@@ -48,7 +48,7 @@ def test_the_alerts_at_the_onset_end_as_low_once_the_change_is_noticed(scorer):
     alerts = through_a_change(scorer)[1].alerts
     at_onset = [each for each in alerts if ONSET <= each.driftgate.flows.last.row < ONSET + 250]
     last = at_onset[-1]
-    assert min(each.alert.severity for each in at_onset) < 3
+    assert len(at_onset) > 1 and last.driftgate.evidence["strength"] == at_onset[-2].driftgate.evidence["strength"]
     assert (last.alert.severity, last.driftgate.final) == (3, True) and "a change began" in last.driftgate.title
     assert len({each.alert_id for each in alerts}) == len(alerts)
 

@@ -115,8 +115,9 @@ def test_a_flood_alerts_at_once_then_at_growing_intervals_and_explains_itself(sc
         "203.0.113.9",
         "10.0.1.8",
         80,
-        1,
+        2,
     )
+    assert [each.alert.severity for each in run[:3]] == [3, 3, 3] and run[-1].alert.severity == 1
     assert len(run[3].driftgate.features) == 5 and all(abs(each.deviations) > 3 for each in run[3].driftgate.features)
     for feature in run[3].driftgate.features:
         real = np.median(traffic(500, HTTP_FLOOD).values[:, COLUMN[feature.name]])

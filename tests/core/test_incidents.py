@@ -37,6 +37,11 @@ def output(scorer):
     return Detector(scorer, Settings(key="src")).process([stream(*parts), END])
 
 
+def opening(output):
+    """The first alert that opens an incident."""
+    return next(each for each in output.alerts if each.driftgate.evidence["strength"] != "weak")
+
+
 def told(alerts, changes=None):
     changes = changes or Changes()
     for alert in alerts:
@@ -93,7 +98,7 @@ def test_unrelated_attacks_close_in_time_are_two_incidents_and_a_verdict_finds_i
 def test_an_incident_that_is_over_before_it_is_published_is_still_seen_to_open(output):
     changes = Changes()
     changes.take("drift", msgspec.json.encode(output.events[-1]), 0)
-    assert [each.status for each in told(output.alerts[:1], changes)] == ["open", "closed"]
+    assert [each.status for each in told([opening(output)], changes)] == ["open", "closed"]
 
 
 def test_the_first_releases_alerts_still_group_by_their_hosts():
@@ -103,7 +108,7 @@ def test_the_first_releases_alerts_still_group_by_their_hosts():
     assert {each.value for each in incident.sources} == {SCAN.source, HTTP_FLOOD.source}
 
 
-def between(template, number, source, destination, time_us, flows=32):
+def between(template, number, source, destination, time_us, flows=32, strength="moderate"):
     """A run of one alert."""
     at = iso_time(time_us)
     totals = Totals(Breakdown([Count(source, flows)], 1), Breakdown([Count(destination, flows)], 1))
@@ -111,6 +116,7 @@ def between(template, number, source, destination, time_us, flows=32):
     details = msgspec.structs.replace(
         template.driftgate, run_id=f"{number:024x}", update=0, key=source, totals=totals, flows=span, raised=at
     )
+    details = msgspec.structs.replace(details, evidence={"strength": strength})
     return msgspec.structs.replace(template, timestamp=at, src_ip=source, dest_ip=destination, driftgate=details)
 
 
@@ -121,6 +127,33 @@ def test_runs_between_random_hosts_do_not_chain(output):
             between(output.alerts[0], number, f"10.0.0.{source}", f"10.0.1.{destination}", START_US + number * 10**6), 0
         )
     assert max(each.runs for each in register.incidents(0)) < 60
+
+
+@pytest.mark.parametrize("minute", [-10, 10])
+def test_a_weak_run_opens_no_incident_but_joins_one_of_its_host_before_or_after(output, minute):
+    def run(number, host, minute, strength):
+        return between(
+            output.alerts[0], number, host, f"10.0.1.{host[-1]}", START_US + minute * 60 * 10**6, 32, strength
+        )
+
+    changes = Changes()
+    elsewhere = run(1, "10.0.0.6", minute, "weak")
+    long_before = run(2, "10.0.0.5", -600, "weak")
+    assert told([elsewhere, long_before, run(3, "10.0.0.5", minute, "weak")], changes) == []
+    assert len(changes.grouping.weak_runs) == 3 and changes.grouping.group_of(f"{3:024x}") is None
+    [incident] = told([run(4, "10.0.0.5", 0, "moderate")], changes)
+    assert (incident.incident_id, incident.runs, incident.severity) == (f"{4:024x}", 2, 3)
+    assert {each.id for each in changes.grouping.weak_runs} == {f"{1:024x}", f"{2:024x}"}
+
+
+def test_weak_runs_are_saved_and_forgotten_like_any_other(output):
+    changes = Changes()
+    told([between(output.alerts[0], 1, "10.0.0.5", "10.0.1.8", START_US, strength="weak")], changes)
+    again = Changes()
+    again.load(msgspec.msgpack.decode(msgspec.msgpack.encode(changes.save())))
+    assert again.due(0) == [] and len(again.grouping.weak_runs) == 1
+    again.due(8 * DAY_US // 1000)
+    assert not again.grouping.runs
 
 
 def test_marks_stay_with_their_runs_so_a_merge_or_growth_asks_for_another_look(output):
@@ -174,4 +207,4 @@ def test_a_month_keeps_a_week_even_of_a_host_that_never_goes_quiet_and_it_can_be
 
 @pytest.mark.parametrize("date", ["9999-12-31T23:59:59-0100", "0001-01-01T00:00:00+0100", "soon"])
 def test_an_alert_with_an_impossible_date_is_passed_over(output, date):
-    assert told([msgspec.structs.replace(output.alerts[0], timestamp=date)]) == []
+    assert told([msgspec.structs.replace(opening(output), timestamp=date)]) == []

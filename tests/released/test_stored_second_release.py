@@ -44,7 +44,10 @@ def test_a_snapshot_goes_on_with_the_releases_alerts(resumed, scenario, way):
     released = stored_json(f"{scenario}/later-alerts")
     alerts = resumed[scenario][way]
     assert released and [each["alert_id"] for each in alerts] == [each["alert_id"] for each in released]
-    assert not differences(released, alerts, tolerance=0.02)  # another processor rounds the network's sums otherwise
+    changed = differences(released, alerts, tolerance=0.02)  # another processor rounds the network's sums otherwise
+    # The release graded a window alert by which scores fired. It now goes by the run's strength.
+    regraded = tuple(f"/{at}/alert/severity was" for at, each in enumerate(released) if each["driftgate"]["windows"])
+    assert not [each for each in changed if not each.startswith(regraded)]
 
 
 def test_the_model_folder_keeps_each_versions_fate_and_serves_the_pinned_one():

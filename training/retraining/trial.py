@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detector.analysers.finding import LOW
 from detector.flows.batch import Mark, Record, flow_ids
 from detector.flows.labels import BENIGN, LabelledFlows, Labels
 from detector.incidents.finder import FlowFinder
@@ -67,8 +66,8 @@ class Trial:
     def incidents(self, fewest_flows: int) -> list[tuple[Incident, np.ndarray]]:
         """The lasting ones, each with its flows' places."""
         found = []
-        for group in self.register.grouping.groups:
-            if group.summary.flows >= fewest_flows and group.summary.severity < LOW:
+        for group in self.register.grouping.all_groups:
+            if any(run.details.flows.count >= fewest_flows for run in group.runs.values()):
                 finder = FlowFinder(run.details for run in group.runs.values())
                 held = [_is_among(each, finder.pick(each.flows).headers) for each in self.streams]
                 found.append((group.summary, np.flatnonzero(np.concatenate(held))))

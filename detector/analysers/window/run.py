@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
-from detector.analysers.finding import LOW, Conversation, Finding, FlowId, Totals, derived_id
+from detector.analysers.finding import LOW, Conversation, Finding, FlowId, Totals, WindowEvidence, derived_id
 from detector.analysers.tally import Tally
 from detector.analysers.window.evidence import Explanation
+from detector.analysers.window.strength import STRENGTH, Strength, severity_of, strength_of
 from detector.flows.addresses import format_address
 from detector.flows.selector import Selector
 from detector.kinds import UNUSUAL
@@ -39,7 +40,7 @@ class Run:
     """When the last flagged window closed, as is the next."""
     date_us: int = 0
     last_flow_clock_us: int = 0
-    both_fired: bool = False
+    confident_windows: int = 0
     reported: Finding | None = None
 
     @classmethod
@@ -51,7 +52,9 @@ class Run:
     @classmethod
     def load(cls, stored: Plain) -> "Run":
         parts: Plain = {"tally": Tally.load(stored["tally"]), "reported": msgspec.convert(stored["reported"], Finding)}
-        return cls(**stored | parts)
+        if "confident_windows" not in stored:  # the releases kept only the peak
+            parts["confident_windows"] = stored["windows"] if stored["peak"] >= TUNING.confident_score else 0
+        return cls(**{name: value for name, value in stored.items() if name != "both_fired"} | parts)
 
     def save(self) -> Plain:
         return vars(self) | {"tally": self.tally.save()}
@@ -70,33 +73,40 @@ class Run:
         _, _, _, closed_us, waited_us = windows.spans[last].tolist()
         self.counted_until = position
         self.windows += len(chosen)
+        self.confident_windows += int((scores[chosen] >= TUNING.confident_score).sum())
         self.peak = max(self.peak, float(scores[chosen].max()))
         self.clock_us = closed_us
         self.date_us = date_us + waited_us
         self.last_flow_clock_us = clock_us
 
-    def report(self, sensor: str, key_type: Key, explanation: Explanation, final: bool = False) -> Finding:
+    def report(self, sensor: str, key_type: Key, explanation: Explanation) -> Finding:
+        return self._report(sensor, key_type, explanation.conversation, explanation.evidence, final=False)
+
+    def _report(
+        self, sensor: str, key_type: Key, conversation: Conversation, window: WindowEvidence, final: bool
+    ) -> Finding:
         extent = self.tally.extent
         assert extent, "every window brings a flow that no earlier one held"
         totals = self.tally.totals()
-        self.both_fired = explanation.both_fired
+        strength = strength_of(self.windows, self.confident_windows, self.peak, extent.last_us - extent.first_us)
         self.reported = Finding(
             kind=UNUSUAL,
             sensor=sensor,
             run_id=self.run_id,
             update=self._next_update,
             final=final,
-            title=title_of(extent.count, totals, explanation.evidence.reason, explanation.conversation),
+            title=title_of(extent.count, totals, window.reason, conversation),
             key_type=key_type,
             key=self.key,
-            conversation=explanation.conversation,
+            conversation=conversation,
             extent=extent,
             totals=totals,
             selector=self._selector(sensor, key_type),
             raised_us=self.date_us,
             score=round(self.peak, 3),
-            severity=LOW - self.both_fired - (self.windows >= TUNING.sustained_windows),
-            window=msgspec.structs.replace(explanation.evidence, windows=self.windows),
+            severity=severity_of(strength, self.confident_windows),
+            evidence={STRENGTH: strength.value, "confident_windows": self.confident_windows},
+            window=msgspec.structs.replace(window, windows=self.windows),
         )
         return self.reported
 
@@ -105,18 +115,20 @@ class Run:
         last = self.reported
         if not (last and last.window and self.windows > last.window.windows):
             return None
-        explanation = Explanation(last.conversation, last.window, self.both_fired)
-        return self.report(last.sensor, last.key_type, explanation, final=True)
+        return self._report(last.sensor, last.key_type, last.conversation, last.window, final=True)
 
     def withdraw(self) -> Finding | None:
         """A last report, at low severity, for a run that turned out to be the beginning of a benign change."""
         if not (last := self.conclude() or self.reported):
             return None
+        # An incident that it has opened stays, to say what became of it.
+        strength = Strength.WEAK if last.evidence.get(STRENGTH) == Strength.WEAK else Strength.MODERATE
         return msgspec.structs.replace(
             last,
             update=last.update + (not last.final),
             final=True,
             severity=LOW,
+            evidence=last.evidence | {STRENGTH: strength.value},
             title=f"{last.extent.count:,} flows were flagged as a change began in most services, which explains them",
         )
 

@@ -67,7 +67,8 @@ function showTiles(state, rate) {
   const hasAttacks = adapted?.recall != null;
   const twin = (text) => lacking || (frozen ? `${text} frozen` : "no frozen twin");
   const isKnown = state.flows || state.all_incidents;
-  const counts = `${whole(state.open_incidents)} open, ${whole(state.all_incidents)} in all`;
+  const weak = state.weak_findings ? `; weak findings outside them: ${whole(state.weak_findings)}` : "";
+  const counts = `${whole(state.open_incidents)} open, ${whole(state.all_incidents)} in all${weak}`;
   const of = state.sensors.length > 1 && !view().get("sensor") ? `, ${state.sensor}` : "";
   byId("tiles").replaceChildren(
     tile("In the queue", isKnown ? whole(state.queued_incidents) : "-", state.queued_incidents ? "high" : "", counts),
