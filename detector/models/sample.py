@@ -9,9 +9,10 @@ from detector.errors import CheckpointError, MessageError
 from detector.flows.addresses import ADDRESS, distinct
 from detector.flows.batch import SECOND_US, FlowBatch
 from detector.flows.labels import BENIGN, LabelledFlows, Labels
+from detector.flows.own_features import Own
 from detector.flows.vocabulary import COLUMN, PORT
 from detector.models.manifest import SAMPLE
-from detector.state.columns import load_values, save_values
+from detector.state.columns import load_values, save_values, stored_own
 from detector.state.packing import pack, unpack
 from detector.state.sections import Plain, Section, reading
 from detector.windows.table import WINDOW
@@ -76,15 +77,18 @@ def _stored(sample: LabelledFlows) -> Plain:
     values = np.empty_like(sample.flows.values)
     sample.flows.copy_values(values)
     hosts = {side: distinct(sample.flows.headers[side])[1] for side in ("src_ip", "dst_ip")}
-    return save_values(values) | hosts | {"codes": sample.labels.codes, "families": sample.labels.families}
+    labels = {"codes": sample.labels.codes, "families": sample.labels.families}
+    return save_values(values, sample.flows.own) | hosts | labels
 
 
 def _loaded(stored: Plain) -> LabelledFlows:
     labels = Labels(stored["codes"], tuple(stored["families"]))
-    return anonymous_flows(load_values(stored), stored["src_ip"], stored["dst_ip"], labels)
+    return anonymous_flows(load_values(stored), stored_own(stored), stored["src_ip"], stored["dst_ip"], labels)
 
 
-def anonymous_flows(values: np.ndarray, sources: np.ndarray, destinations: np.ndarray, labels: Labels) -> LabelledFlows:
+def anonymous_flows(
+    values: np.ndarray, own: Own, sources: np.ndarray, destinations: np.ndarray, labels: Labels
+) -> LabelledFlows:
     headers = FlowBatch.blank_headers(len(values))
     headers["source"] = b"sample"
     headers["row"] = np.arange(len(values))
@@ -92,4 +96,4 @@ def anonymous_flows(values: np.ndarray, sources: np.ndarray, destinations: np.nd
     headers["src_ip"] = np.char.add(b"host-", sources.astype("S")).astype(ADDRESS)
     headers["dst_ip"] = np.char.add(b"host-", destinations.astype("S")).astype(ADDRESS)
     headers["dst_port"] = np.nan_to_num(values[:, COLUMN[PORT]], nan=-1)
-    return LabelledFlows(FlowBatch("sample", headers, values), labels)
+    return LabelledFlows(FlowBatch("sample", headers, values, own), labels)

@@ -185,7 +185,7 @@ def detection(
     behaviour: Annotated[bool, _scoring("--behaviour", help="Also run the behaviour analysers.")] = False,
     home: HomeNetworks = None,
     method: Annotated[
-        str, _scoring(metavar="NAME", help="The window method: adaptive, a peer such as lof, or a plug-in's.")
+        str, _scoring(metavar="NAME", help="The window method: adaptive, a peer such as kitnet, or a plug-in's.")
     ] = "adaptive",
 ) -> "Settings":
     from detector.settings import DEFAULT_METHOD, DEFAULT_POLICY, Settings

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from detector.analysers.window.coverage import features_of
 from detector.analysers.window.memory import Memory
 from detector.analysers.window.methods.corrections import Corrections
 from detector.analysers.window.methods.interface import Setup
@@ -35,7 +36,7 @@ def memory_of(flows):
 
 def test_the_anchored_policy_brings_a_changed_networks_odds_back_towards_the_trained_ones(scorer):
     def typical_odds(flows, policy):
-        model = SensorModel(Setup(scorer, Settings(policy), flows.measured()))
+        model = SensorModel(Setup(scorer, Settings(policy), features_of(flows)))
         model.learn(memory_of(flows), 64)
         return np.median(model.read(memory_of(flows)).odds)
 
@@ -45,7 +46,7 @@ def test_the_anchored_policy_brings_a_changed_networks_odds_back_towards_the_tra
 
 
 def test_nothing_is_learned_from_a_block_that_is_mostly_flagged(scorer):
-    model = SensorModel(Setup(scorer, Settings(), traffic(32).measured()))
+    model = SensorModel(Setup(scorer, Settings(), features_of(traffic(32))))
     model.learn(memory_of(traffic(2048)), 64)
     model.learn(memory_of(traffic(320, seed=1)) + memory_of(traffic(640, HTTP_FLOOD)), 30)
     assert model.memory.admitted == 64
@@ -54,7 +55,7 @@ def test_nothing_is_learned_from_a_block_that_is_mostly_flagged(scorer):
 
 
 def test_labelled_attacks_above_every_benign_score_bring_the_threshold_down_to_them(scorer):
-    model = SensorModel(Setup(scorer, Settings(), traffic(32).measured()))
+    model = SensorModel(Setup(scorer, Settings(), features_of(traffic(32))))
     model.calibration.normal = replace(
         model.normal, classifier=model.normal.classifier.at(1e3), novelty=model.normal.novelty.at(1e3)
     )
@@ -104,12 +105,12 @@ def test_what_was_learned_of_a_network_outlives_a_swap(scorer):
 
 
 def test_hot_loads_do_not_let_a_slow_ramp_walk_away_from_the_anchor(scorer):
-    model = SensorModel(Setup(scorer, Settings(), traffic(32).measured()))
+    model = SensorModel(Setup(scorer, Settings(), features_of(traffic(32))))
     for seed in range(8):
         model.learn(memory_of(other_network(1024, seed)), 32)
     for seed in range(8, 24):
         model.learn(memory_of(other_network(1024, seed, drift=0.02 * seed)), 32)
-    swapped = SensorModel(Setup(scorer, Settings(), traffic(32).measured()))
+    swapped = SensorModel(Setup(scorer, Settings(), features_of(traffic(32))))
     swapped.refit(model.memory)
     assert (
         model.calibration.anchor.is_local

@@ -94,8 +94,8 @@ class Site:
         self._processes.append(Process(self.folder, command, *self.flags, *arguments, **options))
         return self._processes[-1]
 
-    def run(self, *arguments):
-        done = self.start(*arguments).wait()
+    def run(self, *arguments, **options):
+        done = self.start(*arguments, **options).wait()
         assert done.status == 0, done.err
         return done
 

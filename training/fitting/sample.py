@@ -13,4 +13,4 @@ def sample_of(corpus: Corpus) -> LabelledFlows:
     rows = rows[np.argsort(corpus.ranks[rows])]
     rows = rows[thinned(corpus.codes[rows])]
     hosts = np.zeros(len(rows), int) if corpus.keys is None else corpus.keys[rows]
-    return anonymous_flows(corpus.values[rows], hosts, hosts, Labels(corpus.codes[rows], corpus.families))
+    return anonymous_flows(corpus.values[rows], corpus.own, hosts, hosts, Labels(corpus.codes[rows], corpus.families))

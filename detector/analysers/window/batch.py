@@ -6,6 +6,7 @@ import numpy as np
 
 from detector.analysers.window.memory import Memory
 from detector.analysers.window.methods.gaussian import window_means
+from detector.flows.own_features import Own
 from detector.flows.scaler import Scaler
 from detector.flows.vocabulary import COLUMN, PORT
 from detector.windows.table import WINDOW, Windows
@@ -15,30 +16,38 @@ class WindowBatch:
     """Windows of one sensor, oldest first. What a method reads from it is a copy or read-only."""
 
     def __init__(
-        self, flows: np.ndarray, members: np.ndarray, lengths: np.ndarray, scaler: Scaler, table: Windows | None = None
+        self,
+        flows: np.ndarray,
+        members: np.ndarray,
+        lengths: np.ndarray,
+        scaler: Scaler,
+        table: Windows | None = None,
+        own: Own = (),
     ) -> None:
-        """Windows overlap, so they are rows `members` (n, WINDOW) of raw `flows`."""
+        """Windows overlap, so they are rows `members` (n, WINDOW) of raw `flows`, whose last columns are `own`."""
         self.flows = _read_only(flows)
         self.members = _read_only(members)
         self.lengths = _read_only(lengths)
         """Each window's flows. One with under 32 repeats them until it is full."""
         self._scaler = scaler
         self._table = table
+        self._own = own
         self._scaled: dict[Scaler, np.ndarray] = {}
 
     @classmethod
     def of(cls, windows: Windows | Memory, scaler: Scaler) -> "WindowBatch":
         """`scaler` is the checkpoint's baseline scaler."""
         if isinstance(windows, Windows):
-            return cls(windows.flows.values, windows.members(), windows.spans["length"], scaler, windows)
+            table = windows.flows
+            return cls(table.values, windows.members(), windows.spans["length"], scaler, windows, table.own)
         flows = windows.values.reshape(-1, windows.values.shape[2])
-        return cls(flows, np.arange(len(flows)).reshape(-1, WINDOW), windows.lengths, scaler)
+        return cls(flows, np.arange(len(flows)).reshape(-1, WINDOW), windows.lengths, scaler, own=windows.own)
 
     def __len__(self) -> int:
         return len(self.lengths)
 
     def __getitem__(self, chosen: slice | np.ndarray) -> "WindowBatch":
-        part = WindowBatch(self.flows, self.members[chosen], self.lengths[chosen], self._scaler, self._table)
+        part = WindowBatch(self.flows, self.members[chosen], self.lengths[chosen], self._scaler, self._table, self._own)
         part._scaled = self._scaled
         return part
 
@@ -50,7 +59,7 @@ class WindowBatch:
     @property
     def values(self) -> np.ndarray:
         """(n, 32, features) in real units. NaN where the sensor does not measure a feature."""
-        return self._scaler.select(self.flows)[self.members]
+        return self._scaler.select(self.flows, self._own)[self.members]
 
     @property
     def scaled(self) -> np.ndarray:
@@ -75,7 +84,7 @@ class WindowBatch:
     def flows_by(self, scaler: Scaler) -> np.ndarray:
         """`flows`, scaled once for all who ask."""
         if scaler not in self._scaled:
-            self._scaled[scaler] = scaler.scale(self.flows)
+            self._scaled[scaler] = scaler.scale(self.flows, self._own)
         return self._scaled[scaler]
 
 

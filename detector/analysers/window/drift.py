@@ -10,8 +10,9 @@ from detector.analysers.window.methods.gaussian import Gaussian, means_of
 from detector.analysers.window.methods.interface import Change, Method, Setup
 from detector.analysers.window.methods.unfamiliarity import distance_from_training
 from detector.flows.batch import iso_time
+from detector.flows.own_features import Own
 from detector.flows.scaler import Scaler
-from detector.flows.vocabulary import columns_of, unit_of
+from detector.flows.vocabulary import MEASUREMENTS, unit_of
 from detector.tuning import TUNING
 
 _SHOWN_FEATURES = 5
@@ -26,17 +27,20 @@ class Moment(NamedTuple):
     """Judged so far."""
 
 
-def leading_features(scaler: Scaler, baseline: Gaussian, windows: np.ndarray) -> list[Feature]:
-    """The features in which raw `windows` (n, WINDOW, len(FEATURES)) lie furthest from `baseline`."""
-    return furthest_features(scaler, baseline, windows, _median(means_of(scaler.scale(windows))))
+def leading_features(scaler: Scaler, baseline: Gaussian, windows: Memory) -> list[Feature]:
+    """The features in which `windows` lie furthest from `baseline`."""
+    mean = _median(means_of(scaler.scale(windows.values, windows.own)))
+    return furthest_features(scaler, baseline, windows.values, windows.own, mean)
 
 
-def furthest_features(scaler: Scaler, baseline: Gaussian, windows: np.ndarray, mean: np.ndarray) -> list[Feature]:
-    """The same, where their scaled `mean` is known already."""
+def furthest_features(
+    scaler: Scaler, baseline: Gaussian, windows: np.ndarray, own: Own, mean: np.ndarray
+) -> list[Feature]:
+    """The same, of raw `windows` (n, WINDOW, columns) whose scaled `mean` is known already."""
     deviations = baseline.deviations(mean)
     leading = np.argsort(-np.abs(deviations), kind="stable")[:_SHOWN_FEATURES]
     leading = leading[baseline.used[leading]]
-    values = _median(scaler.typical(windows, leading))
+    values = _median(scaler.typical(windows, leading, own))
     columns = leading, values, scaler.unscale(baseline.mean)[leading], deviations[leading]
     return [
         _feature(scaler.features[at], *numbers)
@@ -55,7 +59,7 @@ def describe_drift(method: Method, sample: Memory, moment: Moment) -> DriftEvent
         state = "unfamiliar"
     elif standing.is_learning and moment.windows < TUNING.memory_windows:
         state = "learning"
-    moved = leading_features(scaler, setup.trained_profile, sample.values)
+    moved = leading_features(scaler, setup.trained_profile, sample)
     auc = standing.labelled_auc
     return DriftEvent(
         timestamp=iso_time(moment.date_us),
@@ -76,10 +80,11 @@ def changed_features(change: Change, setup: Setup) -> list[Feature]:
     scaler = setup.scorer.checkpoint.manifest.baseline_scaler
     if not change.breadth.any():
         return []
-    before, after = (_median(means_of(scaler.scale(each.values))) for each in (change.before, change.after))
-    usual, values = (_median(scaler.typical(each.values)) for each in (change.before, change.after))
+    before, after = (_median(means_of(scaler.scale(each.values, each.own))) for each in (change.before, change.after))
+    usual, values = (_median(scaler.typical(each.values, own=each.own)) for each in (change.before, change.after))
     deviations = setup.trained_profile.deviations(after) - setup.trained_profile.deviations(before)
-    breadth = change.breadth[columns_of(scaler.features)]
+    services = dict(zip(MEASUREMENTS, change.breadth, strict=True))
+    breadth = np.array([services.get(name, 0) for name in scaler.features])
     leading = np.lexsort((-np.abs(deviations), -breadth))[:_SHOWN_CHANGED]
     return [_feature(scaler.features[at], values[at], usual[at], deviations[at]) for at in leading if breadth[at]]
 

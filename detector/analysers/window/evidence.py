@@ -36,7 +36,7 @@ def explain(method: Method, windows: Windows, scores: WindowScores, window: int)
         values = values[np.arange(WINDOW) % len(values)]
     scaler = checkpoint.manifest.baseline_scaler
     baseline = standing.profile
-    scaled = clipped(scaler.scale(values))
+    scaled = clipped(scaler.scale(values, windows.flows.own))
     mean = scaled.sum(axis=0) / WINDOW
     sources, destinations, ports = (headers[name].tolist() for name in ("src_ip", "dst_ip", "dst_port"))
     classifier = Reading(_probability(scores.odds[window]), _probability(scores.classifier_scale.threshold))
@@ -64,7 +64,7 @@ def explain(method: Method, windows: Windows, scores: WindowScores, window: int)
         novelty=novelty if standing.uses_novelty else None,
         model_version=checkpoint.version,
         adaptation=method.setup.settings.adaptation,
-        features=furthest_features(scaler, baseline, values[None], mean),
+        features=furthest_features(scaler, baseline, values[None], windows.flows.own, mean),
         sources=_commonest(sources),
         destinations=_commonest(destinations),
         destination_ports=_commonest(ports),

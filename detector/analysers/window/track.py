@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detector.analysers.window.blocks import Blocks
-from detector.analysers.window.coverage import Coverage
+from detector.analysers.window.coverage import Coverage, features_of
 from detector.analysers.window.feedback import Feedback
 from detector.analysers.window.memory import Memory
 from detector.analysers.window.methods.interface import Change, Method, Scoring, Setup, Stretch
@@ -75,7 +75,7 @@ class Track:
             count = self.coverage.windows_until_change(feature_counts, blocks.judged)
             if self._method and count:
                 break
-            self._start_afresh(ahead.first(1).flows.measured())
+            self._start_afresh(features_of(ahead.first(1).flows))
         if begins_own_block:
             self.method.preview(ahead.first(min(own_block, left)))
             self._own_block_end = blocks.judged + min(own_block, left)
@@ -151,7 +151,7 @@ class Track:
 
     def _learn(self) -> Change | None:
         blocks = self.blocks
-        if (gained := self.coverage.gained_in(blocks.sample)).any():
+        if gained := self.coverage.gained_in(blocks.sample):
             self.coverage.measured = self.coverage.measured | gained
             self._rebuild(needed=gained)
         change = self.method.end_block(blocks.sample, blocks.length)
@@ -159,13 +159,13 @@ class Track:
             self.feedback.end_block(blocks.sample, self.method, blocks.judged)
         return change
 
-    def _start_afresh(self, measured: np.ndarray) -> None:
+    def _start_afresh(self, measured: frozenset[str]) -> None:
         self.coverage = Coverage(measured, since=self.blocks.judged)
         self.blocks.restart()
         self._own_block_end = self.blocks.judged
         self._method = self._new_method()
 
-    def _rebuild(self, needed: np.ndarray | None = None) -> None:
+    def _rebuild(self, needed: frozenset[str] | None = None) -> None:
         """For the present model and coverage, from what the old method remembers."""
         if earlier := self._method:
             self._method = self._new_method()

@@ -15,6 +15,7 @@ from detector.analysers.window.memory import Memory
 from detector.analysers.window.methods.gaussian import clipped, likeness
 from detector.analysers.window.methods.interface import Stretch
 from detector.analysers.window.methods.sensor_model import SensorModel
+from detector.flows.own_features import Own
 from detector.state.sections import Plain
 from detector.tuning import TUNING
 from detector.windows.table import STRIDE, WINDOW
@@ -96,14 +97,15 @@ class CrowdWatch:
             unusualness = model.calibration.anchor.unusualness(model.read(recent))
             if np.median(unusualness) < TUNING.crowd_unusualness:
                 return None
-        own = _scaled_sample(model, recent.values[mix.classes(recent.ports()) == service])
-        now = likeness(own, _scaled_sample(model, recent.values)).mean(axis=1)
-        before = likeness(own, _scaled_sample(model, model.memory.warm_up.values)).mean(axis=1)
+        crowding = _scaled_sample(model, recent.values[mix.classes(recent.ports()) == service], recent.own)
+        now = likeness(crowding, _scaled_sample(model, recent.values, recent.own)).mean(axis=1)
+        warm_up = model.memory.warm_up
+        before = likeness(crowding, _scaled_sample(model, warm_up.values, warm_up.own)).mean(axis=1)
         is_copy = (now > TUNING.crowd_kind_share) & (now > TUNING.crowd_growth * before)
         return Crowd(mix, service, float(usual_shares[service])) if is_copy.mean() > 0.5 else None
 
 
-def _scaled_sample(model: SensorModel, values: np.ndarray) -> np.ndarray:
+def _scaled_sample(model: SensorModel, values: np.ndarray, own: Own) -> np.ndarray:
     flows = values.reshape(-1, values.shape[-1])
     scaler = model.setup.scorer.checkpoint.manifest.baseline_scaler
-    return clipped(scaler.scale(flows[:: len(flows) // _COMPARED_FLOWS + 1]))[:, model.setup.used]
+    return clipped(scaler.scale(flows[:: len(flows) // _COMPARED_FLOWS + 1], own))[:, model.setup.used]

@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from detector.analysers.window.coverage import have_all
 from detector.analysers.window.following.change_tests import PartTest, RangeTest
 from detector.analysers.window.following.changes import ChangeWatch
 from detector.analysers.window.following.crowding import CrowdWatch
@@ -62,7 +63,7 @@ class Adaptive(Method):
         return scores, change
 
     def preview(self, windows: Windows) -> None:
-        self.model.normalisation.preview(windows.flows.values[windows.members()])
+        self.model.normalisation.preview(windows)
 
     def end_block(self, sample: Memory, block_windows: int) -> Change | None:
         if self._crowds.crowd:
@@ -79,12 +80,12 @@ class Adaptive(Method):
         self._crowds = CrowdWatch()
         self._corrections.accept(self._corrections.accepted)
 
-    def inherit(self, earlier: Self, needed: np.ndarray | None) -> None:
+    def inherit(self, earlier: Self, needed: frozenset[str] | None) -> None:
         if needed is None:
             self.inherit_stored(earlier.save())
             return
         recent = earlier.model.memory.recent
-        recent = recent[np.flatnonzero(recent.measured()[:, needed].all(axis=1))]
+        recent = recent[np.flatnonzero(have_all(recent, needed))]
         self.model.refit(BenignMemory(recent, recent, len(recent)))
         self._corrections.accept(earlier._corrections.accepted)
 

@@ -14,7 +14,6 @@ from detector.analysers.window.methods.gaussian import Gaussian
 from detector.analysers.window.methods.scores import WindowScores
 from detector.errors import InputError
 from detector.flows.labels import BENIGN
-from detector.flows.vocabulary import columns_of
 from detector.inference.job import Job, Odds
 from detector.inference.scorer import Scorer
 from detector.models.sample import Sample
@@ -30,8 +29,8 @@ class Setup:
     scorer: Scorer
     """The checkpoint, and its network."""
     settings: Settings
-    measured: np.ndarray
-    """Which of all features the sensor gives."""
+    measured: frozenset[str]
+    """The features that the sensor gives."""
 
     @cached_property
     def benign(self) -> WindowBatch:
@@ -41,12 +40,13 @@ class Setup:
         flows = trained.flows.values[trained.labels.codes == BENIGN]
         starts = np.arange(0, len(flows) - WINDOW + 1, STRIDE)
         scaler = self.scorer.checkpoint.manifest.baseline_scaler
-        return WindowBatch(flows, starts[:, None] + np.arange(WINDOW), np.full(len(starts), WINDOW), scaler)
+        members = starts[:, None] + np.arange(WINDOW)
+        return WindowBatch(flows, members, np.full(len(starts), WINDOW), scaler, own=trained.flows.own)
 
     @cached_property
     def used(self) -> np.ndarray:
         """Which of a batch's `features` the sensor gives."""
-        return self.measured[columns_of(self.scorer.checkpoint.manifest.baseline_scaler.features)]
+        return np.array([name in self.measured for name in self.scorer.checkpoint.manifest.baseline_scaler.features])
 
     @cached_property
     def trained_profile(self) -> Gaussian:
@@ -148,7 +148,7 @@ class Method:
     def follow(self, change: Change) -> None:
         """Act on a change that `work` returned."""
 
-    def inherit(self, earlier: Self, needed: np.ndarray | None) -> None:
+    def inherit(self, earlier: Self, needed: frozenset[str] | None) -> None:
         """Carry on from a method of another model, or of fewer features: it lacked those `needed`."""
 
     def inherit_stored(self, stored: Plain) -> None:

@@ -1,12 +1,11 @@
 """A sensor's BatchNorm statistics, as its policy chooses them."""
 
-import numpy as np
-
 from detector.analysers.window.memory import Memory
 from detector.analysers.window.policies.interface import Evidence, Policy, StatefulPolicy
 from detector.analysers.window.policies.registry import is_plugged, warning_if_trained
 from detector.inference.scorer import Scorer
 from detector.state.sections import Plain
+from detector.windows.table import Windows
 
 
 class Normalisation:
@@ -21,14 +20,14 @@ class Normalisation:
         self.statistics = self._scorer.trained_statistics
 
     def update(self, sample: Memory, block_windows: int, presumed_benign: Memory) -> None:
-        scale = self._scaler.scale
-        evidence = Evidence(self.statistics, scale(sample.values), block_windows, scale(presumed_benign.values))
+        scaled, benign = (self._scaler.scale(each.values, each.own) for each in (sample, presumed_benign))
+        evidence = Evidence(self.statistics, scaled, block_windows, benign)
         with warning_if_trained(self._scorer, self.policy):
             self.statistics = self.policy.update(self._scorer, evidence)
 
-    def preview(self, own_block: np.ndarray) -> None:
-        """For a policy that needs its own block: these raw windows are the next to be scored."""
-        scaled = self._scaler.scale(own_block)
+    def preview(self, own_block: Windows) -> None:
+        """For a policy that needs its own block: these windows are the next to be scored."""
+        scaled = self._scaler.scale(own_block.flows.values[own_block.members()], own_block.flows.own)
         with warning_if_trained(self._scorer, self.policy):
             if not isinstance(self.policy, StatefulPolicy):
                 self.statistics = self.policy.of_own_block(self._scorer, scaled)

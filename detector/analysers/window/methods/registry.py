@@ -7,11 +7,12 @@ from functools import cache
 from detector.analysers.window.methods.adaptive import Adaptive
 from detector.analysers.window.methods.interface import Method, Setup
 from detector.analysers.window.methods.parts import Baseline, ChangeTest, Part, Threshold
+from detector.analysers.window.methods.peers import PEERS
 from detector.errors import InputError
 from detector.plugins import with_plugin_classes
 from detector.settings import DEFAULT_METHOD
 
-_OWN: dict[str, type] = {DEFAULT_METHOD: Adaptive}
+_OWN: dict[str, type] = {DEFAULT_METHOD: Adaptive, **PEERS}
 _PLACES: dict[type[Part], str] = {Baseline: "baseline", Threshold: "threshold", ChangeTest: "change_test"}
 
 
@@ -25,6 +26,8 @@ def methods() -> Mapping[str, type[Method]]:
 def method_named(name: str) -> type[Method]:
     if name not in methods():
         raise InputError(f"unknown method {name[:40]!r}; --method takes {', '.join(methods())}")
+    if name in PEERS:
+        PEERS[name].check_installed(name)
     return methods()[name]
 
 
@@ -32,7 +35,7 @@ def build_method(setup: Setup) -> Method:
     """A plug-in gets its own copy of the checkpoint, so that it cannot alter what other methods see."""
     name = setup.settings.method
     if name not in _OWN:
-        setup = replace(setup, scorer=setup.scorer.private_copy(), measured=setup.measured.copy())
+        setup = replace(setup, scorer=setup.scorer.private_copy())
     return method_named(name)(setup)
 
 
