@@ -1,4 +1,4 @@
-"""The first release itself, from the repository's history, beside today's code."""
+"""The releases themselves, from the repository's history, beside today's code."""
 
 import json
 
@@ -47,8 +47,9 @@ def test_the_releases_checkpoint_gives_its_alert_ids_on_real_later_days(apache, 
     assert ids(apache.read("alerts")) == released
 
 
-def test_the_release_reads_todays_alerts_and_scores(apache, release, week, stored_models):
-    apache.run("replay", week, "--days", "thu", "--speed", "max")
+def test_the_releases_read_todays_alerts_scores_and_labels(apache, release, second_release, week, stored_models):
+    apache.run("replay", week, "--days", "thu", "--speed", "max", "--drift", "one-direction")
     apache.run("detect", "--models", stored_models, "--key", "src", "--until-idle", 1)
-    old = apache.start("monitor", "--json", "--until-idle", 1, "--port", 0, cwd=release).wait()
-    assert "passed over" not in old.err and json.loads(old.out)["adapted"]["flows"]["count"] == 3000
+    for folder in (release, second_release):
+        old = apache.start("monitor", "--json", "--until-idle", 1, "--port", 0, cwd=folder).wait()
+        assert "passed over" not in old.err and json.loads(old.out)["adapted"]["flows"]["count"] == 3000
