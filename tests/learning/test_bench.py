@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -15,7 +16,10 @@ from detector.settings import Settings
 from producers.altering.drift import Drift
 from producers.playlist import Playlist, Selection
 from producers.reading.synthetic_clock import parse_days
+from tests.support.plugins import install_examples
+from tests.support.processes import Process
 from training.evaluation.streams import evaluate
+from training.experiments import drift
 from training.experiments.drift_summary import summarise
 from training.experiments.stream_figures import flow_figures, measure
 from training.experiments.study import Journal, Study
@@ -147,3 +151,34 @@ def test_a_run_is_served_again_until_any_code_that_it_depends_on_changes(tmp_pat
     (tmp_path / edited).write_text("RATE = 2\n")
     answer, models = served("third")
     assert answer == "third" and models != first[1]
+
+
+def test_every_plug_in_has_a_row_even_under_a_name_that_is_taken(monkeypatch):
+    ours = drift.rows()
+    monkeypatch.setattr(drift, "policies", lambda: ["off", "mine", "static"])
+    monkeypatch.setattr(drift, "methods", lambda: ["adaptive", "mine", "retrained"])
+    rows = drift.rows()
+    assert {name: row.settings.adaptation for name, row in rows.items() if row != ours.get(name)} == {
+        "mine": "mine",
+        "mine+following": "mine",
+        "policy:static": "static",
+        "static+following": "static",
+        "method:mine": "mine",
+        "method:retrained": "retrained",
+    }
+
+
+def test_the_manuals_methods_and_change_run_in_the_experiment_and_again_after_an_edit(week, tmp_path):
+    environment = install_examples(tmp_path)
+
+    def recalls():
+        flags = "--model", "neighbours,river-trees", "--drift", "vpn", "--seeds", 1, "--epochs", 1, "--json"
+        run = Process(tmp_path, "experiment", "drift", week, *flags, "--out", tmp_path / "out", environment=environment)
+        [record] = run.wait().records()
+        return {(row["model"], row["change"]): row["own_flow_recall"] for row in record["summary"]}
+
+    first = recalls()
+    assert set(first) == set(product(("neighbours", "river-trees"), ("unaltered", "vpn"))) and all(first.values())
+    with (tmp_path / "my_detector.py").open("a") as source:
+        source.write("\nRiverTrees.score = lambda self, windows: np.zeros(len(windows))\n")
+    assert recalls() == first | {("river-trees", "unaltered"): 0, ("river-trees", "vpn"): 0}

@@ -8,16 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from detector.analysers.window.methods.registry import method_named, methods
 from detector.analysers.window.policies.registry import policies
 from detector.errors import InputError
 from detector.flows.labels import BENIGN, LabelledFlows
 from detector.inference.scorer import Scorer
 from detector.models.folder import ModelFolder
 from detector.networks import DEFAULT_NETWORK, blueprint_named
-from detector.settings import DEFAULT_POLICY, Settings
+from detector.settings import DEFAULT_METHOD, DEFAULT_POLICY, Settings
 from producers.altering.drift import Drift
 from producers.playlist import Playlist
-from training.experiments import stream_peers
 from training.experiments.drift_summary import summarise
 from training.experiments.retraining_loop import run_loop
 from training.experiments.stream_figures import DEFAULT_FALSE_ALARM_RATE, measure
@@ -83,11 +83,17 @@ def rows() -> dict[str, Row]:
         "no-novelty": Row(Settings(novelty=False)),
         "no-novelty-no-batchnorm": Row(Settings("off", novelty=False, follow_changes=True)),
     }
+
+    def add(kind: str, name: str, settings: Settings) -> None:
+        is_taken = name in (*found, RETRAINED, LOOP)  # a plug-in may be called anything
+        found[f"{kind}:{name}" if is_taken else name] = Row(settings)
+
     for name in (name for name in policies() if name != "off"):
-        found.setdefault(name, Row(Settings(name, follow_changes=False)))
+        add("policy", name, Settings(name, follow_changes=False))
         if name != DEFAULT_POLICY:  # with following, that is the default
-            found[name + FOLLOWING] = Row(Settings(name, follow_changes=True))
-    found |= {name: Row(Settings("off")) for name in stream_peers.PEERS}
+            add("policy", name + FOLLOWING, Settings(name, follow_changes=True))
+    for name in (name for name in methods() if name != DEFAULT_METHOD):
+        add("method", name, Settings(method=name))
     return found | {RETRAINED: Row(Settings(), "retrained")}
 
 
@@ -102,11 +108,11 @@ def drift_study(streams: Streams, study: Study, progress: Progress) -> dict[str,
     journal = Journal(study, data, progress, settings)
     bench = _Bench(days, study, streams.network, streams.false_alarm_rate, journal.keeping("models"))
 
-    methods = [name for name in chosen if name != LOOP]
+    names = [name for name in chosen if name != LOOP]
     main, *others = _all_traffic(streams.traffic, days)
     changes = [None, *{drift.name: drift for drift in streams.changes}.values()]
-    cases = [case for drift in changes for case in _cases(main, drift, methods, streams.count, study.seeds)]
-    sparse = [case for traffic in others for case in _cases(traffic, None, methods, streams.count, study.seeds)]
+    cases = [case for drift in changes for case in _cases(main, drift, names, streams.count, study.seeds)]
+    sparse = [case for traffic in others for case in _cases(traffic, None, names, streams.count, study.seeds)]
     needed = {bench.training_of(case["seed"], case["model"], case["drift"]) for case in cases + sparse}
     journal.in_parallel([partial(bench.train, each) for each in sorted(needed, key=str)], "training")
     runs = journal.complete("drift", cases, bench.run)
@@ -115,7 +121,7 @@ def drift_study(streams: Streams, study: Study, progress: Progress) -> dict[str,
     loops = journal.complete("retraining", seeds, partial(run_loop, earlier, days.later, streams.network, study))
     return journal.conclude(
         "drift",
-        settings=settings | {"streams": streams.count, "methods": {name: asdict(rows()[name]) for name in methods}},
+        settings=settings | {"streams": streams.count, "methods": {name: asdict(rows()[name]) for name in names}},
         summary=summarise(runs, DEFAULT),
         sparse_summary=summarise(sparse_runs, DEFAULT),
         runs=runs,
@@ -129,8 +135,8 @@ def _chosen(names: Sequence[str]) -> list[str]:
     chosen = list(dict.fromkeys(names or known))
     if unknown := [name for name in chosen if name not in known]:
         raise InputError(f"unknown method {unknown[0][:40]!r}; this experiment has {', '.join(known)}")
-    if set(chosen) & set(stream_peers.PEERS):
-        stream_peers.check_installed()
+    for name in set(chosen) - {LOOP}:
+        method_named(rows()[name].settings.method)  # a peer's library may be missing
     return [*chosen, DEFAULT] if set(chosen) <= {LOOP, RETRAINED} else chosen
 
 
@@ -140,15 +146,13 @@ def _all_traffic(asked: Sequence[Traffic], days: Days) -> list[Traffic]:
     return list(dict.fromkeys([*asked, *known]))
 
 
-def _cases(
-    traffic: Traffic, drift: Drift | None, methods: Sequence[str], count: int, seeds: Sequence[int]
-) -> list[Run]:
+def _cases(traffic: Traffic, drift: Drift | None, names: Sequence[str], count: int, seeds: Sequence[int]) -> list[Run]:
     return [
         {"seed": seed, "change": drift.name if drift else UNALTERED, "model": method, "drift": drift and asdict(drift)}
         | {"traffic": traffic.name, "stream": number, "attacks": asdict(traffic)}
         for seed in seeds
         for number in range(count)
-        for method in methods
+        for method in names
         if drift or method != RETRAINED
     ]
 
@@ -196,10 +200,7 @@ class _Bench:
         flows = build_stream(self.days, Traffic(**attacks), Drift(**drift) if drift else None, seed, stream)
         # Loaded for each run, so that nothing a plug-in does to a checkpoint can reach another row.
         scorer = Scorer(self._folder(self.training_of(seed, model, drift)).load(), self.study.device)
-        if model in stream_peers.PEERS:
-            figures = stream_peers.measure(model, scorer, self.days.training, flows, self.false_alarm_rate, seed)
-        else:
-            figures = measure(scorer, rows()[model].settings, flows, self.false_alarm_rate)
+        figures = measure(scorer, rows()[model].settings, flows, self.false_alarm_rate)
         return figures | {"cpu_s": time.process_time() - began}
 
     def _folder(self, training: _Training) -> ModelFolder:
