@@ -11,7 +11,7 @@ import numpy as np
 from detector.analysers.finding import LOW
 from detector.errors import InputError, MessageError
 from detector.flows.batch import FlowBatch, Mark, flow_ids
-from detector.flows.labels import UNKNOWN, LabelBatch, LabelledFlows, Labels
+from detector.flows.labels import BENIGN, UNKNOWN, LabelBatch, LabelledFlows, Labels
 from detector.incidents.finder import FlowFinder
 from detector.incidents.register import Register
 from detector.incidents.runs import Run
@@ -21,6 +21,7 @@ from driftgate.finding_runs import register_on_topic
 from driftgate.incident_flows import Topics, header_of
 from producers.topic_flows import conversations_since
 from training.retraining.candidate import Recent
+from training.retraining.vouching import NO_VERDICT, is_within_verdicts
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ def recents_of_topics(topics: Topics, last_s: float | None, keeps_latest: bool =
         labels = _latest(ids, streamed[sensor])
         known = np.flatnonzero(labels.codes != UNKNOWN)
         is_streamed = len(known) and len(ids) - known[-1] < _LATEST_LABEL_FLOWS
-        both = Labels.join([labels, _latest(ids, verdicts[sensor])])
+        both = Labels.join([labels, _latest(ids, [batch for _, batch in verdicts[sensor]])])
         places = np.arange(len(ids))
         labels = both[np.where(both.codes[len(ids) :] == UNKNOWN, places, places + len(ids))]
         is_suspect = np.zeros(len(ids), bool)
@@ -57,7 +58,13 @@ def recents_of_topics(topics: Topics, last_s: float | None, keeps_latest: bool =
         found += FlowFinder(finder.unseen, by_time=True).rows_by_run(flows).values()
         for rows in found:
             is_suspect[rows] = True
-        recents.append(Recent(LabelledFlows(flows, labels), is_suspect, int(known[-1]) + 1 if is_streamed else None))
+        recent = Recent(LabelledFlows(flows, labels), is_suspect, int(known[-1]) + 1 if is_streamed else None)
+        is_kept = is_within_verdicts(flows, _benign_verdicts(ids, verdicts[sensor]))
+        if surplus := int((~is_kept).sum()):
+            log.info(
+                "%s flows that were marked benign are left out, so that they do not outweigh the rest", f"{surplus:,}"
+            )
+        recents.append(recent.only(is_kept) if surplus else recent)
     if suspects := sum(int((each.is_suspect & ~each.is_normal()).sum()) for each in recents):
         log.info("%s flows are in incidents, and do not count as normal", f"{suspects:,}")
     return recents
@@ -79,15 +86,32 @@ def _flows_by_sensor(topics: Topics, since_ms: int, keeps_latest: bool) -> dict[
 
 
 def _labels_by_sensor(topics: Topics, since_ms: int) -> tuple[dict[str, list], dict[str, list]]:
-    """Those that were streamed, and those from analysts' verdicts."""
+    """Those that were streamed, and those from analysts' verdicts, each with its incident's id."""
     streamed: dict[str, list[LabelBatch]] = defaultdict(list)
-    verdicts: dict[str, list[LabelBatch]] = defaultdict(list)
+    verdicts: dict[str, list[tuple[str, LabelBatch]]] = defaultdict(list)
     with Reader(topics.cluster, topics.names, [topics.names.shared("labels")], True, since_ms) as reader:
         for message in reader.backlog_messages():
             with suppress(MessageError):  # the monitor and the workers report those
                 batch = decode_labels(message.value() or b"", message.key() or b"")
-                (verdicts if header_of(message, "incident") else streamed)[batch.sensor].append(batch)
+                if incident := header_of(message, "incident"):
+                    verdicts[batch.sensor].append((incident, batch))
+                else:
+                    streamed[batch.sensor].append(batch)
     return streamed, verdicts
+
+
+def _benign_verdicts(ids: np.ndarray, verdicts: list[tuple[str, LabelBatch]]) -> np.ndarray:
+    """For each flow whose last verdict was benign, a number for that verdict's incident."""
+    numbers: dict[str, int] = {}
+    found = np.full(len(ids), NO_VERDICT)
+    order = np.argsort(ids)
+    for incident, batch in verdicts:
+        given = flow_ids(batch.sources, batch.rows)
+        places = order[np.searchsorted(ids, given, sorter=order).clip(max=len(ids) - 1)]
+        is_here = ids[places] == given
+        number = numbers.setdefault(incident, len(numbers))
+        found[places[is_here]] = np.where(batch.labels.codes[is_here] == BENIGN, number, NO_VERDICT)
+    return found
 
 
 def _latest(ids: np.ndarray, batches: list[LabelBatch]) -> Labels:

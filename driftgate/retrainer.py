@@ -7,9 +7,10 @@ import fcntl
 import logging
 import os
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 import numpy as np
@@ -22,11 +23,12 @@ from detector.kafka.reader import Reader
 from detector.models.fate import FATE, Fate, fate_of, record_fate
 from detector.models.folder import ModelFolder
 from detector.networks import NO_CLASSIFIER
+from detector.settings import Settings
 from detector.state.files import write_whole
 from detector.wire.labels import decode_labels
 from detector.wire.scores import decode_scores
 from driftgate import training_run
-from driftgate.incident_flows import Topics
+from driftgate.incident_flows import Topics, header_of
 from driftgate.recent_flows import recents_of_files, recents_of_topics
 from producers.playlist import Playlist
 from training.fitting.trainer import TrainingPlan
@@ -39,6 +41,7 @@ _PROGRESS = "retraining.json"
 _LOCK = ".retraining.lock"
 _NICENESS = 10  # workers on the same machine come first
 _FIRST_ATTEMPT_S = 86_400  # with no model yet, a baseline waits for a whole day's habits
+_LABELS_OF_A_VERDICT = 100  # at the most. It is one judgement, however many flows it covers
 _PROBATION_S = 86_400
 _PROBATION_WINDOWS = 200  # judged at a time
 _EXPLODED_SHARE = 0.1  # of the windows, at the least
@@ -55,6 +58,8 @@ class RetrainingPlan:
     sieve: training_run.Sieve
     earlier_paths: Sequence[str]
     device: str
+    workers: Settings = field(default_factory=Settings)
+    """What the gate runs both versions under."""
 
 
 class _Progress(msgspec.Struct):
@@ -72,8 +77,8 @@ class Retrainer:
         self._folder = folder
         self._topics = topics
         self._plan = plan
-        self._labels = 0
-        """New since the last attempt."""
+        self._labels = Counter[str | None]()
+        """New since the last attempt, by the incident whose verdict gave them. Streamed ones have none."""
         self._changed_sensor = ""
         self._flags: dict[int, list[np.ndarray]] = {}
         """By version on probation: which of its latest windows were flagged."""
@@ -93,7 +98,9 @@ class Retrainer:
                 for message in reader.read(0.5):
                     if message.timestamp()[1] >= news_since_ms or kinds[message.topic() or ""] == "scores":
                         with suppress(MessageError, msgspec.DecodeError):
-                            self._take(kinds[message.topic() or ""], message.value() or b"")
+                            self._take(
+                                kinds[message.topic() or ""], message.value() or b"", header_of(message, "incident")
+                            )
                 try:
                     self._check_probation()
                     if reader.has_caught_up and (cause := self._cause()):
@@ -105,9 +112,9 @@ class Retrainer:
         with self._alone():
             self._attempt(cause)
 
-    def _take(self, kind: str, value: bytes) -> None:
+    def _take(self, kind: str, value: bytes, incident: str | None) -> None:
         if kind == "labels":
-            self._labels += int((decode_labels(value, b"any").labels.codes != UNKNOWN).sum())
+            self._labels[incident] += int((decode_labels(value, b"any").labels.codes != UNKNOWN).sum())
         elif kind == "drift":
             event = msgspec.json.decode(value, type=DriftEvent)
             self._changed_sensor = event.sensor if event.change == "accepted" else self._changed_sensor
@@ -122,8 +129,11 @@ class Retrainer:
             return "the last attempt was cut off"
         if self._changed_sensor:
             return f"sensor {self._changed_sensor} has accepted a change"
-        if self._labels >= self._plan.after_labels:
-            return f"{self._labels:,} new labels have come"
+        labels = sum(
+            min(count, _LABELS_OF_A_VERDICT) if incident else count for incident, count in self._labels.items()
+        )
+        if labels >= self._plan.after_labels:
+            return f"{labels:,} new labels have come"
         return "it is time" if time.time() > progress.attempted_ms / 1000 + every_s else ""
 
     def _attempt(self, cause: str) -> None:
@@ -135,12 +145,12 @@ class Retrainer:
             progress.ungated_after is not None and newest > progress.ungated_after and self._awaits_gate(newest)
         )
         self._save(msgspec.structs.replace(progress, ungated_after=newest - is_trained))
-        self._labels = 0
+        self._labels.clear()
         self._changed_sensor = ""
         try:
             recents = self._recents(self._plan.last_s)
             version = newest if is_trained else self._train(recents)
-            fate = training_run.gate(self._folder, version, recents, self._plan.device)
+            fate = training_run.gate(self._folder, version, recents, self._plan.device, self._plan.workers)
         except (InputError, CheckpointError):
             self._save(_Progress(began_ms, began_ms))
             raise
@@ -155,7 +165,7 @@ class Retrainer:
         is_classifier = serving.manifest.network != NO_CLASSIFIER if serving else has_attacks
         names = [self._topics.names.shared("flows")]
         if self._plan.baseline or not is_classifier:
-            key = serving.manifest.key if serving else None
+            key = self._plan.workers.key or (serving.manifest.key if serving else None)
             return training_run.baseline_of_recents(recents, names, key, folder, hold=True, holds_out=True)
         earlier = recents_of_files(Playlist(self._plan.earlier_paths)) if self._plan.earlier_paths else []
         plan = TrainingPlan(device=self._plan.device, parent=folder.path_of(serving.version) if serving else None)
@@ -177,8 +187,9 @@ class Retrainer:
         streams = [each.settled[-_SUSPECT_FLOWS:] for each in self._recents(since_s + 1)]
         if not (streams := [each for each in streams if len(each)]):
             return
-        scorers = (Scorer(self._folder.load(each), self._plan.device) for each in (fate.against, version))
-        before, after = (Trial.of(scorer, streams).alarm_share("adapted") for scorer in scorers)
+        scorers = [Scorer(self._folder.load(each), self._plan.device) for each in (fate.against, version)]
+        workers = self._plan.workers.with_key(scorers[0].checkpoint.manifest.key)
+        before, after = (Trial.of(scorer, streams, workers).alarm_share("adapted") for scorer in scorers)
         self._recheck_at = time.monotonic() + 5 * (time.monotonic() - began)  # a long attack must not keep it busy
         if after > max(limit, _EXPLODED_TIMES * before):
             reason = f"it flagged {after:.0%} of the flows since its promotion, and version {fate.against} {before:.0%}"

@@ -54,9 +54,7 @@ class Sieve:
         suppressed = Counter[str]()
         sifted = []
         for recent in recents:
-            is_kept = self._is_kept(recent.labelled.flows, rules, suppressed)
-            until = recent.labelled_until and int(is_kept[: recent.labelled_until].sum())
-            sifted.append(Recent(recent.labelled[is_kept], recent.is_suspect[is_kept], until))
+            sifted.append(recent.only(self._is_kept(recent.labelled.flows, rules, suppressed)))
         tell_suppressed(suppressed)
         return sifted
 
@@ -113,13 +111,15 @@ def baseline_of_recents(
     return _published_baseline(renew_baseline(recents, key, names, holds_out), folder, hold)
 
 
-def gate(folder: ModelFolder, version: int, recents: Sequence[Recent], device: str = "auto") -> Fate:
+def gate(
+    folder: ModelFolder, version: int, recents: Sequence[Recent], device: str = "auto", workers: Settings | None = None
+) -> Fate:
     """Judges a version against the one that serves, keeps the verdict with it, and acts on that."""
     challenger = Scorer(folder.load(version), device)
     serving = folder.first_sound(lambda each: Scorer(folder.load(each), device)) if folder.candidates() else None
     if serving and serving.checkpoint.version == version:
         raise InputError(f"version {version} serves already; publish a challenger with `train --hold`")
-    fate = judge(challenger, serving, [each.settled for each in recents], Sample.read(folder.path_of(version)))
+    fate = judge(challenger, serving, [each.settled for each in recents], Sample.read(folder.path_of(version)), workers)
     if fate.outcome == "promoted":
         folder.promote(version, fate)
     else:

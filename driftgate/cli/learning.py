@@ -26,6 +26,7 @@ from driftgate.cli.options import (
 from driftgate.views.terminal import say
 
 if TYPE_CHECKING:
+    from detector.settings import Settings
     from producers.playlist import Selection
 
 
@@ -113,6 +114,7 @@ def train(
 def retrain(
     models: Models,
     kafka: Connection,
+    workers: "Settings",
     paths: Annotated[
         list[str] | None,
         Argument(metavar="PATH", help="Earlier labelled days, for a model that kept no sample of them."),
@@ -145,6 +147,7 @@ def retrain(
         sieve=Sieve(suppress, home or ()),
         earlier_paths=paths or [],
         device=device,
+        workers=workers,
     )
     topics = Topics(kafka.cluster, kafka.names(name, flows_topic), read_options(columns))
     retrainer = Retrainer(ModelFolder(models), topics, plan)

@@ -21,6 +21,7 @@ from driftgate.cli.options import (
 from driftgate.views.terminal import out, print_json, printable, say
 
 if TYPE_CHECKING:
+    from detector.settings import Settings
     from producers.playlist import Selection
 
 ABOUT = "List the model folder, choose the version that serves, or clear out old ones."
@@ -64,6 +65,7 @@ def gate(
     models: Models,
     selection: "Selection",
     kafka: Connection,
+    workers: "Settings",
     paths: Annotated[list[str] | None, Argument(metavar="PATH", help=PATHS_HELP)] = None,
     flows_topic: FlowsTopic = "",
     last: Last = None,
@@ -93,7 +95,7 @@ def gate(
         topics = Topics(kafka.cluster, kafka.names(name, flows_topic), selection.read)
         recents = recents_of_topics(topics, seconds_of("--last", last))
     recents = training_run.Sieve(suppress, home or ()).sifted(recents)
-    fate = training_run.gate(ModelFolder(models), number, recents, device)
+    fate = training_run.gate(ModelFolder(models), number, recents, device, workers)
     if json:
         print_json({"version": number, "promoted": fate.outcome == "promoted", **msgspec.structs.asdict(fate)})
         return

@@ -62,6 +62,7 @@ _input = _in("Reading")
 _altering = _in("Altered traffic")
 _scoring = _in("Detection")
 _kafka = _in("Kafka")
+_workers = _in("As the workers have them")
 CHANGES = "one-direction, header-bytes, sampling, short-timeout, slow-links or new-service"
 DriftAt = Annotated[
     str, _altering(metavar="ONSET", help="A number of flows, a share of them, a weekday or an ISO 8601 time.")
@@ -214,6 +215,18 @@ def detection(
     )
 
 
+def as_workers(
+    adapt: Annotated[str, _workers(metavar="POLICY", help="BatchNorm adaptation.")] = "anchored",
+    key: Annotated[
+        KeyName | None, _workers("--key", metavar="BY", help="What windows are cut by: else the serving version's key.")
+    ] = None,
+    false_alarm_budget: Annotated[float, _workers(help="The share of benign windows that may be flagged.")] = 0.005,
+    novelty: Annotated[bool, _workers(help="Also flag windows that are unlike benign traffic.")] = True,
+    method: Annotated[str, _workers(metavar="NAME", help="The window method.")] = "adaptive",
+) -> "Settings":
+    return detection(adapt=adapt, key=key, false_alarm_budget=false_alarm_budget, novelty=novelty, method=method)
+
+
 @dataclass(frozen=True)
 class Connection:
     cluster: "Cluster"
@@ -263,6 +276,7 @@ _GROUPS: dict[str, Callable[..., Any]] = {
     "selection": reading,
     "change": altering,
     "settings": detection,
+    "workers": as_workers,
     "kafka": connection,
 }
 

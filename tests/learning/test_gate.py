@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import driftgate
 from detector.errors import CheckpointError
 from detector.flows.labels import BENIGN, UNKNOWN, LabelledFlows, Labels
+from detector.incidents.register import Register
 from detector.inference.scorer import Scorer
 from detector.models.folder import ModelFolder
 from detector.models.sample import Sample
@@ -19,6 +21,7 @@ from tests.support.flows import read, stream, traffic
 from tests.support.processes import until
 from training.fitting.trainer import TrainingPlan
 from training.retraining.candidate import Recent, renew_baseline, retrain
+from training.retraining.gate import judge
 from training.retraining.trial import Trial
 
 
@@ -56,6 +59,84 @@ def test_a_model_trained_on_inverted_labels_is_refused_and_no_rollback_reaches_i
     assert not verdict["promoted"] and verdict["outcome"] == "refused" and "of benign flows" in verdict["reasons"][0]
     shutil.copytree(models / "v000001", models / "v000003")
     assert "version 1 serves" in cli("models", "rollback", "--models", models).err
+
+
+@pytest.fixture(scope="module")
+def inverted(week, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("inverted")
+    day = pd.read_csv(week / "generated-wednesday.csv")
+    day.assign(label=np.where(day.label == "benign", "attack", "benign")).to_csv(folder / "inverted.csv", index=False)
+    driftgate.train(folder / "inverted.csv", folder / "models", epochs=2)
+    return ModelFolder(folder / "models").load()
+
+
+@pytest.mark.parametrize("workers", [(), ("--adapt", "off"), ("--key", "src")])
+def test_a_sound_model_replaces_one_that_was_trained_on_inverted_labels(cli, week, scorer, inverted, tmp_path, workers):
+    folder = ModelFolder(tmp_path / "models")
+    folder.publish(inverted)
+    folder.publish(scorer.checkpoint, hold=True)
+    verdict = gate(cli, folder.path, 2, week, "--days", "thu,fri", *workers)
+    assert verdict["figures"]["alarms"]["classifier"]["serving"] > 0.9
+    assert verdict["promoted"], "\n".join(verdict["reasons"]) + str(verdict["figures"]["alarms"])
+
+
+@pytest.mark.parametrize(
+    ("serving_alarms", "new_alarms", "serving_attack", "new_attack", "outcome"),
+    [
+        (1000, 0, 1.5, 1.5, "promoted"),  # the serving one found the attack only by flagging everything
+        (500, 0, 1.5, 0.0, "promoted"),
+        (500, 0, 9.0, 0.0, "refused"),  # it is noisy, but would still find the attack if it were quiet
+        (501, 0, 9.0, 0.0, "promoted"),  # it flags most flows, so nobody learns of the attack from it
+        (4, 0, 1.5, 0.0, "refused"),  # within the budget, its recall is its own
+        (0, 0, 0.9, 0.0, "held"),  # what it scores under its threshold, it has not found
+        (0, 9, 0.0, 1.5, "held"),  # the challenger cannot buy recall with false alarms either
+        (0, 9, 0.0, 9.0, "promoted"),
+    ],
+)
+def test_recall_is_compared_at_equal_false_alarms(
+    scorer, monkeypatch, serving_alarms, new_alarms, serving_attack, new_attack, outcome
+):
+    """Each version gives 2 to so many of 1,000 benign flows, and one score to all of an attack's."""
+    labelled = LabelledFlows(stream(traffic(1200)), Labels((np.arange(1200) >= 1000).astype(np.int32), ("attack",)))
+    challenger = Scorer(scorer.checkpoint, "cpu")
+
+    def trial_of(model, streams, workers):
+        alarms, attack = (new_alarms, new_attack) if model is challenger else (serving_alarms, serving_attack)
+        scores = np.append(2.0 * (np.arange(1000) < alarms), np.full(200, attack))
+        tracks = dict.fromkeys(("adapted", "classifier", "static"), scores)
+        return Trial(streams, labelled.labels, tracks, labelled.labels.codes == BENIGN, Register())
+
+    monkeypatch.setattr(Trial, "of", trial_of)
+    assert judge(challenger, scorer, [labelled], Sample.empty()).outcome == outcome
+
+
+def test_unlabelled_flows_beside_a_labelled_attack_set_no_threshold():
+    codes = np.full(400, UNKNOWN, np.int32)
+    codes[[0, 10]] = 1, BENIGN
+    labelled = LabelledFlows(stream(traffic(400)), Labels(codes, ("attack",)))
+    trial = Trial([labelled], labelled.labels, {"adapted": np.arange(400)}, np.arange(400) < 300, Register())
+    assert trial.benign_scores("adapted").tolist() == [10, *range(65, 300)]
+
+
+def test_the_gate_runs_both_versions_as_the_workers_would(cli, week, models):
+    cli("train", week, "--days", "mon", "--baseline", "--key", "src", "--models", models, "--hold")
+    flows = read(week, "thu")
+
+    def alarms(*flags):
+        shutil.copytree(models, copy := models.with_name("-".join(("copy", *flags))))
+        return gate(cli, copy, 2, week, "--days", "thu", *flags)["figures"]["alarms"]["adapted"]
+
+    def expected(**settings):
+        return {
+            name: Trial.of(Scorer(ModelFolder(models).load(version)), [flows], Settings(**settings)).alarm_share(
+                "adapted"
+            )
+            for name, version in (("serving", 1), ("challenger", 2))
+        }
+
+    assert alarms() == expected(key="sensor") != expected()
+    chosen = alarms("--key", "dst", "--adapt", "off", "--false-alarm-budget", "0.1")
+    assert chosen == expected(key="dst", adapt="off", false_alarm_budget=0.1) != expected(key="dst", adapt="off")
 
 
 @pytest.mark.parametrize(

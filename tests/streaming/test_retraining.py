@@ -8,6 +8,7 @@ import pytest
 
 import driftgate
 from detector.flows.labels import LabelledFlows, Labels
+from detector.flows.outcomes import Outcome
 from detector.inference.scorer import Scorer
 from detector.kafka.topics import ensure_topics
 from detector.models.fate import Fate, fate_of
@@ -15,7 +16,11 @@ from detector.models.folder import ModelFolder
 from detector.models.manifest import Tail
 from detector.wire.flows import encode_mark
 from detector.wire.labels import encode_labels
+from driftgate.finding_runs import register_on_topic
+from driftgate.incident_flows import Topics
+from driftgate.offline import ranked
 from producers.generated import HTTP_FLOOD
+from tests.support.attacks import connections
 from tests.support.flows import END, messages, read, stream, traffic
 from tests.support.processes import until
 from training.experiments.retraining_loop import FEED
@@ -97,6 +102,29 @@ def test_a_version_whose_alerts_explode_is_rolled_back_and_pruning_spares_a_snap
         4,
         5,
     ]
+
+
+def test_one_benign_verdict_on_a_large_scan_starts_no_training_and_makes_no_first_baseline(apache, tmp_path, cli):
+    scanned = connections(np.arange(4121), "10.0.0.99", "10.0.1.8", 1 + np.arange(4121), Outcome.REFUSED)
+    flows = stream(traffic(2000), scanned, traffic(2000, seed=1), step_us=4_500_000)
+    flows.headers["time_us"][2000:] -= 4_499_000 * np.arange(len(flows) - 2000).clip(max=4121)  # five hours in all
+    apache.send([*messages(flows), encode_mark(END)])
+    apache.run("detect", "--behaviour", "--until-idle", 0.5)
+    [scan] = [each for each in ranked(register_on_topic(Topics(apache.cluster, apache.names))) if each.flows > 4000]
+    assert cli("feedback", scan.incident_id, "benign", *apache.flags).status == 0
+
+    models = tmp_path / "models"
+    said = apache.run("retrain", "--once", "--models", models).err
+    assert "marked benign are left out" in said and "version 1 is held: it learned from 5.0 hours" in said
+    assert ModelFolder(models).load(1).manifest.training["presumed_normal"]["copies"] < 400
+    assert not ModelFolder(models).candidates()
+
+    service = apache.start("retrain", "--models", tmp_path / "other")
+    labels = LabelledFlows(flows[:900], Labels(np.zeros(900, np.int32), ())).label_batch()
+    service.says("watching")
+    apache.send([encode_labels(labels)], topic=apache.names.shared("labels"))
+    service.says("since 1,000 new labels have come")  # the verdict counted as a hundred
+    service.stop(9)
 
 
 def test_a_baseline_from_the_topic_leaves_out_what_was_in_an_incident(apache, trained, tmp_path, cli):

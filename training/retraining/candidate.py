@@ -17,6 +17,7 @@ from training.fitting.baseline import train_baseline
 from training.fitting.loop import Progress
 from training.fitting.seen import Seen, is_held_out, seen_by, seen_in
 from training.fitting.trainer import TrainingPlan, parent_of, train_on
+from training.retraining.vouching import Breadth, is_among_evenly
 
 _NEAR_FLOWS = (
     2 * WINDOW
@@ -43,10 +44,19 @@ class Recent:
         labelled = LabelledFlows.join(batches)
         return cls(labelled, np.zeros(len(labelled), bool))
 
+    def only(self, is_kept: np.ndarray) -> "Recent":
+        until = self.labelled_until and int(is_kept[: self.labelled_until].sum())
+        return Recent(self.labelled[is_kept], self.is_suspect[is_kept], until)
+
     @property
     def settled(self) -> LabelledFlows:
         """Without the flows that wait for labels. An attack among those would pass for false alarms."""
         return self.labelled[: self.labelled_until]
+
+    @property
+    def has_own_labels(self) -> bool:
+        """Its labels are streamed, or every flow has one. Verdicts alone say too little."""
+        return self.labelled_until is not None or bool((self.labelled.labels.codes != UNKNOWN).all())
 
     def is_normal(self) -> np.ndarray:
         """Labelled benign, or else unlabelled with nothing to say that it is not."""
@@ -82,7 +92,8 @@ def retrain(
     # Attack flows were repeated, so validation saw what training did, and its figures of recall would flatter.
     validation = {name: checkpoint.manifest.validation[name] for name in ("windows", "false_alarm_rate")}
     parent = parent_of(plan)
-    manifest = _with_seen(checkpoint, recents, holds_out, seen_by(parent.manifest) if parent else []).manifest
+    checkpoint = _with_seen(checkpoint, recents, holds_out, seen_by(parent.manifest) if parent else [])
+    manifest = checkpoint.manifest
     held = [each.labelled[~each.is_offered(holds_out) & (each.labelled.labels.codes >= BENIGN)] for each in recents]
     sample = Sample(LabelledFlows.join([*normal, *attacks]), LabelledFlows.join([earlier.held_out, *held]))
     return replace(
@@ -101,6 +112,9 @@ def _with_seen(checkpoint: Checkpoint, recents: Sequence[Recent], holds_out: boo
         each.labelled.flows.headers_at(each.is_normal() | (each.labelled.labels.codes > BENIGN)) for each in recents
     )
     record = checkpoint.manifest.training | {"seen": seen_in(used, holds_out, earlier)}
+    if not any(each.has_own_labels for each in recents):
+        normal = [each.labelled.flows[each.is_normal()] for each in recents]
+        record["presumed_normal"] = msgspec.to_builtins(Breadth.of(normal))
     return replace(checkpoint, manifest=msgspec.structs.replace(checkpoint.manifest, training=record))
 
 
@@ -127,5 +141,4 @@ def _without_bursts(flows: LabelledFlows) -> LabelledFlows:
         return flows
     _, slots, counts = np.unique(flows.flows.ends_us() // _BURST_US, return_inverse=True, return_counts=True)
     kept_share = (_BURST_TIMES_USUAL * max(np.median(counts), WINDOW) / counts)[slots]
-    stretches = np.arange(len(flows)) // WINDOW
-    return flows[(stretches * kept_share) % 1 < kept_share]
+    return flows[is_among_evenly(len(flows), kept_share)]

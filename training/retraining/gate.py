@@ -1,9 +1,11 @@
 """Lets a challenger serve only if it is better than the serving version, on flows that neither trained on."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from detector.flows.labels import BENIGN, LabelledFlows
@@ -11,8 +13,10 @@ from detector.inference.scorer import Scorer
 from detector.models.fate import Fate
 from detector.models.sample import Sample
 from detector.networks import NO_CLASSIFIER
+from detector.settings import Settings
 from training.fitting.seen import is_seen, seen_by
 from training.retraining.trial import Trial
+from training.retraining.vouching import Breadth
 
 _FEWEST_FLOWS = 800  # 200 windows, in which one false alarm is the whole default budget
 _MOST_FLOWS = 400_000  # the latest, for each sensor. It keeps a gate to about a minute
@@ -22,9 +26,10 @@ _RECALL_GAIN = 0.1
 _ALARM_SLACK = 0.01  # of the flows: twice the default budget
 _ALARM_RATIO = 1.5
 _FEWEST_SAVED_FLOWS = 32  # eight windows, which is one short run of alerts
-_LASTING_FLOWS = 96  # 16 windows, from which a run counts as sustained
+_LASTING_FLOWS = 96  # three whole windows. Shorter runs come and go with any new version
 _STILL_FOUND = 0.5  # of the share of an incident's flows that the serving version flags
 _LEARNED_EXCESS = 0.1  # of its training flows. A baseline sets aside less than that as outliers in clean traffic
+_BLIND_SHARE = 0.5  # of benign flows. A version that flags more tells nobody anything, so it has nothing to lose
 _FIRST_ALARM_SHARE = 0.05
 _WORDS = {"adapted": "the detector", "classifier": "its bare classifier", "static": "the model as it was trained"}
 
@@ -38,8 +43,17 @@ class _Case:
     figures: dict[str, Any] = field(default_factory=dict)
 
 
-def judge(challenger: Scorer, serving: Scorer | None, streams: Sequence[LabelledFlows], sample: Sample) -> Fate:
-    """`sample` is the challenger's. Its held-out part shows what the challenger has forgotten of earlier days."""
+def judge(
+    challenger: Scorer,
+    serving: Scorer | None,
+    streams: Sequence[LabelledFlows],
+    sample: Sample,
+    workers: Settings | None = None,
+) -> Fate:
+    """Both run under the `workers`' settings.
+
+    `sample` is the challenger's. Its held-out part shows what the challenger has forgotten of earlier days.
+    """
     seen = [each for scorer in (challenger, serving) if scorer for each in seen_by(scorer.checkpoint.manifest)]
     unseen = [each[~is_seen(each.flows.headers, seen)][-_MOST_FLOWS:] for each in streams]
     unseen = [each for each in unseen if len(each)]
@@ -49,19 +63,26 @@ def judge(challenger: Scorer, serving: Scorer | None, streams: Sequence[Labelled
         reason = f"not enough evidence: {flows:,} flows are new to both versions, and it takes {_FEWEST_FLOWS}"
         return Fate(outcome="held", reasons=[reason], against=version, figures={"flows": flows})
 
-    new = Trial.of(challenger, unseen)
+    breadth = challenger.checkpoint.manifest.training.get("presumed_normal")
+    if not serving and breadth and (reasons := msgspec.convert(breadth, Breadth).shortfalls()):
+        return Fate(outcome="held", reasons=reasons, figures={"flows": flows, "presumed_normal": breadth})
+
+    # A worker keeps its key when it loads another version.
+    workers = (workers or Settings()).with_key((serving or challenger).checkpoint.manifest.key)
+    budget = workers.false_alarm_budget
+    new = Trial.of(challenger, unseen, workers)
     case = _Case(figures={"flows": flows, "alarm_share": new.alarm_share("adapted")})
     if serving:
-        old = Trial.of(serving, unseen)
+        old = Trial.of(serving, unseen, workers)
         both_classify = all(each.checkpoint.manifest.network != NO_CLASSIFIER for each in (challenger, serving))
         tracks = ("adapted", "classifier") if both_classify else ("adapted",)
         _compare_alarms(case, old, new, (*tracks, "static"))
-        _compare_recall(case, old, new, tracks, "")
+        _compare_recall(case, old, new, tracks, budget, "")
         _compare_incidents(case, old, new)
-        _check_what_it_learned(case, serving, old, sample)
+        _check_what_it_learned(case, serving, old, sample, workers)
         if len(sample.held_out) and both_classify and _descends(challenger, serving):
-            before, after = (Trial.of(each, [sample.held_out]) for each in (serving, challenger))
-            _compare_recall(case, before, after, ("classifier",), " of earlier days")
+            before, after = (Trial.of(each, [sample.held_out], workers) for each in (serving, challenger))
+            _compare_recall(case, before, after, ("classifier",), budget, " of earlier days")
     elif new.alarm_share("adapted") > _FIRST_ALARM_SHARE:
         case.against.append(f"it flags {new.alarm_share('adapted'):.1%} of the flows, which nobody could read")
     else:
@@ -90,18 +111,39 @@ def _compare_alarms(case: _Case, old: Trial, new: Trial, tracks: Sequence[str]) 
             case.in_favour.append(words)
 
 
-def _compare_recall(case: _Case, old: Trial, new: Trial, tracks: Sequence[str], when: str) -> None:
-    for family, flows in old.labels.family_counts().items():
-        for track in tracks if flows >= _FEWEST_OF_FAMILY else ():
-            before, after = (trial.found_by_family(track)[family] / flows for trial in (old, new))
+def _compare_recall(case: _Case, old: Trial, new: Trial, tracks: Sequence[str], budget: float, when: str) -> None:
+    families = {family: flows for family, flows in old.labels.family_counts().items() if flows >= _FEWEST_OF_FAMILY}
+    for track in tracks:
+        found_before, found_after = _found_at_equal_alarms((old, new), track, budget)
+        # Even inverted labels rank some unseen family first, by chance, at a threshold that no worker would use.
+        is_blind = old.alarm_share(track) > _BLIND_SHARE
+        for family, flows in families.items():
+            before = found_before[family] / flows
+            after = found_after[family] / flows
             figures = case.figures.setdefault("recall", {}).setdefault(family + when, {"flows": flows})
             figures[track] = {"serving": before, "challenger": after}
             words = f"{_WORDS[track]} finds {after:.0%} of {flows:,} {family} flows{when}, against {before:.0%}"
+            words += ", at equal false alarms"
             error = 0.5 / np.sqrt(flows)
-            if after < before - _RECALL_SLACK - error:
+            if after < before - _RECALL_SLACK - error and not is_blind:
                 case.against.append(words)
             elif after > before + _RECALL_GAIN + error and not when:
                 case.in_favour.append(words)
+
+
+def _found_at_equal_alarms(trials: Sequence[Trial], track: str, budget: float) -> list[Counter[str]]:
+    """Whoever flags everything finds everything. So the noisier one is held to the other's false alarms.
+
+    Neither is held to less than the budget, and no threshold is lowered, since no worker would do that.
+    """
+    benign = [trial.benign_scores(track) for trial in trials]
+    if not all(map(len, benign)):
+        return [trial.found_by_family(track) for trial in trials]
+    allowed = max(min(float((scores > 1).mean()) for scores in benign), budget)
+    return [
+        trial.found_by_family(track, max(float(np.quantile(scores, 1 - allowed, method="higher")), 1))
+        for trial, scores in zip(trials, benign, strict=True)
+    ]
 
 
 def _compare_incidents(case: _Case, old: Trial, new: Trial) -> None:
@@ -114,13 +156,15 @@ def _compare_incidents(case: _Case, old: Trial, new: Trial) -> None:
             case.against.append(f"it no longer finds this incident, of which it flags {after:.0%}: {incident.title}")
 
 
-def _check_what_it_learned(case: _Case, serving: Scorer, on_new_flows: Trial, sample: Sample) -> None:
+def _check_what_it_learned(
+    case: _Case, serving: Scorer, on_new_flows: Trial, sample: Sample, workers: Settings
+) -> None:
     """An attack that was learned as normal shows even when it has stopped, since only the training flows have it."""
     normal = sample.trained[sample.trained.labels.codes == BENIGN]
-    if len(normal) < _FEWEST_FLOWS:
-        return
-    learned = Trial.of(serving, [normal]).alarm_share("static")
     usual = on_new_flows.alarm_share("static")
+    if len(normal) < _FEWEST_FLOWS or usual > _BLIND_SHARE:
+        return
+    learned = Trial.of(serving, [normal], workers).alarm_share("static")
     if learned > usual + _LEARNED_EXCESS:
         case.against.append(
             f"the serving version flags {learned:.0%} of the flows that it learned as normal, and only {usual:.0%} of "

@@ -1,8 +1,9 @@
 """One model on some flows, as a worker would run it. The gate compares two of these."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -15,8 +16,7 @@ from detector.inference.scorer import Scorer
 from detector.pipeline.detector import Detector
 from detector.settings import Settings
 from detector.windows.table import WINDOW, members
-
-TRACKS = ("adapted", "classifier", "static")
+from training.retraining.candidate import Recent
 
 
 @dataclass(frozen=True)
@@ -24,24 +24,25 @@ class Trial:
     streams: Sequence[LabelledFlows]
     labels: Labels
     """Of all the streams' flows, end to end."""
-    flagged: dict[str, np.ndarray]
-    """By track, for each flow: whether the first window that held it was flagged."""
+    scores: dict[str, np.ndarray]
+    """By track, for each flow: its score in the first window that held it. Above 1 is flagged."""
     is_clear: np.ndarray
     """For each flow: whether that window held no labelled attack."""
     register: Register
 
     @classmethod
-    def of(cls, scorer: Scorer, streams: Sequence[LabelledFlows]) -> "Trial":
-        """Each stream is a sensor of its own."""
+    def of(cls, scorer: Scorer, streams: Sequence[LabelledFlows], workers: Settings | None = None) -> "Trial":
+        """Each stream is a sensor of its own. `workers` are the settings that it would serve under."""
+        settings = replace(workers or Settings(), twin=True, static=True)
         streams = [each.of_sensor(str(number)) for number, each in enumerate(streams)]
         labels = Labels.join([each.labels for each in streams])
-        flagged = {track: np.zeros(len(labels.codes), bool) for track in TRACKS}
+        scores: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(labels.codes), np.float32))
         is_clear = np.zeros(len(labels.codes), bool)
         register = Register()
         offset = 0
         for stream in streams:
             records: list[Record] = [stream.flows, Mark(stream.flows.sensor, "end")]
-            output = Detector(scorer, Settings(twin=True, static=True)).process(records)
+            output = Detector(scorer, settings).process(records)
             for alert in output.alerts:
                 register.add_alert(alert, written_ms=0)
             for batch in output.scores:
@@ -51,13 +52,22 @@ class Trial:
                 is_fresh = (steps < lengths) & (steps >= lengths - batch.spans["fresh"][:, None])
                 holds_attack = (labels.codes[rows] > BENIGN).any(axis=1, keepdims=True)
                 is_clear[rows[is_fresh]] = np.broadcast_to(~holds_attack, rows.shape)[is_fresh]
-                for track in TRACKS:
-                    flagged[track][rows[is_fresh]] = np.broadcast_to(batch.scores[track] > 1, rows.shape)[is_fresh]
+                for track, own in batch.scores.items():
+                    scores[track][rows[is_fresh]] = np.broadcast_to(own, rows.shape)[is_fresh]
             offset += len(stream)
-        return cls(streams, labels, flagged, is_clear, register)
+        return cls(streams, labels, dict(scores), is_clear, register)
 
-    def found_by_family(self, track: str) -> Counter[str]:
-        return Counter(self.labels[self.flagged[track]].family_counts())
+    @cached_property
+    def flagged(self) -> dict[str, np.ndarray]:
+        return {track: scores > 1 for track, scores in self.scores.items()}
+
+    def found_by_family(self, track: str, threshold: float = 1) -> Counter[str]:
+        return Counter(self.labels[self.scores[track] > threshold].family_counts())
+
+    def benign_scores(self, track: str) -> np.ndarray:
+        """Of the flows that are surely no attack. Beside a labelled attack, those without a label may be its own."""
+        is_normal = np.concatenate([Recent.of([each]).is_normal() for each in self.streams])
+        return self.scores[track][self.is_clear & is_normal]
 
     def alarm_share(self, track: str) -> float:
         """Among flows with no labelled attack beside them. With full labels, that is the false-alarm rate."""
