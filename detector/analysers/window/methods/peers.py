@@ -22,7 +22,7 @@ class Peer(Method):
     """It has nothing to save: after a restart it is fitted to the same windows with the same seed."""
 
     library: ClassVar[str] = "pysad"
-    reads_logarithms: ClassVar[bool] = False
+    reads_logarithms: ClassVar[bool]
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -65,7 +65,8 @@ class Peer(Method):
 class HalfSpaceTrees(Peer):
     """Tan et al. 2011, from PySAD. Departure: its one reference window is all of the training windows."""
 
-    depth = 15
+    reads_logarithms = False  # on them, it found no attack of the training days
+    depth = 6  # as good there as its authors' 15, with fewer false alarms
 
     def fit(self, benign_means: np.ndarray, seed: int) -> None:
         from pysad import models
@@ -82,7 +83,8 @@ class HalfSpaceTrees(Peer):
 class KitNet(Peer):
     """Mirsky et al. 2018, from PySAD."""
 
-    largest_autoencoder = 10
+    reads_logarithms = False  # it scales for itself
+    largest_autoencoder = 5  # on training days, an F1 of 0.71, against 0.59 with its authors' 10
     mapping_share = 0.1  # of its training windows group the features; its authors' proportion
 
     def fit(self, benign_means: np.ndarray, seed: int) -> None:
@@ -103,7 +105,8 @@ class LocalOutlierFactor(Peer):
     """Breunig et al. 2000, from scikit-learn."""
 
     library = "sklearn"
-    neighbours = 20
+    reads_logarithms = True  # on training days, an F1 of 0.75, against 0.17 on raw means
+    neighbours = 20  # the library's; 50 and 150 did worse
 
     def fit(self, benign_means: np.ndarray, seed: int) -> None:
         from sklearn import neighbors

@@ -1,7 +1,7 @@
 """EATA (Niu et al. 2022): Tent on confident and unrepetitive samples alone, held near the trained weights.
 
 Departures: the Fisher information that says which weights matter comes from the sensor's first block, since a worker
-has no training data. With two classes, only predictions unlike the recent average pass the redundancy filter.
+has no training data. The redundancy filter is open, since with two classes it passes almost nothing.
 """
 
 import numpy as np
@@ -16,8 +16,8 @@ from detector.state.sections import Plain
 
 
 class Eata(StatefulPolicy):
-    learning_rate = 5e-3
-    redundant_similarity = 0.4
+    learning_rate = 0.05  # on training days, it has the F1 of its authors' 0.005 with fewer false alarms
+    redundant_similarity = np.inf  # at its authors' 0.4, no learning rate made a difference
     fisher_weight = 1.0
     average_rate = 0.1
 

@@ -14,8 +14,8 @@ from detector.state.sections import Plain
 
 class Note(StatefulPolicy):
     capacity = 64
-    learning_rate = 1e-4
-    statistics_rate = 0.01
+    learning_rate = 1e-3  # on training days, slightly better than its authors' 0.0001
+    statistics_rate = 0.002  # the slowest tried, and the best there; its authors' is 0.01
 
     def start(self, scorer: Scorer) -> Plain:
         memory = {"windows": [], "classes": [], "seen": [0, 0]}

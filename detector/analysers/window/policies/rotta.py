@@ -18,8 +18,8 @@ from detector.state.sections import Plain
 
 class Rotta(StatefulPolicy):
     capacity = 64
-    learning_rate = 1e-3
-    statistics_rate = 0.05
+    learning_rate = 1e-3  # its authors'; ten times as much changes nothing, behind so slow a teacher
+    statistics_rate = 0.002  # the slowest tried, and the best on training days; its authors' is 0.05
     teacher_rate = 0.001
     noise = 0.1
 

@@ -16,7 +16,7 @@ from detector.state.sections import Plain
 
 
 class Sar(StatefulPolicy):
-    learning_rate = 2.5e-4
+    learning_rate = 0.01  # on training days, ImageNet's 0.00025 moves nothing, and 0.25 loses F1
     radius = 0.05
     collapsed_entropy = 0.2 * math.log(2) / math.log(1000)
     average_rate = 0.1

@@ -12,7 +12,7 @@ from detector.state.sections import Plain
 
 
 class Tent(StatefulPolicy):
-    learning_rate = 1e-3
+    learning_rate = 1e-3  # its authors'; on training days, lower rates do no better and higher ones lose F1
 
     def start(self, scorer: Scorer) -> Plain:
         return untuned(scorer)
