@@ -25,7 +25,7 @@ from driftgate.service.config import read_config
 from producers.following.steps import Progress, steps
 from producers.playlist import Selection
 from tests.released.stored import SCENARIOS, STORED, install_plugins, stored_json, stored_state, stored_topic
-from tests.support.superset import differences
+from tests.support.superset import differences, without_window_severity
 
 
 @pytest.fixture(scope="module")
@@ -44,10 +44,8 @@ def test_a_snapshot_goes_on_with_the_releases_alerts(resumed, scenario, way):
     released = stored_json(f"{scenario}/later-alerts")
     alerts = resumed[scenario][way]
     assert released and [each["alert_id"] for each in alerts] == [each["alert_id"] for each in released]
-    changed = differences(released, alerts, tolerance=0.02)  # another processor rounds the network's sums otherwise
-    # The release graded a window alert by which scores fired. It now goes by the run's strength.
-    regraded = tuple(f"/{at}/alert/severity was" for at, each in enumerate(released) if each["driftgate"]["windows"])
-    assert not [each for each in changed if not each.startswith(regraded)]
+    # Another processor rounds the network's sums otherwise.
+    assert not differences(without_window_severity(released), alerts, tolerance=0.02)
 
 
 def test_the_model_folder_keeps_each_versions_fate_and_serves_the_pinned_one():

@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.release import ROOT
 from tests.released.stored import STORED, install_plugins
-from tests.support.superset import differences
+from tests.support.superset import differences, without_window_severity
 
 RELEASES = {"first": "release", "second": "second_release"}
 SOME_OF_THE_SURFACE = {
@@ -83,7 +83,7 @@ def test_the_releases_plug_ins_give_the_alerts_that_they_gave_there(release, sec
     )
     assert released["own network"] and released["halfway"] != released["my-tent"]
     assert {"first-ssh", "unusual"} <= {alert["driftgate"]["kind"] for alert in released["halfway"]}
-    assert not differences(released, today, tolerance=1e-3)
+    assert not differences(without_window_severity(released), today, tolerance=1e-3)
 
 
 @pytest.mark.parametrize(("package", "status"), [("detector", 1), ("training", 0)])
