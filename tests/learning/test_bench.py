@@ -24,6 +24,8 @@ from training.experiments.drift_summary import summarise
 from training.experiments.stream_figures import flow_figures, measure
 from training.experiments.study import Journal, Study
 from training.experiments.traffic import Days, Traffic, build_stream, onset_position, resampled
+from training.fitting.corpus import gather
+from training.fitting.seen import is_seen
 
 
 def playlist(week, days):
@@ -89,6 +91,11 @@ def test_a_family_that_training_never_saw_is_not_called_known(days):
     guessing = days.training.labels.families.index("Password guessing") + 1
     days = replace(days, training=days.training[days.training.labels.codes != guessing])
     assert list(build_stream(days, Traffic(known=True), None, 1, 0).labels.family_counts()) == ["HTTP flood"]
+
+
+def test_a_model_of_the_experiment_knows_every_file_that_it_was_trained_on(days):
+    seen = gather([days.training], "sensor", len(days.training)).seen
+    assert is_seen(days.training.flows.headers, seen).all() and not is_seen(days.later.flows.headers, seen).any()
 
 
 def test_flow_recall_keeps_within_the_stated_rate_and_a_tiny_family_stays_out_of_the_mean():

@@ -7,7 +7,7 @@ import numpy as np
 
 from detector.analysers.window.windower import Windower
 from detector.errors import InputError
-from detector.flows.batch import FlowBatch, Mark, text_of
+from detector.flows.batch import FlowBatch, Mark, equal_runs, text_of
 from detector.flows.event_time import EventClock
 from detector.flows.labels import BENIGN, UNKNOWN, LabelledFlows
 from detector.flows.own_features import Own, all_own, with_own
@@ -97,7 +97,8 @@ def gather(played: Iterable[LabelledFlows | Mark], key: Key, most_flows: int, ma
         source = text_of(flows.headers["source"][0])
         sources[source] = sources.get(source, 0) + len(batch)
         sensors.setdefault(flows.sensor, _SensorWindows(flows.sensor, key)).push(flows, rows)
-        ids.append(flows.headers[["source", "row"]][[0, -1]].copy())
+        ends = [end for run in equal_runs(flows.headers["source"]) for end in (run.start, run.stop - 1)]
+        ids.append(flows.headers[["source", "row"]][ends])
         filled += len(batch)
     if filled < FEWEST_FLOWS:
         raise InputError(f"too few flows to train on: {filled}, where at least {FEWEST_FLOWS} are needed")
