@@ -166,6 +166,20 @@ def test_a_worker_that_is_behind_keeps_the_onset_of_its_own_replay():
     assert onset_after([altered, scores_of(QUIET, replay=7)]) is None
 
 
+def test_a_worker_that_is_met_in_mid_replay_has_that_replays_onset():
+    altered = labels_of(BENIGN, Onset("sampling", SOURCE, 431, 11))
+    join = LabelJoin()
+    join.add_labels(altered)
+    join.add_scores(replace(scores_of(QUIET, replay=11), afresh=False), "")
+    assert join.onsets.reached("", "lab") == (altered.onset, 100)
+
+
+def test_the_same_row_of_another_file_leaves_an_onset_standing():
+    altered = labels_of(BENIGN, Onset("sampling", SOURCE, 431, 0))
+    next_file = replace(labels_of(BENIGN), sources=np.full(FLOWS, b"next"))
+    assert onset_after([altered, next_file, scores_of(QUIET)]) == 100
+
+
 def test_scores_name_their_policy_and_replay_also_after_a_restore(scorer):
     flows = stream(traffic(400))
     detector = Detector(scorer, Settings(adapt="ema"))
