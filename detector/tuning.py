@@ -161,6 +161,13 @@ class Tuning:
     narrowest_scale: float = 0.25
     """The least distance from a typical score to its threshold, so that relative scores stay finite."""
 
+    # A network that judges flows in the light of their window
+
+    hostile_share: float = 0.4
+    """Of a window's flows, expected to be intruders, that flags it. Under half, as a third of a flood is harmless stubs."""
+    sure_odds: float = 4.6
+    """99 to 1. One flow that is this surely a known attack flags its window."""
+
     # The `anchored` policy
 
     anchored_fewest_windows: int = 4

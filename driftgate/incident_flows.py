@@ -74,7 +74,7 @@ class WindowFinder:
 
     def flows_in(self, batch: ScoreBatch) -> np.ndarray:
         found = [batch.flows[:0]]
-        is_flagged = batch.scores["adapted"].max(axis=1) > 1
+        is_flagged = batch.of_windows("adapted") > 1
         for key in set(batch.keys[is_flagged].tolist()):
             if not (lane := self._lanes.get((batch.sensor, key))):
                 continue

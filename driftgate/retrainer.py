@@ -120,7 +120,7 @@ class Retrainer:
             self._changed_sensor = event.sensor if event.change == "accepted" else self._changed_sensor
         else:
             batch = decode_scores(value)
-            self._flags.setdefault(batch.model_version, []).append(batch.scores["adapted"].max(axis=1) > 1)
+            self._flags.setdefault(batch.model_version, []).append(batch.of_windows("adapted") > 1)
 
     def _cause(self) -> str:
         progress = self._progress()

@@ -10,7 +10,7 @@ _ROOT_HALF_BITS = 0x3F3504F3  # the float32 nearest to the square root of a half
 
 
 @inlined
-def _log(value: np.float32) -> np.float32:
+def log_from_1(value: np.float32) -> np.float32:
     """Of a value from 1 up, to within a float32's rounding. It is split into a power of 2 and a factor near 1."""
     bits = f32(value).view(np.int32)
     exponent = np.int32(np.int32(bits - _ROOT_HALF_BITS) >> _MANTISSA_BITS)
@@ -29,7 +29,7 @@ def scale_logs(values: np.ndarray, centre: np.ndarray, spread: np.ndarray, clip:
     for row in range(len(values)):
         for column in range(len(centre)):
             value = values[row, column]
-            size = _log(f32(1) + abs(value))
+            size = log_from_1(f32(1) + abs(value))
             standard = ((size if value >= 0 else -size) - centre[column]) / spread[column]
             scaled[row, column] = min(max(standard, -limit), limit) if value == value else f32(0)
     return scaled

@@ -24,7 +24,14 @@ class Backend(Protocol):
         """A row for each flow, which no BatchNorm statistic bears on, so the caller may keep it. It may be the flow."""
 
     def odds(self, encoded: np.ndarray, members: np.ndarray, affines: np.ndarray, owners: np.ndarray) -> np.ndarray:
-        """For the windows `members` (n, width) of these flows, each with the BatchNorm `affines[owners]`."""
+        """For the windows `members` (n, width) of these flows, each with the BatchNorm `affines[owners]`.
+
+        That is (n,), or from a context network (n, 1 + WINDOW).
+        """
+
+    def family_logits(self, windows: np.ndarray, affine: np.ndarray) -> np.ndarray:
+        """(n, WINDOW, 1 + families) for scaled `windows`. Only a context network has them."""
+        raise NotImplementedError
 
     def observe(self, windows: np.ndarray, choose: ChooseAffine) -> np.ndarray:
         """The log-odds of scaled `windows` as one batch, with each layer's affine chosen from that layer's input."""

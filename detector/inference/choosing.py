@@ -10,8 +10,10 @@ import torch
 from detector.errors import InputError
 from detector.inference.backend import Backend
 from detector.inference.h_net_backend import HNetBackend
+from detector.inference.set_net_backend import SetNetBackend
 from detector.inference.torch_backend import TorchBackend
-from detector.networks.network import Network
+from detector.networks.network import ContextNetwork, Network
+from detector.networks.set_net import SetNet
 from detector.networks.temporal import TemporalBranch
 from detector.settings import Precision
 from detector.windows.table import WINDOW
@@ -56,21 +58,28 @@ def best_backend(
         for seed in (0, 1)
     ]
     members = np.arange(_PROBE_WINDOWS * WINDOW).reshape(-1, plain.width)
-    expected = np.stack([plain.observe(flows[members], lambda channels, _: affine[:, channels]) for flows in probes])
-    if not np.isfinite(expected).all():
-        return plain
 
     def odds_by(backend: Backend, flows: np.ndarray, rows: np.ndarray = members) -> np.ndarray:
         return backend.odds(backend.encode(flows), rows, affine[None], np.zeros(len(rows), np.int64))
+
+    def plain_odds(flows: np.ndarray) -> np.ndarray:
+        if isinstance(network, ContextNetwork):
+            return odds_by(plain, flows)
+        return plain.observe(flows[members], lambda channels, _: affine[:, channels])  # a large one is slow when padded
+
+    expected = np.stack([plain_odds(flows) for flows in probes])
+    if not np.isfinite(expected).all():
+        return plain
 
     for dtype, build in _candidates(network, device, precision):
         try:
             backend = build()
             found = np.stack([odds_by(backend, flows) for flows in probes])
+            is_compiled = not isinstance(backend, TorchBackend)
             gap = np.abs(found - expected).max()
             if not gap <= TOLERANCE[dtype] * max(np.abs(expected).max(), 1):
                 cause = f"its log-odds are off by {gap:.3g}"
-            elif isinstance(backend, HNetBackend) and _depends_on_place(partial(odds_by, backend), probes[0], members):
+            elif is_compiled and _depends_on_place(partial(odds_by, backend), probes[0], members):
                 cause = "this machine's matrix products depend on a flow's place in its batch"
             else:
                 return backend
@@ -86,7 +95,7 @@ def _depends_on_place(
     """The same windows are scored again, many times over, with their flows the other way round."""
     repeats = 2 * WINDOW
     moved = odds_of(flows[::-1], np.tile(len(flows) - 1 - members, (repeats, 1)))
-    return not np.array_equal(moved, np.tile(odds_of(flows, members), repeats))
+    return not np.array_equal(moved, np.concatenate([odds_of(flows, members)] * repeats))
 
 
 def _working(name: str) -> torch.device:
@@ -108,5 +117,7 @@ def _candidates(
             dtypes.insert(0, torch.bfloat16)
     if device.type == "cpu" and HNetBackend.can_run(network):
         yield torch.float32, partial(HNetBackend, network)
+    if device.type == "cpu" and type(network) is SetNet:
+        yield torch.float32, partial(SetNetBackend, network)
     for is_captured in (True, False) if device.type == "cuda" else (False,):
         yield from ((dtype, partial(TorchBackend, network, device, dtype, is_captured)) for dtype in dtypes)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from detector.inference.backend import ChooseAffine
+from detector.inference.backend import Backend, ChooseAffine
 from detector.inference.kernels import affine_and_gelu, norm_and_add, norm_and_gelu, window_means
 from detector.networks.network import Network
 from detector.networks.tch_net import TCHNet
@@ -47,7 +47,7 @@ Normalise = Callable[[_WindowLayer, np.ndarray], None]
 """Finishes a layer in place, from its product."""
 
 
-class HNetBackend:
+class HNetBackend(Backend):
     width = WINDOW
     description = "cpu, compiled float32"
 

@@ -9,11 +9,12 @@ import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 
 from detector.errors import CheckpointError, InputError
+from detector.inference.answers import deciding_odds
 from detector.inference.backend import Backend
 from detector.inference.choosing import best_backend, choose_device
 from detector.inference.job import Job, Odds
@@ -26,6 +27,15 @@ __all__ = ["Job", "Rule", "Scorer", "choose_device"]
 
 Rule = Callable[[slice, np.ndarray], np.ndarray]
 """From a layer's channels and the statistics (2, its channels) of its input, the statistics that it is to use."""
+
+
+class KnownAttacks(NamedTuple):
+    """Both are (windows, WINDOW)."""
+
+    family: np.ndarray
+    """A place in the manifest's `families`."""
+    odds: np.ndarray
+    """The log-odds of that family against none."""
 
 
 class Scorer:
@@ -66,18 +76,30 @@ class Scorer:
     def score(self, jobs: Sequence[Job]) -> list[Odds]:
         """All jobs in shared batches."""
         if self.backend.width == WINDOW:
-            return [[odds[:, None] for odds in answer] for answer in self._score(jobs)]
+            return [[odds[:, None] if odds.ndim == 1 else odds for odds in answer] for answer in self._score(jobs)]
         single_flows = [replace(job, members=np.arange(len(job.scaled))[:, None]) for job in jobs]
         answers = zip(jobs, self._score(single_flows), strict=True)
         return [[odds[job.members] for odds in answer] for job, answer in answers]
 
     def window_odds(self, windows: np.ndarray, statistics: np.ndarray) -> np.ndarray:
         """The log-odds of each scaled window (n, WINDOW, features)."""
+        return deciding_odds(self.answer_for(windows, statistics)).max(axis=1)
+
+    def answer_for(self, windows: np.ndarray, statistics: np.ndarray) -> np.ndarray:
+        """For scaled windows (n, WINDOW, features), in one of the shapes of `Odds`."""
         if not len(windows):
-            return np.zeros(0, np.float32)
+            return np.zeros((0, 1), np.float32)
         flows = windows.reshape(-1, windows.shape[2])
         [[odds]] = self.score([Job(flows, np.arange(len(flows)).reshape(-1, WINDOW), [statistics])])
-        return odds.max(axis=1)
+        return odds
+
+    def known_attacks(self, windows: np.ndarray, statistics: np.ndarray) -> KnownAttacks | None:
+        """Which trained family each flow of scaled `windows` resembles most. None if the network names none."""
+        if not (self.checkpoint.manifest.families and len(windows)):
+            return None
+        logits = self.backend.family_logits(windows, self.affine_of(statistics))
+        of_families = logits[..., 1 : 1 + len(self.checkpoint.manifest.families)]
+        return KnownAttacks(of_families.argmax(axis=2), of_families.max(axis=2) - logits[..., 0])
 
     def observe(
         self, windows: np.ndarray, rule: Rule, parameters: np.ndarray | None = None

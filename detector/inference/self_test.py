@@ -26,7 +26,7 @@ def self_test(device_name: str) -> Iterator[str]:
     device = choose_device(device_name)
     card = torch.cuda.get_device_name(device) if device.type == "cuda" else "the processor"
     yield f"{device} is {card}, with PyTorch {torch.__version__}"
-    for name in (NO_CLASSIFIER, "h-net", "tch-net"):
+    for name in (NO_CLASSIFIER, "set-net", "h-net", "tch-net"):
         with torch.random.fork_rng([]):
             torch.manual_seed(0)
             network = build_network(name, _FEATURES, WINDOW).eval()

@@ -13,7 +13,7 @@ from detector.inference.backend import ChooseAffine
 from detector.inference.cuda_graph import CapturedStep, Step
 from detector.inference.layers import AffineSource, SuppliedNorm, pack_linears
 from detector.inference.temporal import TunedTemporal
-from detector.networks.network import FlowNetwork, Network
+from detector.networks.network import ContextNetwork, FlowNetwork, Network
 from detector.networks.temporal import TemporalBranch
 from detector.windows.table import STRIDE, WINDOW
 
@@ -77,6 +77,14 @@ class TorchBackend:
         with self._affines.supplying(supply):
             return _log_odds(self._network(self._tensor(windows))).cpu().numpy()
 
+    @torch.inference_mode()
+    def family_logits(self, windows: np.ndarray, affine: np.ndarray) -> np.ndarray:
+        assert isinstance(self._network, ContextNetwork)
+        affines = self._tensor(affine[None])
+        with self._affines.supplying(lambda channels, _: affines[:, :, channels]):
+            batches = [self._network.family_logits(each) for each in _padded(self._tensor(windows), _SMALL_GPU_BATCH)]
+        return torch.cat(batches)[: len(windows)].cpu().numpy()
+
     def _odds(
         self, size: int, scaled: np.ndarray, members: np.ndarray, affines: np.ndarray, owners: np.ndarray
     ) -> np.ndarray:
@@ -114,7 +122,7 @@ class TorchBackend:
 
 def _per_window(network: Network, source: AffineSource, windows: Tensor, affines: Tensor) -> Tensor:
     with source.supplying(lambda channels, _: affines[:, :, channels]):
-        return _log_odds(network.per_window(windows))
+        return network.odds(windows) if isinstance(network, ContextNetwork) else _log_odds(network.per_window(windows))
 
 
 def _tune(network: Network, dtype: torch.dtype) -> None:

@@ -115,7 +115,7 @@ class SensorScores:
         self.flows += weight * int(spans["fresh"].sum())
         self.timeline.add(batch, kinds, labelled, weight)
         judged = {
-            name: (scores.max(axis=1), np.broadcast_to(scores, codes.shape)[judges, places])
+            name: (batch.of_windows(name), np.broadcast_to(scores, codes.shape)[judges, places])
             for name, scores in batch.scores.items()
         }
         for name, (of_windows, of_flows) in judged.items():

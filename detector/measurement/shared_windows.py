@@ -95,15 +95,16 @@ class SharedWindows:
     def _pair(self, batch: ScoreBatch, other: str, side: str, opposite: str) -> None:
         pair = (other, batch.sensor, batch.replay)
         ids = _window_ids(batch)
-        own = batch.scores["adapted"].astype(np.float32)
+        own = np.column_stack([batch.of_windows("adapted"), batch.scores["adapted"]]).astype(np.float32)
         with self._disk:
             met = dict(self._disk.execute(_TAKE, (*pair, opposite, json.dumps(ids))))
             waiting = [(*pair, side, each, own[at].tobytes()) for at, each in enumerate(ids) if each not in met]
             self._disk.executemany("REPLACE INTO unpaired VALUES (?, ?, ?, ?, ?, ?)", waiting)
         if not (shared := [at for at, each in enumerate(ids) if each in met]):
             return
+        rows_met = [np.frombuffer(met[ids[at]], np.float32) for at in shared]
         # A swap of models can change how many scores a window has.
-        theirs = np.stack(np.broadcast_arrays(*(np.frombuffer(met[ids[at]], np.float32) for at in shared)))
+        their_flows = np.stack(np.broadcast_arrays(*(row[1:] for row in rows_met)))
         so_far = self.of(other, batch.sensor)
         counted = so_far.windows if so_far.replay == batch.replay else 0
         rows, spans = compact(batch.spans[shared], len(batch.flows))
@@ -114,7 +115,8 @@ class SharedWindows:
             flows=batch.flows[rows],
             spans=spans,
             keys=batch.keys[shared],
-            scores={side: own[shared], opposite: theirs},
+            scores={side: own[shared, 1:], opposite: their_flows},
+            window_scores={side: own[shared, 0], opposite: np.array([row[0] for row in rows_met])},
             parts={},
         )
         self._join.add_scores(both, other)

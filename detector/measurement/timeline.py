@@ -34,8 +34,8 @@ class Timeline:
         buckets = (batch.first_window + np.arange(len(batch))) // self._width
         np.maximum.at(self._ends_us, buckets, batch.flows["time_us"][batch.spans["start"] + batch.spans["length"] - 1])
         self._versions[buckets] = batch.model_version
-        for track, by_flow in batch.scores.items():
-            scores = by_flow.max(axis=1)
+        for track in batch.scores:
+            scores = batch.of_windows(track)
             np.maximum.at(self._peaks.setdefault(track, np.full(BUCKETS, -np.inf, np.float32)), buckets, scores)
             outcomes = self._outcomes.setdefault(track, np.zeros((BUCKETS, 3, 2), np.int64))
             np.add.at(outcomes, (buckets[labelled], kinds[labelled], (scores[labelled] > 1).astype(int)), weight)

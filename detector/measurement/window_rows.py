@@ -33,9 +33,9 @@ def window_rows(worker: str, batch: ScoreBatch, labels: Labels, onset_position: 
         "label": pa.array(np.where(windows.is_labelled, names[windows.kinds], "unknown"), pa.string()),
         "family": pa.array(families[windows.leading_family()], pa.string()),
     }
-    for track, scores in batch.scores.items():
+    for track in batch.scores:
         parts = batch.parts.get(track, np.full((len(batch), 2), np.nan, np.float32))  # the first release sent none
         for name, part in zip(("classifier", "novelty"), parts.T, strict=True):
             columns[f"{track}_{name}"] = pa.array(part, mask=~np.isfinite(part))
-        columns[f"{track}_score"] = scores.max(axis=1).astype(np.float32)
+        columns[f"{track}_score"] = batch.of_windows(track).astype(np.float32)
     return pa.table(columns)

@@ -37,11 +37,13 @@ class Tail(msgspec.Struct, frozen=True):
         return float(np.interp(np.log(share), np.log(self.shares), self.scores))
 
 
-class Thresholds(msgspec.Struct, frozen=True):
+class Thresholds(msgspec.Struct, frozen=True, omit_defaults=True):
     classifier: float
     """The trained threshold, as log-odds of an attack."""
     classifier_tail: Tail
     novelty_tail: Tail
+    flow_tail: Tail | None = None
+    """Of benign flows' log-odds, for a network that judges flows apart from their window."""
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
@@ -55,6 +57,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     baseline_scaler: Scaler
     """For novelty and drift: the signed logarithm of all that the training flows measured, for any network."""
     thresholds: Thresholds
+    families: tuple[str, ...] = ()
+    """The attacks that the network can name."""
     created: str = ""
     training: dict[str, Any] = {}
     """Seed, recipe and the digests of the data."""
@@ -64,6 +68,11 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.own:
             msgspec.structs.force_setattr(self, "format_version", OWN_FEATURES_FORMAT)
+
+    @property
+    def is_baseline(self) -> bool:
+        """It was made from unlabelled traffic, and so knows no attack."""
+        return self.network == "baseline" or (self.thresholds.flow_tail is not None and not self.families)
 
     @property
     def own(self) -> Own:

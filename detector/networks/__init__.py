@@ -6,6 +6,7 @@ from functools import cache, partial
 from detector.errors import InputError
 from detector.networks import baselines, tad_ids
 from detector.networks.network import Blueprint, FlowNetwork, Network, Silent
+from detector.networks.set_net import SetNet
 from detector.networks.tch_net import TCHNet
 from detector.plugins import with_plugins
 
@@ -17,6 +18,7 @@ NO_CLASSIFIER = "baseline"
 
 _per_flow = partial(Blueprint, features=tad_ids.COLUMNS, scaler="standard", recipe="tad-ids")
 _OWN = {
+    "set-net": Blueprint(SetNet, features="all", scaler="log", recipe="episodes"),
     "h-net": Blueprint(partial(TCHNet, branches=("statistical",)), features="all", scaler="log", recipe="mixed"),
     "t-net": Blueprint(partial(TCHNet, branches=("temporal",))),
     "tch-net": Blueprint(TCHNet),

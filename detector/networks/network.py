@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from detector.flows.scaler import ScalerKind
 
-RecipeName = Literal["mixed", "published", "tad-ids"]
+RecipeName = Literal["episodes", "mixed", "published", "tad-ids"]
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,30 @@ class FlowNetwork(Network):
         return torch.stack([torch.zeros_like(worst), worst], 1)
 
 
+class ContextNetwork(Network):
+    """Judges each flow in the light of its window, and the window as a whole.
+
+    Its BatchNorm layers see single flows, and their statistics are those of benign flows alone.
+    """
+
+    def odds(self, windows: Tensor) -> Tensor:
+        """(B, 1 + window) log-odds: the highest of a known attack among the flows, then each flow's of any attack."""
+        raise NotImplementedError
+
+    def family_logits(self, windows: Tensor) -> Tensor:
+        """(B, window, 1 + families), from each flow alone. The first is for no known attack."""
+        raise NotImplementedError
+
+    def per_window(self, encoded: Tensor) -> Tensor:
+        odds = self.window_odds(self.odds(encoded))
+        return torch.stack([torch.zeros_like(odds), odds], 1)
+
+    @staticmethod
+    def window_odds(odds: Tensor) -> Tensor:
+        """Those of a flow that is drawn from the window at random."""
+        return torch.logit(odds[:, 1:].sigmoid().mean(1), eps=1e-6)
+
+
 class Silent(Network):
     """Stands where there is no classifier, and never suspects a window."""
 
@@ -87,7 +111,8 @@ class Blueprint:
     build: Callable[[int, int], Network]
     """From the number of features and of flows in a window."""
     features: Literal["all", "slots"] | tuple[str, ...] = "slots"
-    """All that the training flows measure, the 46 canonical slots, or exactly these."""
+    """All that the training flows measure, the 46 canonical slots, or exactly these. A context network also gets the
+    destination port, as its last."""
     scaler: ScalerKind = "robust"
     recipe: RecipeName = "published"
 

@@ -26,7 +26,7 @@ class ScoreBatch:
     """Each window's address as text, empty when windows are cut by sensor."""
     scores: dict[str, np.ndarray]
     """`adapted`, and with a twin `frozen` and `classifier`. A typical window is near 0, and above 1 is flagged.
-    Each is (windows, 1), or from a per-flow network (windows, WINDOW), where the highest in a row is the window's.
+    Each is (windows, 1), or from a network that judges flows (windows, WINDOW).
     """
     parts: dict[str, np.ndarray] = field(default_factory=dict)
     """For each track, (windows, 2): the classifier's and the novelty score that its own is made of."""
@@ -34,9 +34,15 @@ class ScoreBatch:
     """The name of the policy or method behind `adapted`. The releases sent none, as with the next."""
     replay: int = 0
     """The time on the stream's start mark, which tells two replays of the same flows apart."""
+    window_scores: dict[str, np.ndarray] = field(default_factory=dict)
+    """(windows,) for each track that judges a window apart from its flows, as `set-net` does."""
 
     def __len__(self) -> int:
         return len(self.spans)
+
+    def of_windows(self, track: str) -> np.ndarray:
+        """Above 1, a window raises an alert."""
+        return self.window_scores[track] if track in self.window_scores else self.scores[track].max(axis=1)
 
     def part(self, start: int, stop: int) -> "ScoreBatch":
         rows, spans = compact(self.spans[start:stop], len(self.flows))
@@ -49,6 +55,7 @@ class ScoreBatch:
             keys=self.keys[start:stop],
             scores={name: each[start:stop] for name, each in self.scores.items()},
             parts={name: each[start:stop] for name, each in self.parts.items()},
+            window_scores={name: each[start:stop] for name, each in self.window_scores.items()},
         )
 
 

@@ -15,13 +15,8 @@ _MOST_BYTES = 900_000  # under Kafka's 1 MB even if nothing compresses
 
 
 def encode_scores(batch: ScoreBatch) -> Iterator[bytes]:
-    if (
-        sum(
-            each.nbytes
-            for each in (batch.flows, batch.spans, batch.keys, *batch.scores.values(), *batch.parts.values())
-        )
-        <= _MOST_BYTES
-    ):
+    by_track = [each for field in (batch.scores, batch.parts, batch.window_scores) for each in field.values()]
+    if sum(each.nbytes for each in (batch.flows, batch.spans, batch.keys, *by_track)) <= _MOST_BYTES:
         yield pack(batch, _KIND, FORMAT)
         return
     yield from encode_scores(batch.part(0, len(batch) // 2))
@@ -37,6 +32,8 @@ def decode_scores(value: bytes) -> ScoreBatch:
         or batch.keys.shape != spans.shape
         or batch.first_window < 0
         or any(part.shape != (len(spans), 2) or part.dtype.kind != "f" for part in batch.parts.values())
+        or any(each.shape != spans.shape or each.dtype.kind != "f" for each in batch.window_scores.values())
+        or any(np.isnan(each).any() for each in batch.window_scores.values())
     ):
         raise MessageError("scores of another layout")
     inside = (spans["start"] >= 0) & (spans["start"] + spans["length"] <= len(batch.flows))

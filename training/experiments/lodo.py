@@ -114,7 +114,7 @@ def _run_pipeline(playlist: Playlist, fold: Fold, study: Study, seed: int, held_
     shuffled.headers["row"] = np.arange(len(rows))
     batches = Detector(scorer, settings).process([shuffled, Mark(held_out, "end")]).scores
     scores: Mapping[str, np.ndarray] = {
-        track: np.concatenate([batch.scores[track] for batch in batches])[:: WINDOW // STRIDE, 0] / 2
+        track: np.concatenate([batch.of_windows(track) for batch in batches])[:: WINDOW // STRIDE] / 2
         for track in ("classifier", "adapted")
     }
     in_order = evaluate(playlist.only([held_out]), {"": Detector(scorer, settings)})[""].results()["adapted"]["windows"]

@@ -46,6 +46,7 @@ class Recipe:
 
 
 RECIPES = {
+    "episodes": Recipe(epochs=12, patience=None, warmup_epochs=1, learning_rate=8e-3, weight_decay=0.01),
     "published": Recipe(),
     # Validation windows come from the same floods as training ones, and are all right within an epoch: stopping on
     # them would end training long before the rare families are learned.

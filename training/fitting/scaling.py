@@ -9,6 +9,7 @@ from sklearn.preprocessing import RobustScaler, StandardScaler
 from detector.flows.own_features import Own, measured_names
 from detector.flows.scaler import Scaler, ScalerKind, signed_log
 from detector.flows.vocabulary import PORT, columns_of
+from detector.networks.set_net import PORT_SPREAD
 
 _SAMPLE_FLOWS = 200_000
 
@@ -27,6 +28,12 @@ def fit_scaler(
         centre, spread = standard.mean_, standard.scale_
     own_read = tuple(name for name in own if name in features)
     return Scaler(kind, tuple(features), tuple(centre.tolist()), tuple(spread.tolist()), own_read)
+
+
+def fit_context_scaler(values: np.ndarray, rows: np.ndarray, features: Sequence[str], own: Own) -> Scaler:
+    """Logarithms, and after them the port in a form from which the network can tell its number."""
+    fitted = fit_scaler(values, rows, "log", features, own)
+    return Scaler("log", (*fitted.features, PORT), (*fitted.centre, 0.0), (*fitted.spread, PORT_SPREAD), fitted.own)
 
 
 def measurements_in(values: np.ndarray, own: Own) -> list[str]:

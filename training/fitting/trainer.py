@@ -22,16 +22,19 @@ from detector.models.checkpoint import Checkpoint, load_checkpoint
 from detector.models.folder import ModelFolder
 from detector.models.manifest import MANIFEST
 from detector.models.sample import Sample
-from detector.networks import DEFAULT_NETWORK, NO_CLASSIFIER, FlowNetwork, blueprint_named, build_network
+from detector.networks import DEFAULT_NETWORK, FlowNetwork, blueprint_named, build_network
 from detector.networks.network import RecipeName, without_norm_layers
+from detector.networks.set_net import SetNet
 from detector.windows.table import WINDOW, Key
 from producers.playlist import Playlist
+from training.episodes.flow_pool import FlowPool, families_of
+from training.episodes.loop import fit_in_episodes
 from training.fitting.batches import WindowSet
 from training.fitting.calibration import calibrate
 from training.fitting.corpus import gather, labelled, split
 from training.fitting.loop import RECIPES, Progress, Recipe, fit, recalibrate_gate
 from training.fitting.sample import sample_of
-from training.fitting.scaling import fit_scaler, measurements_in, scale_all
+from training.fitting.scaling import fit_context_scaler, fit_scaler, measurements_in, scale_all
 from training.fitting.seen import seen_by
 
 log = logging.getLogger(__name__)
@@ -74,14 +77,16 @@ def train_on(
 ) -> Checkpoint:
     """`names` say where the flows came from."""
     parent = parent_of(plan)
-    name = parent.manifest.network if parent else plan.network or DEFAULT_NETWORK
+    name = parent.manifest.network if parent else plan.network or _default_network(plan)
     key = plan.key or (parent.manifest.key if parent else "sensor")
     blueprint = blueprint_named(name)
     wanted = parent.manifest.scaler.features if parent else plan.features or blueprint.features
     untrained = build_network(name, len(SLOTS if isinstance(wanted, str) else wanted), WINDOW)
     if not untrained.norm_layers():
         log.warning("%s", without_norm_layers(name))
-    corpus = labelled(gather(played, key, most_flows, majority=0 if isinstance(untrained, FlowNetwork) else 0.5))
+    _check_fits(plan, name, isinstance(untrained, SetNet))
+    judges_flows = isinstance(untrained, FlowNetwork | SetNet)
+    corpus = labelled(gather(played, key, most_flows, majority=0 if judges_flows else 0.5))
     training, validation = split(corpus, plan.seed)
 
     present = measurements_in(corpus.values, corpus.own)
@@ -95,6 +100,8 @@ def train_on(
     kind = plan.scaler or blueprint.scaler
     if parent:
         scaler = parent.manifest.scaler
+    elif isinstance(untrained, SetNet):
+        scaler = fit_context_scaler(corpus.values, training.flow_rows(), features, corpus.own)
     else:
         scaler = fit_scaler(corpus.values, training.flow_rows(), kind, features, corpus.own)
     device = choose_device(plan.device)
@@ -103,12 +110,18 @@ def train_on(
 
     recipe = _recipe(RECIPES[plan.recipe or blueprint.recipe], plan)
     with seeded(plan.seed, device):
-        network = copy.deepcopy(parent.network) if parent else build_network(name, len(features), WINDOW)
-        best_epoch = fit(network.to(device), *sets, recipe, progress)
+        network = copy.deepcopy(parent.network) if parent else build_network(name, len(scaler.features), WINDOW)
+        families: tuple[str, ...] = ()
+        if isinstance(network, SetNet):
+            families = families_of(training, parent.manifest.families if parent else ())
+            fit_in_episodes(network.to(device), FlowPool.of(training, scaler, families), recipe, plan.seed, progress)
+            best_epoch = recipe.epochs
+        else:
+            best_epoch = fit(network.to(device), *sets, recipe, progress)
     recalibrate_gate(network, sets[1])
     sample = Sample(sample_of(training), sample_of(validation))
     return with_record(
-        replace(calibrate(name, network, scaler, key, *sets), sample=sample.packed()),
+        replace(calibrate(name, network, scaler, key, *sets, families), sample=sample.packed()),
         seed=plan.seed,
         recipe=asdict(recipe),
         best_epoch=best_epoch,
@@ -132,6 +145,22 @@ def with_record(checkpoint: Checkpoint, **record: Any) -> Checkpoint:
     return replace(checkpoint, manifest=manifest)
 
 
+def _default_network(plan: TrainingPlan) -> str:
+    """A recipe or a scaler that the default cannot take means the network that they were made for."""
+    return DEFAULT_NETWORK if _suits_episodes(plan) else "h-net"
+
+
+def _suits_episodes(plan: TrainingPlan) -> bool:
+    return plan.recipe in (None, "episodes") and plan.scaler in (None, "log")
+
+
+def _check_fits(plan: TrainingPlan, name: str, is_episodic: bool) -> None:
+    if is_episodic and not _suits_episodes(plan):
+        raise InputError(f"{name} is trained in episodes, on logarithms; leave --recipe and --scaler out")
+    if plan.recipe == "episodes" and not is_episodic:
+        raise InputError(f"--recipe episodes is for set-net, not for {name}")
+
+
 def _recipe(recipe: Recipe, plan: TrainingPlan) -> Recipe:
     rate = recipe.learning_rate * (_FINE_TUNING_RATE if plan.parent else 1)
     return replace(recipe, epochs=plan.epochs or recipe.epochs, learning_rate=rate)
@@ -143,7 +172,7 @@ def parent_of(plan: TrainingPlan) -> Checkpoint | None:
     path = Path(plan.parent)
     path = path.parent if path.is_file() else path
     parent = load_checkpoint(path) if (path / MANIFEST).exists() else ModelFolder(path).load()
-    if parent.manifest.network == NO_CLASSIFIER:
+    if parent.manifest.is_baseline:
         raise InputError(f"{path}: a baseline has no classifier to fine-tune")
     if plan.network not in (None, parent.manifest.network):
         raise InputError(f"{path}: is a {parent.manifest.network}, not a {plan.network}; leave --model out")

@@ -150,4 +150,9 @@ class WindowAnalyser(Analyser):
             keys=keys if self._key == "sensor" else format_addresses(keys),
             scores={name: np.concatenate([each.final_by_flow for each in pieces]) for name, pieces in scored.items()},
             parts={name: np.concatenate([each.parts for each in pieces]) for name, pieces in scored.items()},
+            window_scores={
+                name: np.concatenate([each.final for each in pieces])
+                for name, pieces in scored.items()
+                if pieces[0].of_flows is not None
+            },
         )

@@ -49,8 +49,8 @@ class Corrections:
             return
         flagged = np.flatnonzero(scores.final > 1)
         tolerated = flagged[self.resemble_accepted(windows[flagged])]
-        for relative in (scores.by_flow, scores.by_novelty):
-            relative[tolerated] = relative[tolerated].clip(max=TUNING.tolerated_score)
+        scores.cap_classifier(tolerated, TUNING.tolerated_score)
+        scores.by_novelty[tolerated] = scores.by_novelty[tolerated].clip(max=TUNING.tolerated_score)
 
     def resemble_accepted(self, windows: Observed) -> np.ndarray:
         return self._resemblance(windows).sum(axis=1) > 0

@@ -1,6 +1,7 @@
 """What counts as normal on a sensor: a baseline for novelty, and where benign windows lie on both scores."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -9,6 +10,7 @@ from detector.analysers.window.batch import WindowBatch
 from detector.analysers.window.methods.gaussian import Gaussian
 from detector.analysers.window.methods.scores import combine
 from detector.analysers.window.methods.thresholds import Scale
+from detector.inference.answers import deciding_odds, odds_of_flows
 from detector.state.sections import Plain
 
 
@@ -17,15 +19,23 @@ class Observed:
     """Some windows, and what the network made of them."""
 
     windows: WindowBatch
-    flow_odds: np.ndarray
-    """The classifier's log-odds: (windows, 1), or from a per-flow network (windows, WINDOW)."""
+    answer: np.ndarray
+    """The classifier's log-odds, in any of the shapes of `Odds`."""
+
+    @cached_property
+    def deciding_odds(self) -> np.ndarray:
+        return deciding_odds(self.answer, self.windows.lengths)
 
     @property
     def odds(self) -> np.ndarray:
-        return self.flow_odds.max(axis=1)
+        return self.deciding_odds.max(axis=1)
+
+    @property
+    def odds_of_flows(self) -> np.ndarray | None:
+        return odds_of_flows(self.answer)
 
     def __getitem__(self, chosen: np.ndarray) -> "Observed":
-        return Observed(self.windows[chosen], self.flow_odds[chosen])
+        return Observed(self.windows[chosen], self.answer[chosen])
 
 
 class Novelty(Protocol):
@@ -55,6 +65,8 @@ class Normal:
     classifier: Scale
     is_local: bool = False
     """It comes from this sensor's own windows, and not from the training traffic."""
+    flows: Scale | None = None
+    """Where benign flows lie, for a network that judges them apart from their window."""
 
     def novelty_of(self, observed: Observed) -> np.ndarray:
         return self.baseline.of(observed.windows)

@@ -25,6 +25,8 @@ class WindowScores:
     """Relative."""
     novelty_by_flow: np.ndarray | None = None
     """(windows, WINDOW), from a method that says which flows are unusual."""
+    of_flows: np.ndarray | None = None
+    """(windows, WINDOW) relative scores, from a network that judges flows apart from their window."""
     controls: dict[str, "WindowScores"] = field(default_factory=dict)
     """By track: what the same windows would score with parts of the method left out."""
 
@@ -42,7 +44,13 @@ class WindowScores:
 
     def first(self, count: int) -> "WindowScores":
         arrays = {name: getattr(self, name)[:count] for name in ("odds", "novelty", "by_flow", "by_novelty")}
-        return replace(self, **arrays)
+        return replace(self, **arrays, of_flows=None if self.of_flows is None else self.of_flows[:count])
+
+    def cap_classifier(self, chosen: np.ndarray, highest: float) -> None:
+        """In place, for these windows and their flows."""
+        for relative in (self.by_flow, self.of_flows):
+            if relative is not None:
+                relative[chosen] = relative[chosen].clip(max=highest)
 
     @property
     def by_classifier(self) -> np.ndarray:
@@ -58,6 +66,12 @@ class WindowScores:
 
     @property
     def final_by_flow(self) -> np.ndarray:
+        if self.of_flows is not None:
+            # Novelty flags a window without saying which flows, so it takes the network's word for their order.
+            final = self.final
+            highest = self.of_flows.max(axis=1)
+            lift = np.where((final > 1) & (highest <= 1), final - highest, 0)
+            return (self.of_flows + lift[:, None]).astype(np.float32)
         novelty = self.by_novelty[:, None] if self.novelty_by_flow is None else self.novelty_by_flow
         return combine(self.by_flow, novelty).astype(np.float32)
 

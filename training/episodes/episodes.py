@@ -1,0 +1,104 @@
+"""An episode is an invented sensor: a population of benign flows, a meter, and windows with intruders in them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from detector.windows.table import WINDOW
+from training.episodes.flow_pool import FlowPool
+from training.episodes.intruders import Intruders
+from training.episodes.meters import Meters
+
+_USUAL_WINDOWS = 32  # half as many flows as a sensor's first memory holds, so statistics are never poorer in service
+_JUDGED_WINDOWS = 48
+_INTRUDED_WINDOWS = 24
+_BURST_WINDOWS = 4
+_REMIXED_SHARE = 0.6
+_STRETCH_FLOWS = 2048  # a sensor's first memory
+_FEWEST_FLOWS = 16 * WINDOW
+_REAL_ATTACK_SHARE = 0.35
+_LONE_ATTACK_SHARE = 0.3
+_METERED_SHARE = 0.6
+_STALE_SHARE = 0.2
+"""Of the metered episodes. Until a change is noticed the statistics are stale, and no flow must then be sure to be a
+known attack for that reason alone."""
+
+
+@dataclass(frozen=True)
+class Episode:
+    """Flows are scaled."""
+
+    usual: np.ndarray
+    """Benign windows, from which all BatchNorm statistics are taken."""
+    judged: np.ndarray
+    is_intruder: np.ndarray
+    """(judged windows, WINDOW), as is the next."""
+    families: np.ndarray
+    """0 for a flow that is no known attack, as a generated intruder is not."""
+    is_stale: bool
+    """The meter changed after the usual windows."""
+
+
+class Episodes:
+    def __init__(self, pool: FlowPool, seed: int) -> None:
+        self._pool = pool
+        self._draw = np.random.default_rng(seed)
+        self._meters = Meters(pool.scaler.features[:-1], self._draw)
+        self._intruders = Intruders(pool, self._meters, self._draw)
+
+    def next(self) -> Episode:
+        draw = self._draw
+        flows = self._benign_windows()
+        is_intruder = np.zeros(flows.shape[:2], np.float32)
+        families = np.zeros(flows.shape[:2], np.int64)
+        for window in range(_USUAL_WINDOWS, _USUAL_WINDOWS + _INTRUDED_WINDOWS):
+            intrusion, family = self._intrusion()
+            places = draw.permutation(WINDOW)[: len(intrusion)]
+            flows[window, places] = intrusion
+            is_intruder[window, places] = 1
+            families[window, places] = family
+        for window in range(-_BURST_WINDOWS, 0):
+            count = int(draw.integers(2, WINDOW + 1))
+            flows[window, draw.permutation(WINDOW)[:count]] = self._intruders.burst(count)
+
+        is_metered = draw.random() < _METERED_SHARE
+        is_stale = is_metered and draw.random() < _STALE_SHARE
+        rows = flows.reshape(-1, flows.shape[2])
+        if is_metered:
+            self._meters.alter(rows[_USUAL_WINDOWS * WINDOW if is_stale else 0 :, :-1])
+
+        lengths = draw.choice(self._pool.lengths, (len(flows), 1))
+        members = np.arange(len(flows))[:, None] * WINDOW + np.arange(WINDOW) % lengths
+        usual, judged = np.split(members, [_USUAL_WINDOWS])
+        scaled = self._pool.scale(rows)
+        return Episode(scaled[usual], scaled[judged], is_intruder.take(judged), families.take(judged), is_stale)
+
+    def _population(self) -> np.ndarray:
+        """Rows of the benign flows, in order: all, or with some kinds made rare and others gone."""
+        draw = self._draw
+        everything = np.arange(len(self._pool.benign))
+        if draw.random() >= _REMIXED_SHARE:
+            return everything
+        kept_shares = draw.lognormal(0, draw.uniform(0.3, 2), len(self._pool.clusters))
+        kept_shares[draw.random(len(kept_shares)) < draw.uniform(0.05, 0.5)] = 0
+        kept = everything[draw.random(len(everything)) < kept_shares[self._pool.cluster_of]]
+        return kept if len(kept) >= _FEWEST_FLOWS else everything
+
+    def _benign_windows(self) -> np.ndarray:
+        """The usual ones and then the judged ones. Half of the time, the usual ones are of one hour only."""
+        draw = self._draw
+        population = self._population()
+        starts = draw.integers(len(population), size=_USUAL_WINDOWS + _JUDGED_WINDOWS)
+        if draw.random() < 0.5:
+            starts[:_USUAL_WINDOWS] = starts[0] + draw.integers(_STRETCH_FLOWS, size=_USUAL_WINDOWS)
+        return self._pool.benign[population.take(starts[:, None] + np.arange(WINDOW), mode="wrap")]
+
+    def _intrusion(self) -> tuple[np.ndarray, int]:
+        """Its flows, and their family. It is as often of 1 to 6 flows as of more."""
+        draw = self._draw
+        count = min(int((WINDOW + 6) ** draw.random()), WINDOW)
+        if not self._pool.attacks or draw.random() >= _REAL_ATTACK_SHARE:
+            return self._intruders.copies(count), 0
+        family = int(draw.choice(list(self._pool.attacks)))
+        flows = self._pool.attacks[family]
+        return flows[draw.integers(len(flows), size=1 if draw.random() < _LONE_ATTACK_SHARE else count)], family
