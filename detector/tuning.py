@@ -167,6 +167,12 @@ class Tuning:
     """Of a window's flows, expected to be intruders, that flags it. Under half, as a third of a flood is harmless stubs."""
     sure_odds: float = 4.6
     """99 to 1. One flow that is this surely a known attack flags its window."""
+    known_attack_share: float = 0.25
+    """Of a window's flows that are that sure, for it never to be learned. A change of meter makes a stray one so."""
+    own_statistics_windows: int = 64
+    """A memory of this many moves the statistics half of the way from their anchor."""
+    own_furthest_shift: float = 0.5
+    """Deviations. A kind of flow that the anchor never saw can then come to count as 2% of the flows, and no more."""
 
     # The `anchored` policy
 

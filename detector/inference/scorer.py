@@ -20,6 +20,7 @@ from detector.inference.choosing import best_backend, choose_device
 from detector.inference.job import Job, Odds
 from detector.inference.tuner import Tuner
 from detector.models.checkpoint import Checkpoint
+from detector.networks.network import ContextNetwork
 from detector.settings import Precision
 from detector.windows.table import WINDOW
 
@@ -48,7 +49,7 @@ class Scorer:
         self.device = choose_device(device)
         self.trained_statistics = np.stack([self._of_layers("running_mean"), self._of_layers("running_var")])
         self.trained_parameters = np.stack([self._of_layers("weight"), self._of_layers("bias")])
-        self._epsilons = self._of_layers("eps")
+        self.epsilons = self._of_layers("eps")
         features = len(checkpoint.manifest.scaler.features)
         with np.errstate(invalid="ignore"):  # a negative variance is refused below, by its result
             affine = self.affine_of(self.trained_statistics)
@@ -88,7 +89,7 @@ class Scorer:
     def answer_for(self, windows: np.ndarray, statistics: np.ndarray) -> np.ndarray:
         """For scaled windows (n, WINDOW, features), in one of the shapes of `Odds`."""
         if not len(windows):
-            return np.zeros((0, 1), np.float32)
+            return np.zeros((0, 1 + WINDOW * isinstance(self.checkpoint.network, ContextNetwork)), np.float32)
         flows = windows.reshape(-1, windows.shape[2])
         [[odds]] = self.score([Job(flows, np.arange(len(flows)).reshape(-1, WINDOW), [statistics])])
         return odds
@@ -123,7 +124,7 @@ class Scorer:
         """The scale and shift (2, channels) that BatchNorm comes to, with these statistics."""
         mean, variance = statistics[:2, channels]
         weight, bias = (statistics[2:] if len(statistics) > 2 else self.trained_parameters)[:, channels]
-        scale = weight / np.sqrt(variance + self._epsilons[channels])
+        scale = weight / np.sqrt(variance + self.epsilons[channels])
         return np.stack([scale, bias - mean * scale]).astype(np.float32)
 
     def _score(self, jobs: Sequence[Job]) -> list[Odds]:

@@ -35,7 +35,6 @@ FIRST_HIGH_PORT = 1024
 HIGH_PORTS_PER_BIN = 4096
 LAST_PORT = 65_535
 
-_NEVER = -30.0
 _FLAT_VARIANCE = 0.02  # a feature that never varies may move by a seventh of its usual spread before that counts
 _RAREST_SHARE = 1e-3  # a memory of a few thousand flows cannot tell rarer kinds apart
 
@@ -109,17 +108,6 @@ class SetNet(ContextNetwork):
 
     def family_logits(self, windows: Tensor) -> Tensor:
         return self.describe(windows).families
-
-    @torch.no_grad()
-    def name_only(self, families: int) -> None:
-        """It was trained on this many, so the other places are silenced."""
-        first_family = sum(READINGS) - FAMILIES
-        if not families:
-            self.readings.weight[first_family - 1] = 0
-            self.family_ports.weight[0] = 0
-        self.readings.weight[first_family + families :] = 0
-        self.readings.bias[first_family + families :] = _NEVER
-        self.family_ports.weight[1 + families :] = 0
 
 
 def port_bins(scaled: Tensor) -> Tensor:

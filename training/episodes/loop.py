@@ -51,13 +51,12 @@ def fit_in_episodes(network: SetNet, pool: FlowPool, recipe: Recipe, seed: int, 
         for norm in norms:
             norm.statistics = None
         optimiser.zero_grad()
-        _loss(pupil, episodes.next(), bool(pool.attacks)).backward()
+        _loss(pupil, episodes.next()).backward()
         nn.utils.clip_grad_norm_(pupil.parameters(), recipe.gradient_clip)
         optimiser.step()
         schedule.step()
         progress((step + 1) / steps / recipe.epochs, f"epoch {step // steps + 1}")
     network.load_state_dict(pupil.state_dict(), strict=False)
-    network.name_only(max(pool.attacks, default=0))
     _take_statistics(network, pool)
 
 
@@ -69,7 +68,7 @@ def _with_episode_norms(network: SetNet) -> tuple[SetNet, list[_EpisodeNorm]]:
     return pupil, list(norms.values())
 
 
-def _loss(pupil: SetNet, episode: Episode, has_families: bool) -> Tensor:
+def _loss(pupil: SetNet, episode: Episode) -> Tensor:
     usual, judged, is_intruder, families = (
         torch.from_numpy(each).to(pupil.encoder.weight.device)
         for each in (episode.usual, episode.judged, episode.is_intruder, episode.families)
@@ -79,7 +78,7 @@ def _loss(pupil: SetNet, episode: Episode, has_families: bool) -> Tensor:
     intruders = is_intruder.sum(1, keepdim=True).clamp(min=1)
     weights = torch.where(is_intruder > 0, _INTRUSION_WEIGHT / intruders.sqrt(), 1)
     naming = functional.cross_entropy(flows.families.flatten(0, 1), families.flatten(), reduction="none")
-    loss = _FAMILY_WEIGHT * has_families * (naming * weights.flatten()).mean()
+    loss = _FAMILY_WEIGHT * (naming * weights.flatten()).mean()
     if episode.is_stale:
         return loss
     return loss + functional.binary_cross_entropy_with_logits(pupil.intruder_odds(flows), is_intruder, weights)

@@ -45,8 +45,9 @@ class ChangeWatch:
         is_usual = self.mix.is_usual(sample.ports())
         return is_usual & self.mix.is_usual_together(sample[is_usual])
 
-    def watch(self, memory: BenignMemory, stretch: Stretch, is_flagged: np.ndarray) -> tuple[int, Change | None]:
+    def watch(self, model: SensorModel, stretch: Stretch, is_flagged: np.ndarray) -> tuple[int, Change | None]:
         """How many of these windows came before a change, and that change. The rest must then be scored again."""
+        memory = model.memory
         windows = stretch.windows
         spaced = np.arange(-stretch.first_window % TUNING.evidence_every, len(windows), TUNING.evidence_every)
         evidence = spaced[self.has_usual_mix(windows, spaced)]
@@ -64,7 +65,7 @@ class ChangeWatch:
             self._suspicion = int(suspicion[count - 1])
             if self._suspicion >= limit:
                 self._suspicion = 0
-                if turn := self._turn(memory):
+                if turn := self._turn(model):
                     return int(taken[-1]) + 1, _change(turn, memory.warm_up, self._recent)
         return len(windows), None
 
@@ -109,11 +110,14 @@ class ChangeWatch:
         self._recent = Memory.load(stored["recent"])
         self._suspicion = stored["suspicion"]
 
-    def _turn(self, memory: BenignMemory) -> Turn | None:
+    def _turn(self, model: SensorModel) -> Turn | None:
         recent = self._recent
         if len(recent) < TUNING.evidence_windows or not (self.mix and self.mix.is_usual_together(recent)):
             return None
-        return self._test.turn(self.earlier_warm_up, memory.warm_up, recent)
+        turn = self._test.turn(self.earlier_warm_up, model.memory.warm_up, recent)
+        if turn == "suspected" and model.hold_known_attack(model.setup.batch_of(recent)).mean() > 0.5:
+            return None
+        return turn
 
 
 def _change(turn: Turn, before: Memory, after: Memory) -> Change:

@@ -55,7 +55,7 @@ class Adaptive(Method):
         scores = self._scores_of(windows, observed)
         if not settings.follows_changes:
             return replace(scores, controls=self._controls(observed)), None
-        count, change = self._changes.watch(self.model.memory, stretch, scores.final > 1)
+        count, change = self._changes.watch(self.model, stretch, scores.final > 1)
         if count < len(windows):
             stretch = replace(stretch, windows=windows[:count])
             scores = scores.first(count)
@@ -145,7 +145,7 @@ class Adaptive(Method):
     def _scores_of(self, windows: Windows, observed: Observed) -> WindowScores:
         scores = self.model.score(observed, self._corrections.normal)
         if self.model.memory.is_on_probation:
-            self.model.tolerate_on_probation(scores, partial(self._changes.has_usual_mix, windows))
+            self.model.tolerate_on_probation(scores, observed.windows, partial(self._changes.has_usual_mix, windows))
         elif self.model.memory.is_learning:
             self.model.tolerate_while_learning(scores, observed.windows)
         self._corrections.tolerate(observed, scores)

@@ -11,7 +11,13 @@ from detector.analysers.window.methods.benign_memory import BenignMemory
 from detector.analysers.window.methods.interface import Setup
 from detector.analysers.window.methods.normal import Normal, Observed
 from detector.analysers.window.methods.parts import Baseline, Threshold
-from detector.analysers.window.methods.thresholds import Scale, local_classifier_scale, trained_classifier_scale
+from detector.analysers.window.methods.thresholds import (
+    Scale,
+    fit_tail,
+    flow_scale,
+    local_classifier_scale,
+    trained_classifier_scale,
+)
 from detector.analysers.window.methods.unfamiliarity import distance_from_training
 from detector.networks import NO_CLASSIFIER
 from detector.state.sections import Plain
@@ -41,7 +47,9 @@ class Calibration:
             classifier = self.classifier_scale(observe(setup.benign).odds)
         else:
             classifier = trained_classifier_scale(manifest.thresholds, self.budget)
-        self.trained = Normal(*self._fitter.trained, classifier)
+        tail = manifest.thresholds.flow_tail
+        flows = tail and flow_scale(tail, setup.settings.false_alarm_budget)
+        self.trained = Normal(*self._fitter.trained, classifier, flows=flows)
         self.anchor = self.trained
         # Until there is a memory to follow, the threshold is as lenient as it could become.
         self.normal = replace(self.trained, novelty=self.trained.novelty.raised(TUNING.furthest_novelty_rise))
@@ -55,7 +63,7 @@ class Calibration:
             return
         recent = self._setup.batch_of(memory.recent)
         if may_move_anchor:
-            self.anchor = self._local_anchor(memory) if self._needs_local_anchor(memory, recent) else self.trained
+            self.anchor = self._local_anchor(memory) if self.needs_local_anchor(memory) else self.trained
         self.normal = self._following(self._observe(recent))
 
     def save(self) -> Plain:
@@ -65,9 +73,10 @@ class Calibration:
         self.anchor = self._loaded(stored["anchor"])
         self.normal = self._loaded(stored["normal"])
 
-    def _needs_local_anchor(self, memory: BenignMemory, recent: WindowBatch) -> bool:
+    def needs_local_anchor(self, memory: BenignMemory) -> bool:
         if memory.has_changed or self.anchor.is_local or not self.is_covered:
             return True
+        recent = self._setup.batch_of(memory.recent)
         return not self._fitter.knows_training_traffic or distance_from_training(self._setup, recent) > 1
 
     def _following(self, recent: Observed) -> Normal:
@@ -83,16 +92,24 @@ class Calibration:
 
     def _local_anchor(self, memory: BenignMemory) -> Normal:
         benign = memory.warm_up if len(memory.warm_up) >= TUNING.learning_windows else memory.recent
-        classifier = self.classifier_scale(self._observe(self._setup.batch_of(benign)).odds)
+        observed = self._observe(self._setup.batch_of(benign))
+        classifier = self.classifier_scale(observed.odds)
         if self.is_covered:
             classifier = classifier.at(max(classifier.threshold, self.trained.classifier.threshold))
-        return Normal(*self._fitter.local(benign, self.is_covered), classifier, is_local=True)
+        flows = self.trained.flows
+        if flows and observed.odds_of_flows is not None:
+            own = flow_scale(fit_tail(observed.odds_of_flows.ravel()), self._setup.settings.false_alarm_budget)
+            flows = own.at(max(own.threshold, flows.threshold))
+        return Normal(*self._fitter.local(benign, self.is_covered), classifier, is_local=True, flows=flows)
 
     def _loaded(self, stored: Plain) -> Normal:
         scales = Scale(**stored["novelty"]), Scale(**stored["classifier"])
-        return Normal(self._fitter.load(stored), *scales, stored["is_local"])
+        flows = Scale(**stored["flows"]) if stored.get("flows") else None
+        return Normal(self._fitter.load(stored), *scales, stored["is_local"], flows)
 
 
 def _stored(normal: Normal) -> Plain:
     scales = {"novelty": asdict(normal.novelty), "classifier": asdict(normal.classifier)}
+    if normal.flows:
+        scales["flows"] = asdict(normal.flows)
     return normal.baseline.save() | scales | {"is_local": normal.is_local}

@@ -71,6 +71,10 @@ class Normal:
     def novelty_of(self, observed: Observed) -> np.ndarray:
         return self.baseline.of(observed.windows)
 
+    def relative_flows(self, observed: Observed) -> np.ndarray | None:
+        odds = observed.odds_of_flows
+        return self.flows.relative(odds) if self.flows and odds is not None else None
+
     def unusualness(self, observed: Observed) -> np.ndarray:
         """By both scores and these thresholds, whatever the user chose to alert on. Above 1 is unusual."""
         return combine(self.classifier.relative(observed.odds), self.novelty.relative(self.novelty_of(observed)))

@@ -14,14 +14,27 @@ class Normalisation:
         self._scorer = scorer.private_copy() if is_plugged(policy) else scorer
         self._scaler = scorer.checkpoint.manifest.scaler
         self.statistics = self._scorer.trained_statistics
+        self.anchor = self._scorer.trained_statistics
         self.policy_state: Plain | None = None
+
+    def save(self) -> Plain:
+        return {"statistics": self.statistics, "anchor_statistics": self.anchor, "policy_state": self.policy_state}
+
+    def load(self, stored: Plain) -> None:
+        self.statistics = stored["statistics"]
+        self.anchor = stored.get("anchor_statistics", self.anchor)  # in the releases, it was always the trained one
+        self.policy_state = stored["policy_state"]
 
     def reset(self) -> None:
         self.statistics = self._scorer.trained_statistics
 
+    def move_anchor(self, warm_up: Memory) -> None:
+        """With no windows, back to the training traffic."""
+        self.anchor = self.policy.anchor(self._scorer, self._scaler.scale(warm_up.values, warm_up.own))
+
     def update(self, sample: Memory, block_windows: int, presumed_benign: Memory) -> None:
         scaled, benign = (self._scaler.scale(each.values, each.own) for each in (sample, presumed_benign))
-        evidence = Evidence(self.statistics, scaled, block_windows, benign)
+        evidence = Evidence(self.statistics, scaled, block_windows, benign, self.anchor)
         with warning_if_trained(self._scorer, self.policy):
             self.statistics = self.policy.update(self._scorer, evidence)
 

@@ -17,6 +17,7 @@ from detector.analysers.window.methods.parts import Baseline, Threshold
 from detector.analysers.window.methods.scores import WindowScores
 from detector.analysers.window.methods.unfamiliarity import distance_from_training
 from detector.analysers.window.policies.registry import policy_named
+from detector.inference.scorer import KnownAttacks
 from detector.networks import NO_CLASSIFIER
 from detector.state.sections import Plain
 from detector.tuning import TUNING
@@ -50,39 +51,59 @@ class SensorModel:
         classifier = normal.classifier if fixed is None else normal.classifier.at(float(np.log(fixed / (1 - fixed))))
         novelty = normal.novelty_of(observed)
         by_novelty = normal.novelty.relative(novelty) if self.uses_novelty else np.full_like(novelty, -np.inf)
-        by_flow = classifier.relative(observed.flow_odds)
-        return WindowScores(observed.odds, novelty, classifier, normal.novelty, by_flow, by_novelty)
+        by_flow = classifier.relative(observed.deciding_odds)
+        of_flows = normal.relative_flows(observed)
+        return WindowScores(observed.odds, novelty, classifier, normal.novelty, by_flow, by_novelty, of_flows=of_flows)
 
     def score_bare(self, observed: Observed) -> WindowScores:
         """By the classifier alone, at its trained threshold."""
         trained = self.calibration.trained
         classifier = trained.classifier.at(self.setup.scorer.checkpoint.manifest.thresholds.classifier)
         unused = np.full(len(observed.windows), -np.inf, np.float32)
-        by_flow = classifier.relative(observed.flow_odds)
-        return WindowScores(observed.odds, unused, classifier, trained.novelty, by_flow, unused)
+        by_flow = classifier.relative(observed.deciding_odds)
+        of_flows = trained.relative_flows(observed)
+        return WindowScores(observed.odds, unused, classifier, trained.novelty, by_flow, unused, of_flows=of_flows)
+
+    def known_attacks(self, windows: WindowBatch) -> KnownAttacks | None:
+        return self.setup.scorer.known_attacks(self._scaled(windows), self.normalisation.statistics)
+
+    def hold_known_attack(self, windows: WindowBatch) -> np.ndarray:
+        """Such windows are never tolerated, learned or taken as evidence of a benign change."""
+        if not (known := self.known_attacks(windows)):
+            return np.zeros(len(windows), bool)
+        is_sure = known.odds > TUNING.sure_odds + self.normal.classifier.threshold
+        return is_sure.mean(axis=1) >= TUNING.known_attack_share
 
     def tolerate_while_learning(self, scores: WindowScores, windows: WindowBatch) -> None:
         """On a new network everything is novel. Until there is a baseline, only what looks like a flood is."""
         flagged = np.flatnonzero(scores.final > 1)
-        tolerated = flagged[self._is_varied(windows[flagged])]
+        tolerated = flagged[self._is_varied(windows[flagged]) & ~self.hold_known_attack(windows[flagged])]
         scores.by_novelty[tolerated] = scores.by_novelty[tolerated].clip(max=0)
         if self.setup.settings.threshold is None and not self.calibration.is_covered:
             scores.by_flow[tolerated] = 0
+            scores.cap_classifier(tolerated, 0)
+        elif self.setup.settings.threshold is None and scores.of_flows is not None:  # it has no statistics yet
+            scores.cap_classifier(tolerated, 0)
 
-    def tolerate_on_probation(self, scores: WindowScores, has_usual_mix: Callable[[np.ndarray], np.ndarray]) -> None:
+    def tolerate_on_probation(
+        self, scores: WindowScores, windows: WindowBatch, has_usual_mix: Callable[[np.ndarray], np.ndarray]
+    ) -> None:
         """The new baseline is still too narrow. A window with the usual mix of services gets the benefit of that."""
         flagged = np.flatnonzero((scores.final > 1) & (scores.final <= self._probation_score))
-        tolerated = flagged[has_usual_mix(flagged)]
+        tolerated = flagged[has_usual_mix(flagged) & ~self.hold_known_attack(windows[flagged])]
         scores.by_novelty[tolerated] = scores.by_novelty[tolerated].clip(max=TUNING.tolerated_score)
         if self.setup.settings.threshold is None:
-            scores.by_flow[tolerated] = scores.by_flow[tolerated].clip(max=TUNING.tolerated_score)
+            scores.cap_classifier(tolerated, TUNING.tolerated_score)
 
     def learn(self, sample: Memory, block_windows: int, is_vouched_for: np.ndarray | None = None) -> None:
         """A block has ended: remember those of its sampled windows that pass for benign, and adapt."""
         memory = self.memory
         was_warming_up = memory.is_warming_up
         is_suspect = self._suspects_among(sample)
-        memory.admit(sample[self._passes_for_benign(sample, is_suspect, is_vouched_for)])
+        is_known_attack = self.hold_known_attack(self.setup.batch_of(sample))
+        memory.admit(sample[self._passes_for_benign(sample, is_suspect, is_vouched_for) & ~is_known_attack])
+        if was_warming_up:
+            self._move_anchor()
         # So few windows may be half an attack's first ones, and statistics from them would hide the rest.
         is_doubtful = len(memory.warm_up) < TUNING.fewest_warm_up_windows and is_suspect.any()
         if is_doubtful and self.normalisation.policy.needs_clean_memory:
@@ -94,6 +115,7 @@ class SensorModel:
     def refit(self, memory: BenignMemory) -> None:
         """Rebuild statistics and thresholds from windows that were kept under another model or state."""
         self.memory = memory
+        self._move_anchor()
         self.normalisation.update(Memory.empty(), 0, memory.recent)
         self.calibration.update(memory, may_move_anchor=True)
 
@@ -109,12 +131,10 @@ class SensorModel:
 
     def save_fitted(self) -> Plain:
         """What holds for this model alone."""
-        normalisation = {"statistics": self.normalisation.statistics, "policy_state": self.normalisation.policy_state}
-        return normalisation | self.calibration.save()
+        return self.normalisation.save() | self.calibration.save()
 
     def load_fitted(self, stored: Plain) -> None:
-        self.normalisation.statistics = stored["statistics"]
-        self.normalisation.policy_state = stored["policy_state"]
+        self.normalisation.load(stored)
         self.calibration.load(stored)
 
     @property
@@ -122,11 +142,15 @@ class SensorModel:
         return np.inf if self.memory.is_learning else TUNING.probation_score
 
     def _observe(self, windows: WindowBatch) -> Observed:
-        return Observed(windows, self._odds(windows, self.normalisation.statistics)[:, None])
+        return Observed(windows, self.setup.scorer.answer_for(self._scaled(windows), self.normalisation.statistics))
 
-    def _odds(self, windows: WindowBatch, statistics: np.ndarray) -> np.ndarray:
-        scorer = self.setup.scorer
-        return scorer.window_odds(windows.flows_by(scorer.checkpoint.manifest.scaler)[windows.members], statistics)
+    def _scaled(self, windows: WindowBatch) -> np.ndarray:
+        return windows.flows_by(self.setup.scorer.checkpoint.manifest.scaler)[windows.members]
+
+    def _move_anchor(self) -> None:
+        memory = self.memory
+        is_local = len(memory.recent) > 0 and self.calibration.needs_local_anchor(memory)
+        self.normalisation.move_anchor(memory.warm_up if is_local else Memory.empty())
 
     def _passes_for_benign(
         self, sample: Memory, is_suspect: np.ndarray, is_vouched_for: np.ndarray | None
@@ -159,7 +183,7 @@ class SensorModel:
         return distance_from_training(self.setup, warm_up) > 1 and bool(false_alarm_rate < TUNING.trusted_false_alarms)
 
     def _frozen_flags(self, windows: WindowBatch) -> np.ndarray:
-        odds = self._odds(windows, self.setup.scorer.trained_statistics)
+        odds = self.setup.scorer.window_odds(self._scaled(windows), self.setup.scorer.trained_statistics)
         return odds > self.calibration.trained.classifier.threshold
 
     def _is_varied(self, windows: WindowBatch) -> np.ndarray:

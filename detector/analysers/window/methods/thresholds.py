@@ -68,6 +68,11 @@ def local_classifier_scale(benign_odds: np.ndarray, share: float) -> Scale:
     return Scale(typical, high, high + slope * _depth(share))
 
 
+def flow_scale(benign: Tail, share: float) -> Scale:
+    """Flows are many, so their tail is measured."""
+    return Scale(*_bulk(benign), benign.exceeded_by(share))
+
+
 def _depth(share: float) -> float:
     return float(np.log(_HIGH_SHARE / share))
 

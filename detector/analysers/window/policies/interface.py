@@ -18,6 +18,8 @@ class Evidence:
     """Taken evenly from the block, attacks included. Empty after a model swap."""
     block_windows: int
     presumed_benign: np.ndarray
+    anchor: np.ndarray | None = None
+    """What the policy's `anchor` last gave for this sensor."""
 
 
 class Policy:
@@ -27,6 +29,10 @@ class Policy:
     """If set, windows wait until there are this many, and are normalised by `of_own_block`."""
     needs_clean_memory = False
     """While the first presumed-benign windows may hold an attack, it is not asked, and the trained statistics stay."""
+
+    def anchor(self, scorer: Scorer, warm_up: np.ndarray) -> np.ndarray:
+        """Statistics to stay near, from the first presumed-benign windows of an unfamiliar or changed sensor."""
+        return scorer.trained_statistics
 
     def update(self, scorer: Scorer, evidence: Evidence) -> np.ndarray:
         """The statistics for the next block."""

@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 
+from detector.analysers.window.policies.anchored import Anchored
 from detector.analysers.window.policies.eata import Eata
 from detector.analysers.window.policies.interface import Evidence, Policy, StatefulPolicy
 from detector.analysers.window.policies.note import Note
@@ -18,9 +19,8 @@ from detector.inference.scorer import Scorer
 from detector.networks import NO_CLASSIFIER
 from detector.networks.network import without_norm_layers
 from detector.plugins import with_plugins
-from detector.tuning import TUNING
 
-__all__ = ["Evidence", "Policy", "StatefulPolicy", "policies", "policy_named"]
+__all__ = ["Anchored", "Evidence", "Policy", "StatefulPolicy", "policies", "policy_named"]
 
 log = logging.getLogger(__name__)
 
@@ -42,35 +42,6 @@ class MovingAverage(Policy):
         seen = self.of_own_block(scorer, evidence.sample)
         kept = (1 - self.momentum_per_128_windows) ** (evidence.block_windows / 128)
         return kept * evidence.statistics + (1 - kept) * seen
-
-
-class Anchored(Policy):
-    """Compares benign with benign: each layer moves as far as its input has moved since training, within bounds."""
-
-    needs_clean_memory = True
-
-    def update(self, scorer: Scorer, evidence: Evidence) -> np.ndarray:
-        count = len(evidence.presumed_benign)
-        trained = scorer.trained_statistics
-        if count < TUNING.anchored_fewest_windows:
-            return trained
-        trust = count / (count + TUNING.anchored_fewest_windows)
-
-        def rule(channels: slice, seen: np.ndarray) -> np.ndarray:
-            anchor_mean, anchor_variance = scorer.checkpoint.reference.norm_inputs[:, channels]
-            deviation = np.sqrt(anchor_variance + 1e-8)
-            shift = (seen[0] - anchor_mean) / deviation
-            distance = np.clip(np.abs(shift) - TUNING.anchored_ignored_shift, 0, TUNING.anchored_furthest_shift)
-            shift = np.sign(shift) * distance
-            # A narrow sample is more often a quiet hour than a narrower network, and would magnify all that follows.
-            ratio = np.sqrt(seen[1]) / deviation / TUNING.anchored_ignored_ratio
-            ratio = np.clip(ratio, 1, TUNING.anchored_widest_ratio) ** trust
-            mean = anchor_mean + trust * shift * deviation + ratio * (trained[0, channels] - anchor_mean)
-            return np.stack([mean, ratio**2 * trained[1, channels]])
-
-        statistics, odds = scorer.observe(evidence.presumed_benign, rule)
-        collapsed = not np.isfinite(odds).all() or np.median(odds) > scorer.checkpoint.manifest.thresholds.classifier
-        return trained if collapsed else statistics
 
 
 @cache
