@@ -88,17 +88,17 @@ class Tuning:
     # Following a change in mid-stream
 
     usual_service_share: float = 0.02
-    """Of the flows, for a port to be a service of its own. That gives its range about 50 flows to rest on."""
+    """Of the flows, for a port to be a service of its own. That gives its quantiles about 50 flows to rest on."""
     usual_mix_quantile: float = 0.95
     """Of a service's share of benign windows. Above it, a window's mix is unusual, and proves nothing."""
+    learned_mix_quantile: float = 0.8
+    """The same, for a window to be learned after a change. At 0.95 a flood of two flows in three got in."""
     usual_mix_margin: float = 0.15
     """Added to that share: five flows of a window. With three, F1 after a lost direction was 0.01 lower."""
     usual_dns_shares: tuple[float, float] = (0.85, 0.75)
     """The least that DNS may take of one window, and of several. In CIC-IDS-2017 it swings from a tenth of the flows to
     over half with the hour, so a sensor that was learned in a quiet one would find no later mix usual."""
-    usual_range_tail: float = 0.05
-    """Of a service's flows, left out of a feature's range at each end."""
-    usual_range_margin: float = 0.1
+    quantile_margin: float = 0.1
     """In signed logarithms, so about a tenth. Many features take only a few values, and must not move by rounding."""
     evidence_every: int = 4
     """Windows. Those closer together share most of their flows."""
@@ -108,16 +108,21 @@ class Tuning:
     """Flagged windows of evidence that call for a test. Without any, there is one for each quarter of a block."""
     fewest_service_flows: int = 6
     """For a service to count in a test."""
-    moved_flows_share: float = 0.6
-    """Of a service's flows that must lie on one side of a feature's range. By chance, 5% do."""
+    moved_features: int = 6
+    """Their evidence is averaged. A burst can move one or two, such as the window sizes of one server."""
+    change_evidence: float = 1.05
+    """Nats a flow. On the CIC-IDS-2017 sample, 3 in 1,000 tests of benign flows reach it, and 9 in 10 after a lost
+    direction. Asking only whether flows had left their range caught 2 in 10 of those."""
+    moved_evidence: float = 0.7
+    """For a feature to be named as moved. Six flows in ten, beyond where one in twenty was, give about that."""
     moved_services_share: float = 0.5
     """Of the services in which one feature must move the same way. A change to TCP alone spares DNS and NTP."""
     fewest_moved_services: int = 2
     """One service alone may be under attack."""
-    returned_flows_share: float = 0.1
-    """Under this share, a change has gone again. It is far below the share that shows one, so that nothing flaps."""
+    returned_evidence: float = 0.25
+    """Under it, a change has gone again. It is far below the evidence that shows one, so that nothing flaps."""
     fewest_warm_up_windows: int = 64
-    """Windows, before their ranges are trusted."""
+    """Windows, before their quantiles are trusted."""
     windows_to_notice: int = 64
     """A run up to this long, when a change is noticed, is put down to it. That is twice the evidence for a test."""
     probation_score: float = 2.0
@@ -164,7 +169,7 @@ class Tuning:
     # A network that judges flows in the light of their window
 
     hostile_share: float = 0.4
-    """Of a window's flows, expected to be intruders, that flags it. Under half, as a third of a flood is harmless stubs."""
+    """The share of intruders that flags a window. It is under half, since a third of a flood can be harmless stubs."""
     sure_odds: float = 4.6
     """99 to 1. One flow that is this surely a known attack flags its window."""
     known_attack_share: float = 0.25

@@ -26,7 +26,7 @@ class Backend(Protocol):
     def odds(self, encoded: np.ndarray, members: np.ndarray, affines: np.ndarray, owners: np.ndarray) -> np.ndarray:
         """For the windows `members` (n, width) of these flows, each with the BatchNorm `affines[owners]`.
 
-        That is (n,), or from a context network (n, 1 + WINDOW).
+        That is (n,), or from a context network (n, 2 + WINDOW).
         """
 
     def family_logits(self, windows: np.ndarray, affine: np.ndarray) -> np.ndarray:

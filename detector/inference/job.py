@@ -20,5 +20,5 @@ class Job:
 
 Odds = list[np.ndarray]
 """A job's answer. For each of its statistics, the log-odds of an attack: (windows, 1), or from a per-flow network
-(windows, WINDOW), or from a context network (windows, 1 + WINDOW). `answers.py` reads them.
+(windows, WINDOW), or from a context network (windows, 2 + WINDOW). `answers.py` reads them.
 """

@@ -89,7 +89,7 @@ class Scorer:
     def answer_for(self, windows: np.ndarray, statistics: np.ndarray) -> np.ndarray:
         """For scaled windows (n, WINDOW, features), in one of the shapes of `Odds`."""
         if not len(windows):
-            return np.zeros((0, 1 + WINDOW * isinstance(self.checkpoint.network, ContextNetwork)), np.float32)
+            return np.zeros((0, 2 + WINDOW if isinstance(self.checkpoint.network, ContextNetwork) else 1), np.float32)
         flows = windows.reshape(-1, windows.shape[2])
         [[odds]] = self.score([Job(flows, np.arange(len(flows)).reshape(-1, WINDOW), [statistics])])
         return odds

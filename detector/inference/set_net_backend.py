@@ -43,7 +43,7 @@ class SetNetBackend(Backend):
         return scaled
 
     def odds(self, encoded: np.ndarray, members: np.ndarray, affines: np.ndarray, owners: np.ndarray) -> np.ndarray:
-        answer = np.empty((len(members), 1 + WINDOW), np.float32)
+        answer = np.empty((len(members), 2 + WINDOW), np.float32)
         for owner in np.unique(owners):
             own = np.flatnonzero(owners == owner)
             rows = members[own]

@@ -29,6 +29,11 @@ def _exp(value: np.float32) -> np.float32:
     return series * np.int32((np.int32(twos) + np.int32(127)) << np.int32(23)).view(np.float32)
 
 
+@inlined
+def _sigmoid(odds: np.float32) -> np.float32:
+    return f32(1) / (f32(1) + _exp(-odds))
+
+
 @compiled
 def deviate(flows: np.ndarray, scale: np.ndarray, shift: np.ndarray, out: np.ndarray, squares: np.ndarray) -> None:
     """The features' BatchNorm, clipped, into the rows of `out`, and each flow's sum of squares."""
@@ -114,7 +119,7 @@ def describe(
             row[flow] += bias
             suspected[flow] += weight * max(row[flow], f32(0))
     for flow in range(flows):
-        suspected[flow] = f32(1) / (f32(1) + _exp(-suspected[flow]))
+        suspected[flow] = _sigmoid(suspected[flow])
     readings[SUSPICION_ROW] = suspected
 
 
@@ -188,8 +193,8 @@ def judge(
     weights: np.ndarray,
     verdict: np.ndarray,
 ) -> np.ndarray:
-    """(windows, 1 + WINDOW). `weights` are those of the company layer, and `verdict` has its bias last."""
-    answer = np.empty((len(members), 1 + WINDOW), np.float32)
+    """(windows, 2 + WINDOW). `weights` are those of the company layer, and `verdict` has its bias last."""
+    answer = np.empty((len(members), 2 + WINDOW), np.float32)
     window = np.empty((DESCRIBED_ROWS, WINDOW), np.float32)
     window_bins = np.empty(WINDOW, np.int32)
     company = np.empty((_COMPANY, WINDOW), np.float32)
@@ -213,8 +218,12 @@ def judge(
                     value += weights[unit, source] * company[source, place]
                 odds[place] += verdict[unit] * max(value, f32(0))
         surest = window[KNOWN_ROW, 0]
+        intruders = f32(0)
+        for place in range(WINDOW):
+            intruders += _sigmoid(odds[place])
         for place in range(WINDOW):
             surest = max(surest, window[KNOWN_ROW, place])
-            answer[number, 1 + place] = max(odds[place], window[KNOWN_ROW, place] + f32(KNOWN_BONUS))
-        answer[number, 0] = surest
+            answer[number, 2 + place] = max(odds[place], window[KNOWN_ROW, place] + f32(KNOWN_BONUS))
+        answer[number, 0] = intruders * f32(1 / WINDOW)
+        answer[number, 1] = surest
     return answer

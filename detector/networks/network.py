@@ -77,7 +77,9 @@ class ContextNetwork(Network):
     """
 
     def odds(self, windows: Tensor) -> Tensor:
-        """(B, 1 + window) log-odds: the highest of a known attack among the flows, then each flow's of any attack."""
+        """(B, 2 + window): the expected share of intruders, the highest log-odds of a known attack among the flows,
+        and then each flow's log-odds of any attack.
+        """
         raise NotImplementedError
 
     def family_logits(self, windows: Tensor) -> Tensor:
@@ -91,7 +93,7 @@ class ContextNetwork(Network):
     @staticmethod
     def window_odds(odds: Tensor) -> Tensor:
         """Those of a flow that is drawn from the window at random."""
-        return torch.logit(odds[:, 1:].sigmoid().mean(1), eps=1e-6)
+        return torch.logit(odds[:, 0], eps=1e-6)
 
 
 class Silent(Network):

@@ -103,8 +103,9 @@ class SetNet(ContextNetwork):
     def odds(self, windows: Tensor) -> Tensor:
         flows = self.describe(windows)
         known = flows.families[..., 1:].amax(-1) - flows.families[..., 0]
-        of_flows = torch.maximum(self.intruder_odds(flows), known + KNOWN_BONUS)
-        return torch.cat([known.amax(1, keepdim=True), of_flows], 1)
+        intruding = self.intruder_odds(flows)
+        of_flows = torch.maximum(intruding, known + KNOWN_BONUS)
+        return torch.cat([intruding.sigmoid().mean(1, keepdim=True), known.amax(1, keepdim=True), of_flows], 1)
 
     def family_logits(self, windows: Tensor) -> Tensor:
         return self.describe(windows).families

@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from detector.analysers.drift_events import Turn
-from detector.analysers.window.following.services import Departures, ServiceRanges
+from detector.analysers.window.following.two_sample import Departures, ServiceQuantiles
 from detector.analysers.window.memory import Memory
 from detector.analysers.window.methods.parts import ChangeTest
 from detector.flows.vocabulary import MEASUREMENTS
@@ -27,21 +27,21 @@ class TurnTest(Protocol):
     def load(self, stored: Plain) -> None: ...
 
 
-class RangeTest:
-    """A feature has left its usual range, on the same side, in most services."""
+class TwoSampleTest:
+    """Several features have moved the same way in most services."""
 
     def __init__(self) -> None:
         self._signature = _NO_SIGNATURE
-        """Which ranges the last change had left."""
-        self._ranges: list[tuple[Memory, ServiceRanges]] = []
+        """What the last change moved."""
+        self._quantiles: list[tuple[Memory, ServiceQuantiles]] = []
 
     def turn(self, earlier: Memory, present: Memory, recent: Memory) -> Turn | None:
         has_earlier = self._signature.any()
         if has_earlier and self._departures(earlier, recent).are_free_of(self._signature):
             return "returned"
-        if len(present) < TUNING.fewest_warm_up_windows or not self._departures(present, recent).breadth().any():
+        if len(present) < TUNING.fewest_warm_up_windows or not self._departures(present, recent).show_a_change():
             return None
-        is_known = has_earlier and not self._departures(earlier, recent).breadth().any()
+        is_known = has_earlier and not self._departures(earlier, recent).show_a_change()
         return "returned" if is_known else "suspected"
 
     def remember(self, before: Memory, after: Memory) -> None:
@@ -57,10 +57,10 @@ class RangeTest:
             self._signature = np.stack([stored.get(name, unmoved) for name in MEASUREMENTS], axis=-1)
 
     def _departures(self, warm_up: Memory, recent: Memory) -> Departures:
-        """Ranges are fitted once for each of the two warm-ups in use."""
-        known = [pair for pair in self._ranges if pair[0] is warm_up]
-        latest = known[0] if known else (warm_up, ServiceRanges.fit(warm_up))
-        self._ranges = [*[pair for pair in self._ranges if pair is not latest][-1:], latest]
+        """Quantiles are fitted once for each of the two warm-ups in use."""
+        known = [pair for pair in self._quantiles if pair[0] is warm_up]
+        latest = known[0] if known else (warm_up, ServiceQuantiles.fit(warm_up))
+        self._quantiles = [*[pair for pair in self._quantiles if pair is not latest][-1:], latest]
         return latest[1].departures_of(recent)
 
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from detector.analysers.drift_events import Turn
 from detector.analysers.window.following.change_tests import TurnTest
-from detector.analysers.window.following.services import ServiceMix, ServiceRanges, ports_of
+from detector.analysers.window.following.services import ServiceMix, ports_of
+from detector.analysers.window.following.two_sample import ServiceQuantiles
 from detector.analysers.window.memory import Memory
 from detector.analysers.window.methods.benign_memory import BenignMemory
 from detector.analysers.window.methods.interface import Change, Stretch
@@ -40,9 +41,9 @@ class ChangeWatch:
 
     def vouch_for(self, sample: Memory) -> np.ndarray:
         """Which of a block's windows a new baseline may rest on."""
-        if self.mix is None:
+        if self.mix is None or not len(self.earlier_warm_up):
             return np.zeros(len(sample), bool)
-        is_usual = self.mix.is_usual(sample.ports())
+        is_usual = ServiceMix.fit(self.earlier_warm_up, TUNING.learned_mix_quantile).is_usual(sample.ports())
         return is_usual & self.mix.is_usual_together(sample[is_usual])
 
     def watch(self, model: SensorModel, stretch: Stretch, is_flagged: np.ndarray) -> tuple[int, Change | None]:
@@ -121,4 +122,4 @@ class ChangeWatch:
 
 
 def _change(turn: Turn, before: Memory, after: Memory) -> Change:
-    return Change(turn, ServiceRanges.fit(before).departures_of(after).breadth(), before, after)
+    return Change(turn, ServiceQuantiles.fit(before).departures_of(after).breadth(), before, after)

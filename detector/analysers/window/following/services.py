@@ -10,8 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from detector.analysers.window.memory import Memory
-from detector.flows.scaler import signed_log
-from detector.flows.vocabulary import COLUMN, MEASUREMENTS, PORT
+from detector.flows.vocabulary import COLUMN, PORT
 from detector.state.sections import Plain
 from detector.tuning import TUNING
 from detector.windows.table import WINDOW, Windows, members
@@ -33,10 +32,10 @@ class ServiceMix:
     """Whether other low ports are told from other high ones."""
 
     @classmethod
-    def fit(cls, benign: Memory) -> "ServiceMix":
-        ports = _usual_ports(benign.ports().ravel())
+    def fit(cls, benign: Memory, quantile: float = TUNING.usual_mix_quantile) -> "ServiceMix":
+        ports = usual_ports(benign.ports().ravel())
         shares = cls(ports, np.zeros(0)).shares(benign.ports())
-        limits = np.quantile([shares, _with_neighbours(shares)], TUNING.usual_mix_quantile, axis=1)
+        limits = np.quantile([shares, _with_neighbours(shares)], quantile, axis=1)
         limits += TUNING.usual_mix_margin
         lookups = np.flatnonzero(ports == _DNS_PORT)
         limits[:, lookups] = np.maximum(limits[:, lookups], np.array(TUNING.usual_dns_shares)[:, None])
@@ -77,69 +76,11 @@ class ServiceMix:
         return table
 
 
-@dataclass(frozen=True)
-class ServiceRanges:
-    """For each usual service, the range of each feature over its benign flows, as signed logarithms."""
-
-    ports: np.ndarray
-    lowest: np.ndarray
-    """(len(ports), len(MEASUREMENTS)), as is the next."""
-    highest: np.ndarray
-
-    @classmethod
-    def fit(cls, benign: Memory) -> "ServiceRanges":
-        flow_ports, values = _distinct_flows(benign)
-        ports = _usual_ports(flow_ports)
-        tails = TUNING.usual_range_tail, 1 - TUNING.usual_range_tail
-        ranges = np.zeros((2, len(ports), len(MEASUREMENTS)), np.float32)
-        for place, port in enumerate(ports):
-            ranges[:, place] = np.quantile(np.nan_to_num(values[flow_ports == port]), tails, axis=0)
-        return cls(ports, ranges[0] - TUNING.usual_range_margin, ranges[1] + TUNING.usual_range_margin)
-
-    def departures_of(self, recent: Memory) -> "Departures":
-        flow_ports, values = _distinct_flows(recent)
-        shares = np.full((len(self.ports), 2, len(MEASUREMENTS)), np.nan)
-        for place, port in enumerate(self.ports):
-            own = values[flow_ports == port]
-            if len(own) >= TUNING.fewest_service_flows:
-                shares[place] = np.mean([own < self.lowest[place], own > self.highest[place]], axis=1)
-        return Departures(shares)
-
-
-@dataclass(frozen=True)
-class Departures:
-    shares: np.ndarray
-    """(services, 2, len(MEASUREMENTS)): of recent flows, those below a range and above it. NaN with too few flows."""
-
-    def breadth(self) -> np.ndarray:
-        """For each measurement, the services in which it left its range on one side. 0 unless that is many."""
-        services = (self.shares >= TUNING.moved_flows_share).sum(axis=0).max(axis=0, initial=0)
-        active = np.count_nonzero(~np.isnan(self.shares[:, 0, 0]))
-        return services * (services >= max(TUNING.fewest_moved_services, TUNING.moved_services_share * active))
-
-    def signature(self) -> np.ndarray:
-        """Which service left which range on which side, among the measurements that moved broadly."""
-        return (self.shares >= TUNING.moved_flows_share) & (self.breadth() > 0)
-
-    def are_free_of(self, signature: np.ndarray) -> bool:
-        """Whether the flows are back within the ranges that a change had left."""
-        seen = signature & ~np.isnan(self.shares)
-        services = np.count_nonzero(seen.any(axis=(1, 2)))
-        return bool(services >= TUNING.fewest_moved_services and self.shares[seen].mean() < TUNING.returned_flows_share)
-
-
 def ports_of(windows: Windows, chosen: np.ndarray) -> np.ndarray:
     return windows.flows.values[members(windows.spans[chosen]), COLUMN[PORT]]
 
 
-def _distinct_flows(windows: Memory) -> tuple[np.ndarray, np.ndarray]:
-    """Their ports, and their measurements as signed logarithms. Windows overlap, and each flow counts once."""
-    _, firsts = np.unique(windows.flow_ids, return_index=True)
-    flows = windows.values.reshape(-1, windows.values.shape[2])[firsts]
-    return flows[:, COLUMN[PORT]], signed_log(flows[:, : len(MEASUREMENTS)])
-
-
-def _usual_ports(flow_ports: np.ndarray) -> np.ndarray:
+def usual_ports(flow_ports: np.ndarray) -> np.ndarray:
     ports, flows = np.unique(flow_ports[flow_ports >= 0], return_counts=True)
     return ports[flows >= TUNING.usual_service_share * len(flow_ports)].astype(np.int64)
 

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from detector.analysers.window.coverage import have_all
-from detector.analysers.window.following.change_tests import PartTest, RangeTest
+from detector.analysers.window.following.change_tests import PartTest, TwoSampleTest
 from detector.analysers.window.following.changes import ChangeWatch
 from detector.analysers.window.following.crowding import CrowdWatch
 from detector.analysers.window.memory import Memory
@@ -36,7 +36,7 @@ class Adaptive(Method):
         self.model = SensorModel(setup, self.baseline, self.threshold)
         self.own_block = self.model.normalisation.policy.own_block
         self._corrections = Corrections(self.model)
-        self._changes = ChangeWatch(PartTest(self.change_test(setup)) if self.change_test else RangeTest())
+        self._changes = ChangeWatch(PartTest(self.change_test(setup)) if self.change_test else TwoSampleTest())
         self._crowds = CrowdWatch()
         self._encoded = EncodedFlows(setup.scorer.backend)
 
@@ -162,7 +162,7 @@ class Adaptive(Method):
 
     def _flag_crowds(self, stretch: Stretch, scores: WindowScores) -> None:
         """Raises, in place, the novelty score of windows that hold a lasting crowd, unless labels accept it."""
-        if not (self._changes.mix and self.model.uses_novelty):
+        if not (self._changes.mix and self.model.uses_novelty) or scores.of_flows is not None:
             return
         by_crowd = self._crowds.score(self.model, self._changes.mix, stretch, scores.final > 1)
         if len(self._corrections.accepted) and len(crowded := np.flatnonzero(by_crowd > 1)):

@@ -19,6 +19,7 @@ from detector.analysers.window.methods.thresholds import (
     trained_classifier_scale,
 )
 from detector.analysers.window.methods.unfamiliarity import distance_from_training
+from detector.inference.answers import odds_of_known_attack
 from detector.networks import NO_CLASSIFIER
 from detector.state.sections import Plain
 from detector.tuning import TUNING
@@ -49,7 +50,8 @@ class Calibration:
             classifier = trained_classifier_scale(manifest.thresholds, self.budget)
         tail = manifest.thresholds.flow_tail
         flows = tail and flow_scale(tail, setup.settings.false_alarm_budget)
-        self.trained = Normal(*self._fitter.trained, classifier, flows=flows)
+        sure_odds = TUNING.sure_odds if manifest.families else np.inf
+        self.trained = Normal(*self._fitter.trained, classifier, flows=flows, sure_odds=sure_odds)
         self.anchor = self.trained
         # Until there is a memory to follow, the threshold is as lenient as it could become.
         self.normal = replace(self.trained, novelty=self.trained.novelty.raised(TUNING.furthest_novelty_rise))
@@ -96,20 +98,30 @@ class Calibration:
         classifier = self.classifier_scale(observed.odds)
         if self.is_covered:
             classifier = classifier.at(max(classifier.threshold, self.trained.classifier.threshold))
-        flows = self.trained.flows
-        if flows and observed.odds_of_flows is not None:
-            own = flow_scale(fit_tail(observed.odds_of_flows.ravel()), self._setup.settings.false_alarm_budget)
-            flows = own.at(max(own.threshold, flows.threshold))
-        return Normal(*self._fitter.local(benign, self.is_covered), classifier, is_local=True, flows=flows)
+        local = Normal(*self._fitter.local(benign, self.is_covered), classifier, is_local=True)
+        return self._with_flows(local, observed, memory.has_changed)
+
+    def _with_flows(self, local: Normal, benign: Observed, has_changed: bool) -> Normal:
+        """On a stranger's network, usual flows may resemble a known attack. After a change of meter, they do not."""
+        trained = self.trained
+        odds = benign.odds_of_flows
+        known = odds_of_known_attack(benign.answer)
+        if not trained.flows or odds is None or known is None:
+            return local
+        own = flow_scale(fit_tail(odds.ravel()), self._setup.settings.false_alarm_budget)
+        if has_changed:
+            flows = trained.flows.following(own, TUNING.furthest_odds_rise)
+            return replace(local, flows=flows, sure_odds=trained.sure_odds)
+        sure_odds = max(trained.sure_odds, float(known.max()) + TUNING.accepted_odds_margin)
+        return replace(local, flows=trained.flows.following(own, np.inf), sure_odds=sure_odds)
 
     def _loaded(self, stored: Plain) -> Normal:
         scales = Scale(**stored["novelty"]), Scale(**stored["classifier"])
         flows = Scale(**stored["flows"]) if stored.get("flows") else None
-        return Normal(self._fitter.load(stored), *scales, stored["is_local"], flows)
+        return Normal(self._fitter.load(stored), *scales, stored["is_local"], flows, stored.get("sure_odds", np.inf))
 
 
 def _stored(normal: Normal) -> Plain:
     scales = {"novelty": asdict(normal.novelty), "classifier": asdict(normal.classifier)}
-    if normal.flows:
-        scales["flows"] = asdict(normal.flows)
-    return normal.baseline.save() | scales | {"is_local": normal.is_local}
+    of_flows = {"flows": asdict(normal.flows), "sure_odds": normal.sure_odds} if normal.flows else {}
+    return normal.baseline.save() | scales | of_flows | {"is_local": normal.is_local}

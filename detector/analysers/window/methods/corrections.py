@@ -104,8 +104,9 @@ class Corrections:
         normal = self._model.normal
         accepted = self._accepted_observed
         is_near = normal.baseline.resemblance(windows.windows, accepted.windows, normal.novelty)
-        highest_odds = np.maximum(accepted.odds + TUNING.accepted_odds_margin, normal.classifier.threshold)
-        return is_near & (windows.odds[:, None] <= highest_odds)
+        odds, accepted_odds = (normal.odds_of(each).max(axis=1) for each in (windows, accepted))
+        highest_odds = np.maximum(accepted_odds + TUNING.accepted_odds_margin, normal.classifier.threshold)
+        return is_near & (odds[:, None] <= highest_odds)
 
 
 def _proven_threshold(

@@ -10,7 +10,7 @@ from detector.analysers.window.batch import WindowBatch
 from detector.analysers.window.methods.gaussian import Gaussian
 from detector.analysers.window.methods.scores import combine
 from detector.analysers.window.methods.thresholds import Scale
-from detector.inference.answers import deciding_odds, odds_of_flows
+from detector.inference.answers import deciding_odds, odds_of_flows, odds_of_known_attack
 from detector.state.sections import Plain
 
 
@@ -67,9 +67,18 @@ class Normal:
     """It comes from this sensor's own windows, and not from the training traffic."""
     flows: Scale | None = None
     """Where benign flows lie, for a network that judges them apart from their window."""
+    sure_odds: float = np.inf
+    """Above these log-odds of a known attack, one flow flags its window."""
 
     def novelty_of(self, observed: Observed) -> np.ndarray:
         return self.baseline.of(observed.windows)
+
+    def odds_of(self, observed: Observed) -> np.ndarray:
+        """The columns whose highest is each window's log-odds, sure known attacks included."""
+        if (known := odds_of_known_attack(observed.answer)) is None:
+            return observed.deciding_odds
+        by_known = np.where(known > self.sure_odds, self.classifier.threshold + known - self.sure_odds, -np.inf)
+        return np.maximum(observed.deciding_odds, by_known[:, None])
 
     def relative_flows(self, observed: Observed) -> np.ndarray | None:
         odds = observed.odds_of_flows
@@ -77,4 +86,5 @@ class Normal:
 
     def unusualness(self, observed: Observed) -> np.ndarray:
         """By both scores and these thresholds, whatever the user chose to alert on. Above 1 is unusual."""
-        return combine(self.classifier.relative(observed.odds), self.novelty.relative(self.novelty_of(observed)))
+        by_classifier = self.classifier.relative(self.odds_of(observed).max(axis=1))
+        return combine(by_classifier, self.novelty.relative(self.novelty_of(observed)))

@@ -51,33 +51,38 @@ class SensorModel:
         classifier = normal.classifier if fixed is None else normal.classifier.at(float(np.log(fixed / (1 - fixed))))
         novelty = normal.novelty_of(observed)
         by_novelty = normal.novelty.relative(novelty) if self.uses_novelty else np.full_like(novelty, -np.inf)
-        by_flow = classifier.relative(observed.deciding_odds)
+        odds = normal.odds_of(observed)
+        by_flow = classifier.relative(odds)
         of_flows = normal.relative_flows(observed)
-        return WindowScores(observed.odds, novelty, classifier, normal.novelty, by_flow, by_novelty, of_flows=of_flows)
+        return WindowScores(
+            odds.max(axis=1), novelty, classifier, normal.novelty, by_flow, by_novelty, of_flows=of_flows
+        )
 
     def score_bare(self, observed: Observed) -> WindowScores:
         """By the classifier alone, at its trained threshold."""
         trained = self.calibration.trained
         classifier = trained.classifier.at(self.setup.scorer.checkpoint.manifest.thresholds.classifier)
         unused = np.full(len(observed.windows), -np.inf, np.float32)
-        by_flow = classifier.relative(observed.deciding_odds)
+        odds = trained.odds_of(observed)
+        by_flow = classifier.relative(odds)
         of_flows = trained.relative_flows(observed)
-        return WindowScores(observed.odds, unused, classifier, trained.novelty, by_flow, unused, of_flows=of_flows)
+        return WindowScores(odds.max(axis=1), unused, classifier, trained.novelty, by_flow, unused, of_flows=of_flows)
 
     def known_attacks(self, windows: WindowBatch) -> KnownAttacks | None:
         return self.setup.scorer.known_attacks(self._scaled(windows), self.normalisation.statistics)
 
     def hold_known_attack(self, windows: WindowBatch) -> np.ndarray:
         """Such windows are never tolerated, learned or taken as evidence of a benign change."""
-        if not (known := self.known_attacks(windows)):
+        is_stranger = self.memory.is_learning and not self.memory.has_changed  # its flows may resemble anything
+        if is_stranger or not (known := self.known_attacks(windows)):
             return np.zeros(len(windows), bool)
-        is_sure = known.odds > TUNING.sure_odds + self.normal.classifier.threshold
+        is_sure = known.odds > self.normal.sure_odds
         return is_sure.mean(axis=1) >= TUNING.known_attack_share
 
     def tolerate_while_learning(self, scores: WindowScores, windows: WindowBatch) -> None:
         """On a new network everything is novel. Until there is a baseline, only what looks like a flood is."""
         flagged = np.flatnonzero(scores.final > 1)
-        tolerated = flagged[self._is_varied(windows[flagged]) & ~self.hold_known_attack(windows[flagged])]
+        tolerated = flagged[self._is_varied(windows[flagged])]
         scores.by_novelty[tolerated] = scores.by_novelty[tolerated].clip(max=0)
         if self.setup.settings.threshold is None and not self.calibration.is_covered:
             scores.by_flow[tolerated] = 0
@@ -92,7 +97,7 @@ class SensorModel:
         flagged = np.flatnonzero((scores.final > 1) & (scores.final <= self._probation_score))
         tolerated = flagged[has_usual_mix(flagged) & ~self.hold_known_attack(windows[flagged])]
         scores.by_novelty[tolerated] = scores.by_novelty[tolerated].clip(max=TUNING.tolerated_score)
-        if self.setup.settings.threshold is None:
+        if self.setup.settings.threshold is None and not self._has_relearned:
             scores.cap_classifier(tolerated, TUNING.tolerated_score)
 
     def learn(self, sample: Memory, block_windows: int, is_vouched_for: np.ndarray | None = None) -> None:
@@ -141,6 +146,12 @@ class SensorModel:
     def _probation_score(self) -> float:
         return np.inf if self.memory.is_learning else TUNING.probation_score
 
+    @property
+    def _has_relearned(self) -> bool:
+        """A network that was trained to adapt can be believed as soon as it has the new statistics."""
+        has_new_statistics = not np.array_equal(self.normalisation.anchor, self.setup.scorer.trained_statistics)
+        return has_new_statistics and not self.memory.is_learning
+
     def _observe(self, windows: WindowBatch) -> Observed:
         return Observed(windows, self.setup.scorer.answer_for(self._scaled(windows), self.normalisation.statistics))
 
@@ -158,7 +169,8 @@ class SensorModel:
         observed = self.read(sample)
         scores = self.normal.unusualness(observed)
         if self.memory.is_on_probation and is_vouched_for is not None:
-            return is_vouched_for & (scores <= self._probation_score)
+            is_intruded = self._has_relearned & (observed.odds > self.normal.classifier.threshold)
+            return is_vouched_for & (scores <= self._probation_score) & ~is_intruded
         if self.memory.is_learning:
             return ((scores <= 1) | self._is_varied(observed.windows)) & ~is_suspect
         is_ordinary = (scores <= TUNING.admitted_score) & ~is_suspect
