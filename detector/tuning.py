@@ -92,7 +92,7 @@ class Tuning:
     usual_mix_quantile: float = 0.95
     """Of a service's share of benign windows. Above it, a window's mix is unusual, and proves nothing."""
     learned_mix_quantile: float = 0.8
-    """The same, for a window to be learned after a change. At 0.95 a flood of two flows in three got in."""
+    """The same, for the first windows to be learned after a change. At 0.95 a flood of two flows in three got in."""
     usual_mix_margin: float = 0.15
     """Added to that share: five flows of a window. With three, F1 after a lost direction was 0.01 lower."""
     usual_dns_shares: tuple[float, float] = (0.85, 0.75)
@@ -174,6 +174,8 @@ class Tuning:
     """99 to 1. One flow that is this surely a known attack flags its window."""
     known_attack_share: float = 0.25
     """Of a window's flows that are that sure, for it never to be learned. A change of meter makes a stray one so."""
+    trained_kinds_share: float = 0.4
+    """In a local anchor's shares of kinds and ports. A warm-up is an hour or so, and has not seen all that is usual."""
     own_statistics_windows: int = 64
     """A memory of this many moves the statistics half of the way from their anchor."""
     own_furthest_shift: float = 0.5

@@ -39,11 +39,12 @@ class ChangeWatch:
             return np.zeros(len(chosen), bool)
         return self.mix.is_usual(ports_of(windows, chosen))
 
-    def vouch_for(self, sample: Memory) -> np.ndarray:
-        """Which of a block's windows a new baseline may rest on."""
+    def vouch_for(self, sample: Memory, is_learning: bool) -> np.ndarray:
+        """Which of a block's windows a new baseline may rest on. At first, only the ports can speak for them."""
         if self.mix is None or not len(self.earlier_warm_up):
             return np.zeros(len(sample), bool)
-        is_usual = ServiceMix.fit(self.earlier_warm_up, TUNING.learned_mix_quantile).is_usual(sample.ports())
+        mix = ServiceMix.fit(self.earlier_warm_up, TUNING.learned_mix_quantile) if is_learning else self.mix
+        is_usual = mix.is_usual(sample.ports())
         return is_usual & self.mix.is_usual_together(sample[is_usual])
 
     def watch(self, model: SensorModel, stretch: Stretch, is_flagged: np.ndarray) -> tuple[int, Change | None]:

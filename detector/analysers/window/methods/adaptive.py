@@ -69,7 +69,8 @@ class Adaptive(Method):
         if self._crowds.crowd:
             return None
         was_on_probation = self.model.memory.is_on_probation
-        self.model.learn(sample, block_windows, self._changes.vouch_for(sample) if was_on_probation else None)
+        is_vouched_for = self._changes.vouch_for(sample, self.model.memory.is_learning) if was_on_probation else None
+        self.model.learn(sample, block_windows, is_vouched_for)
         self._corrections.accept(self._corrections.accepted)
         if not self.setup.settings.follows_changes:
             return None

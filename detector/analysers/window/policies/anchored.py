@@ -16,7 +16,13 @@ class Anchored(Policy):
         trained = scorer.trained_statistics
         if len(warm_up) < TUNING.anchored_fewest_windows or not _is_trained_to_adapt(scorer):
             return trained
-        return scorer.observe(warm_up, lambda _, seen: seen)[0]
+
+        def rule(channels: slice, seen: np.ndarray) -> np.ndarray:
+            is_of_features = channels.start == 0
+            share = 0 if is_of_features else TUNING.trained_kinds_share
+            return share * trained[:, channels] + (1 - share) * seen
+
+        return scorer.observe(warm_up, rule)[0]
 
     def update(self, scorer: Scorer, evidence: Evidence) -> np.ndarray:
         anchor = scorer.trained_statistics if evidence.anchor is None else evidence.anchor
