@@ -5,10 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from detector.windows.table import WINDOW
+from producers.altering.measurements import HeaderBytes, OneDirection, Sampling
 from training.episodes.flow_pool import FlowPool
 from training.episodes.intruders import Intruders
 from training.episodes.meters import Meters
 
+TRAINED_CHANGES = (OneDirection, HeaderBytes, Sampling)
+"""The commonest faults of real meters. `short-timeout`, `slow-links` and `new-service` are kept out, to test with."""
 _USUAL_WINDOWS = 32  # half as many flows as a sensor's first memory holds, so statistics are never poorer in service
 _JUDGED_WINDOWS = 48
 _INTRUDED_WINDOWS = 24
@@ -18,9 +21,10 @@ _STRETCH_FLOWS = 2048  # a sensor's first memory
 _FEWEST_FLOWS = 16 * WINDOW
 _REAL_ATTACK_SHARE = 0.35
 _LONE_ATTACK_SHARE = 0.3
-_METERED_SHARE = 0.6
+_CHANGED_SHARE = 0.45
+_METERED_SHARE = 0.4
 _STALE_SHARE = 0.2
-"""Of the metered episodes. Until a change is noticed the statistics are stale, and no flow must then be sure to be a
+"""Of the episodes with another meter. Until a change is noticed the statistics are stale, and no flow must then be sure to be a
 known attack for that reason alone."""
 
 
@@ -44,25 +48,32 @@ class Episodes:
         self._pool = pool
         self._draw = np.random.default_rng(seed)
         self._meters = Meters(pool.scaler.features[:-1], self._draw)
-        self._intruders = Intruders(pool, self._meters, self._draw)
+        pools = [pool, *(pool.under(change(), self._draw) for change in TRAINED_CHANGES)]
+        self._sources = [(each, Intruders(each, self._meters, self._draw)) for each in pools]
 
     def next(self) -> Episode:
         draw = self._draw
-        flows = self._benign_windows()
+        is_changed = draw.random() < _CHANGED_SHARE
+        is_metered = draw.random() < _METERED_SHARE
+        is_stale = (is_changed or is_metered) and draw.random() < _STALE_SHARE
+        pool, intruders = self._sources[draw.integers(1, len(self._sources)) if is_changed else 0]
+        benign_rows = self._benign_rows()
+        flows = pool.benign[benign_rows]
+        if is_stale:
+            flows[:_USUAL_WINDOWS] = self._pool.benign[benign_rows[:_USUAL_WINDOWS]]
+
         is_intruder = np.zeros(flows.shape[:2], np.float32)
         families = np.zeros(flows.shape[:2], np.int64)
         for window in range(_USUAL_WINDOWS, _USUAL_WINDOWS + _INTRUDED_WINDOWS):
-            intrusion, family = self._intrusion()
+            intrusion, family = self._intrusion(pool, intruders)
             places = draw.permutation(WINDOW)[: len(intrusion)]
             flows[window, places] = intrusion
             is_intruder[window, places] = 1
             families[window, places] = family
         for window in range(-_BURST_WINDOWS, 0):
             count = int(draw.integers(2, WINDOW + 1))
-            flows[window, draw.permutation(WINDOW)[:count]] = self._intruders.burst(count)
+            flows[window, draw.permutation(WINDOW)[:count]] = intruders.burst(count)
 
-        is_metered = draw.random() < _METERED_SHARE
-        is_stale = is_metered and draw.random() < _STALE_SHARE
         rows = flows.reshape(-1, flows.shape[2])
         if is_metered:
             self._meters.alter(rows[_USUAL_WINDOWS * WINDOW if is_stale else 0 :, :-1])
@@ -84,21 +95,21 @@ class Episodes:
         kept = everything[draw.random(len(everything)) < kept_shares[self._pool.cluster_of]]
         return kept if len(kept) >= _FEWEST_FLOWS else everything
 
-    def _benign_windows(self) -> np.ndarray:
-        """The usual ones and then the judged ones. Half of the time, the usual ones are of one hour only."""
+    def _benign_rows(self) -> np.ndarray:
+        """Of the usual windows and then the judged ones. Half of the time, the usual ones are of one hour only."""
         draw = self._draw
         population = self._population()
         starts = draw.integers(len(population), size=_USUAL_WINDOWS + _JUDGED_WINDOWS)
         if draw.random() < 0.5:
             starts[:_USUAL_WINDOWS] = starts[0] + draw.integers(_STRETCH_FLOWS, size=_USUAL_WINDOWS)
-        return self._pool.benign[population.take(starts[:, None] + np.arange(WINDOW), mode="wrap")]
+        return population.take(starts[:, None] + np.arange(WINDOW), mode="wrap")
 
-    def _intrusion(self) -> tuple[np.ndarray, int]:
+    def _intrusion(self, pool: FlowPool, intruders: Intruders) -> tuple[np.ndarray, int]:
         """Its flows, and their family. It is as often of 1 to 6 flows as of more."""
         draw = self._draw
         count = min(int((WINDOW + 6) ** draw.random()), WINDOW)
-        if not self._pool.attacks or draw.random() >= _REAL_ATTACK_SHARE:
-            return self._intruders.copies(count), 0
-        family = int(draw.choice(list(self._pool.attacks)))
-        flows = self._pool.attacks[family]
+        if not pool.attacks or draw.random() >= _REAL_ATTACK_SHARE:
+            return intruders.copies(count), 0
+        family = int(draw.choice(list(pool.attacks)))
+        flows = pool.attacks[family]
         return flows[draw.integers(len(flows), size=1 if draw.random() < _LONE_ATTACK_SHARE else count)], family

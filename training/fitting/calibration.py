@@ -7,12 +7,13 @@ from sklearn.metrics import f1_score, roc_auc_score
 from detector.analysers.window.methods.gaussian import fit_baseline
 from detector.analysers.window.methods.thresholds import fit_tail
 from detector.flows.scaler import Scaler
-from detector.inference.answers import deciding_odds, odds_of_flows
+from detector.inference.answers import deciding_odds, odds_of_flows, odds_of_known_attack
 from detector.inference.scorer import Scorer
 from detector.models.checkpoint import Checkpoint, Reference
 from detector.models.manifest import Manifest, Tail, Thresholds
 from detector.networks.network import ContextNetwork, Network
 from detector.settings import DEFAULT_BUDGET
+from detector.tuning import TUNING
 from detector.windows.table import STRIDE, Key
 from training.fitting.batches import WindowSet
 from training.fitting.corpus import Corpus
@@ -46,6 +47,9 @@ def calibrate(
     benign_odds = odds[is_benign]
     tail = fit_tail(benign_odds)
     threshold = max(0.0, tail.exceeded_by(DEFAULT_BUDGET))
+    is_flagged = odds > threshold
+    if (known := odds_of_known_attack(answer)) is not None:
+        is_flagged |= known > TUNING.sure_odds
     manifest = Manifest(
         network=name,
         key=key,
@@ -55,10 +59,10 @@ def calibrate(
         families=families,
         validation={
             "windows": len(odds),
-            "f1": float(f1_score(targets, odds > threshold, zero_division=0)),
+            "f1": float(f1_score(targets, is_flagged, zero_division=0)),
             "all_attack_f1": float(f1_score(targets, np.ones_like(targets))),
             "auc": float(roc_auc_score(targets, odds)),
-            "false_alarm_rate": float((benign_odds > threshold).mean()),
+            "false_alarm_rate": float(is_flagged[is_benign].mean()),
         },
     )
     norm_inputs = np.zeros((2, network.norm_channels()), np.float32)
