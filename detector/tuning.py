@@ -174,6 +174,10 @@ class Tuning:
     """99 to 1. One flow that is this surely a known attack flags its window."""
     known_attack_share: float = 0.25
     """Of a window's flows that are that sure, for it never to be learned. A change of meter makes a stray one so."""
+    trickle_quarter_windows: int = 64
+    """So a trickle lasts a thousand flows. The longest benign burst in the CIC-IDS-2017 sample lasts 600."""
+    trickle_share: float = 0.05
+    """Of the flows that are flagged. That is ten times the default budget."""
     trained_kinds_share: float = 0.4
     """In a local anchor's shares of kinds and ports. A warm-up is an hour or so, and has not seen all that is usual."""
     own_statistics_windows: int = 64

@@ -128,13 +128,20 @@ def train_baseline(
     key: "Key | None" = None,
     suppress: Path | None = None,
     home: str | Iterable[str] = (),
+    **plan: Any,
 ) -> int:
-    """Publish a checkpoint made from unlabelled, mostly benign traffic, and return its version."""
+    """Publish a checkpoint made from unlabelled, mostly benign traffic, and return its version.
+
+    `plan` takes `has_network`, `seed`, `epochs` and `device`.
+    """
     from detector.models.folder import ModelFolder
     from driftgate.training_run import Sieve, baseline_of_files
+    from training.fitting.baseline import BaselinePlan
 
     sieve = Sieve(suppress, [home] if isinstance(home, str) else list(home))
-    return baseline_of_files(_playlist(paths, days, part, columns), key, sieve, ModelFolder(models))
+    return baseline_of_files(
+        _playlist(paths, days, part, columns), key, sieve, ModelFolder(models), plan=BaselinePlan(**plan)
+    )
 
 
 def hunt(

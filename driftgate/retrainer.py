@@ -22,7 +22,6 @@ from detector.inference.scorer import Scorer
 from detector.kafka.reader import Reader
 from detector.models.fate import FATE, Fate, fate_of, record_fate
 from detector.models.folder import ModelFolder
-from detector.networks import NO_CLASSIFIER
 from detector.settings import Settings
 from detector.state.files import write_whole
 from detector.wire.labels import decode_labels
@@ -162,7 +161,7 @@ class Retrainer:
         folder = self._folder
         serving = folder.load() if folder.candidates() else None
         has_attacks = any((each.labelled.labels.codes > BENIGN).any() for each in recents)
-        is_classifier = serving.manifest.network != NO_CLASSIFIER if serving else has_attacks
+        is_classifier = not serving.manifest.is_baseline if serving else has_attacks
         names = [self._topics.names.shared("flows")]
         if self._plan.baseline or not is_classifier:
             key = self._plan.workers.key or (serving.manifest.key if serving else None)

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,7 @@ from driftgate.offline import tell_suppressed
 from driftgate.views.tables import number
 from driftgate.views.terminal import progress_bar, say
 from producers.playlist import Playlist
-from training.fitting.baseline import train_baseline
+from training.fitting.baseline import BaselinePlan, train_baseline
 from training.fitting.loop import Progress
 from training.fitting.trainer import TrainingPlan, train
 from training.retraining.candidate import Recent, renew_baseline, retrain
@@ -97,18 +98,31 @@ def retrain_with_progress(
 
 
 def baseline_of_files(
-    playlist: Playlist, key: Key | None, sieve: Sieve, folder: ModelFolder, hold: bool = False
+    playlist: Playlist,
+    key: Key | None,
+    sieve: Sieve,
+    folder: ModelFolder,
+    hold: bool = False,
+    plan: BaselinePlan | None = None,
 ) -> int:
     key = key or ("src" if all("src_ip" in file.header_fields for file in playlist.files) else "sensor")
     names = [file.name for file in playlist.files]
-    return _published_baseline(train_baseline(sieve.kept(playlist), playlist.rows, key, names), folder, hold)
+    work = partial(train_baseline, sieve.kept(playlist), playlist.rows, key, names, plan)
+    return _published_baseline(_with_progress(folder, work), folder, hold)
 
 
 def baseline_of_recents(
-    recents: Sequence[Recent], names: list[str], key: Key | None, folder: ModelFolder, hold: bool, holds_out: bool
+    recents: Sequence[Recent],
+    names: list[str],
+    key: Key | None,
+    folder: ModelFolder,
+    hold: bool,
+    holds_out: bool,
+    plan: BaselinePlan | None = None,
 ) -> int:
     key = key or ("src" if any((each.labelled.flows.headers["src_ip"] != b"").any() for each in recents) else "sensor")
-    return _published_baseline(renew_baseline(recents, key, names, holds_out), folder, hold)
+    work = partial(renew_baseline, recents, key, names, holds_out, plan)
+    return _published_baseline(_with_progress(folder, work), folder, hold)
 
 
 def gate(
@@ -141,7 +155,7 @@ def _published_baseline(checkpoint: Checkpoint, folder: ModelFolder, hold: bool)
     made = checkpoint.manifest.training
     say(
         f"published a baseline as version {version}: {made['windows']:,} windows by {checkpoint.manifest.key} on "
-        f"{len(checkpoint.manifest.scaler.features)} features, of which {made['set_aside']:,} were set aside as "
-        "outliers. `driftgate evaluate` on later traffic says how many alerts a day it gives."
+        f"{len(checkpoint.manifest.baseline_scaler.features)} features, of which {made['set_aside']:,} were set "
+        "aside as outliers. `driftgate evaluate` on later traffic says how many alerts a day it gives."
     )
     return version

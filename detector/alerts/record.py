@@ -71,6 +71,10 @@ class Details(msgspec.Struct, frozen=True, kw_only=True):
     """This and the next two are the leading three in the latest window, or without windows in all the flows."""
     destinations: list[Count]
     destination_ports: list[Count]
+    suspects: list[FlowId] | None = None
+    """The flows of the latest window that the network flags, if it judges each. Those three lists are then theirs."""
+    family: str | None = None
+    """The trained attack that the network is sure one of them is."""
     totals: Totals | None = None
     """Exact counts over all the flows."""
     evidence: Figures = {}

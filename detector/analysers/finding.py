@@ -102,6 +102,16 @@ class WindowEvidence(msgspec.Struct, frozen=True, kw_only=True):
     sources: list[Count]
     destinations: list[Count]
     destination_ports: list[Count]
+    suspects: list[FlowId] | None = None
+    """The flows that the network flags, if it judges each. The three lists above are then of those alone."""
+    family: str | None = None
+    """The attack that it was trained on, and that it is sure one of them is."""
+
+    @property
+    def matter(self) -> str:
+        """The reason, unless a network that can name its attacks has flagged the window and names none."""
+        is_nameless = self.suspects is not None and not self.family
+        return "intruders" if is_nameless and self.reason != "novelty" else self.reason
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):

@@ -39,7 +39,8 @@ def train(
         bool, Option("--baseline", help="Learn what is normal from unlabelled traffic that is mostly benign.")
     ] = False,
     model: Annotated[
-        str | None, Option(metavar="NAME", help="The network: h-net by default. `models networks` lists all.")
+        str | None,
+        Option(metavar="NAME", help="set-net by default; `models networks` lists all. A baseline can have none."),
     ] = None,
     key: Annotated[
         KeyName | None, Option(help="What windows are cut by: sensor, or for a baseline src, by default.")
@@ -49,7 +50,9 @@ def train(
     parent: Annotated[
         Path | None, Option("--from", metavar="CHECKPOINT", help="Fine-tune this version, or a folder's serving one.")
     ] = None,
-    recipe: Annotated[Literal["mixed", "published", "tad-ids"] | None, Option(help="Instead of the network's.")] = None,
+    recipe: Annotated[
+        Literal["episodes", "mixed", "published", "tad-ids"] | None, Option(help="Instead of the network's.")
+    ] = None,
     features: Annotated[Literal["all", "slots"] | None, Option(help="All that are measured, or the 46 slots.")] = None,
     scaler: Annotated[Literal["log", "robust", "standard"] | None, Option(help="Instead of the network's.")] = None,
     device: Device = "auto",
@@ -74,10 +77,12 @@ def train(
     from driftgate.incident_flows import Topics
     from driftgate.recent_flows import recents_of_files, recents_of_topics
     from producers.playlist import Playlist
+    from training.fitting.baseline import BaselinePlan
     from training.fitting.trainer import TrainingPlan
 
-    if baseline and any((model, epochs, parent, recipe, features, scaler)):
-        raise InputError("--baseline trains no network: leave out --model, --epochs, --from and the like")
+    model = model and model.lower()
+    if baseline and (model not in (None, "set-net", "none") or any((parent, recipe, features, scaler))):
+        raise InputError("--baseline takes --model set-net or none, and no --from, --recipe, --features or --scaler")
     if not (paths or flows_topic) or (last and not flows_topic):
         raise InputError("give PATHs, or --flows-topic and perhaps --last")
     if selection.part and not paths:
@@ -87,11 +92,12 @@ def train(
         raise InputError("--suppress and --home need --baseline or --flows-topic")
     folder = ModelFolder(models)
     sieve = training_run.Sieve(suppress, home or ())
-    plan = TrainingPlan(model and model.lower(), key, seed, epochs, features, scaler, recipe, device, parent)
+    plan = TrainingPlan(None if baseline else model, key, seed, epochs, features, scaler, recipe, device, parent)
+    baseline_plan = BaselinePlan(model != "none", seed, epochs, device)
     playlist = Playlist(paths, selection) if paths else None
     if playlist and not is_from_stream:
         if baseline:
-            version = training_run.baseline_of_files(playlist, key, sieve, folder, hold)
+            version = training_run.baseline_of_files(playlist, key, sieve, folder, hold, baseline_plan)
         else:
             version = training_run.train_with_progress(playlist, plan, folder, hold)
     else:
@@ -103,7 +109,9 @@ def train(
             names.append(flows_topic)
         recents = sieve.sifted(recents)
         if baseline:
-            version = training_run.baseline_of_recents(recents, names, key, folder, hold, hold or hold_out)
+            version = training_run.baseline_of_recents(
+                recents, names, key, folder, hold, hold or hold_out, baseline_plan
+            )
         else:
             version = training_run.retrain_with_progress(recents, names, plan, folder, hold, hold or hold_out)
     if hold:

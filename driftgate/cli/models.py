@@ -142,6 +142,7 @@ def networks() -> None:
     """Show the networks that `train --model` takes, plug-ins included."""
     from detector.flows.vocabulary import SLOTS
     from detector.networks import FlowNetwork, blueprints
+    from detector.networks.network import ContextNetwork
     from detector.windows.table import WINDOW
     from driftgate.views.tables import table
 
@@ -151,7 +152,8 @@ def networks() -> None:
         network = blueprint.build(len(SLOTS if isinstance(wanted, str) else wanted), WINDOW)
         reads = (wanted if isinstance(wanted, str) else f"{len(wanted)} columns", blueprint.scaler, blueprint.recipe)
         size = f"{sum(each.numel() for each in network.parameters()):,}", len(network.norm_layers())
-        rows.append((name, "flows" if isinstance(network, FlowNetwork) else "windows", *reads, *size))
+        judges = "flows" if isinstance(network, FlowNetwork) else "windows"
+        rows.append((name, "both" if isinstance(network, ContextNetwork) else judges, *reads, *size))
     columns = ("network", "judges", "features", "scaler", "recipe", "parameters", "BatchNorm layers")
     out.print(table("Networks; parameters are counted on the 46 slots or the columns", columns, rows, texts=5))
 

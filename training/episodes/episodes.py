@@ -24,8 +24,8 @@ _LONE_ATTACK_SHARE = 0.3
 _CHANGED_SHARE = 0.45
 _METERED_SHARE = 0.4
 _STALE_SHARE = 0.2
-"""Of the episodes with another meter. Until a change is noticed the statistics are stale, and no flow must then be sure to be a
-known attack for that reason alone."""
+"""Of the episodes with another meter. Until a change is noticed the statistics are stale, and no flow must then
+pass for a known attack for that reason alone."""
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ from training.experiments.traffic import (
     onset_share,
     with_change,
 )
-from training.fitting.baseline import train_baseline
+from training.fitting.baseline import BaselinePlan, train_baseline
 from training.fitting.loop import Progress
 from training.fitting.trainer import TrainingPlan, train_on
 
@@ -186,7 +186,9 @@ class _Bench:
             return
         flows = with_change(self.days.training, training.drift) if training.drift else self.days.training
         if training.is_baseline:
-            checkpoint = train_baseline([flows[flows.labels.codes == BENIGN]], len(flows), "sensor", [])
+            checkpoint = train_baseline(
+                [flows[flows.labels.codes == BENIGN]], len(flows), "sensor", [], BaselinePlan(has_network=False)
+            )
         else:
             plan = TrainingPlan(self.network, seed=training.seed, epochs=self.study.epochs, device=self.study.device)
             checkpoint = train_on([flows], len(flows), [], plan, lambda share, news: None)

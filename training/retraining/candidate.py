@@ -13,7 +13,7 @@ from detector.models.checkpoint import Checkpoint
 from detector.models.sample import Sample
 from detector.windows.table import WINDOW, Key
 from producers.reading.synthetic_clock import EPOCH_US
-from training.fitting.baseline import train_baseline
+from training.fitting.baseline import BaselinePlan, train_baseline
 from training.fitting.loop import Progress
 from training.fitting.seen import Seen, is_held_out, seen_by, seen_in
 from training.fitting.trainer import TrainingPlan, parent_of, train_on
@@ -101,9 +101,18 @@ def retrain(
     )
 
 
-def renew_baseline(recents: Sequence[Recent], key: Key, names: list[str], holds_out: bool) -> Checkpoint:
+def renew_baseline(
+    recents: Sequence[Recent],
+    key: Key,
+    names: list[str],
+    holds_out: bool,
+    plan: BaselinePlan | None = None,
+    progress: Progress = lambda share, news: None,
+) -> Checkpoint:
     normal = [_without_bursts(each.labelled[each.is_normal() & each.is_offered(holds_out)]) for each in recents]
-    checkpoint = train_baseline([each for each in normal if len(each)], sum(map(len, normal)), key, names)
+    checkpoint = train_baseline(
+        [each for each in normal if len(each)], sum(map(len, normal)), key, names, plan, progress
+    )
     return _with_seen(checkpoint, recents, holds_out, [])
 
 

@@ -12,7 +12,6 @@ from detector.flows.labels import BENIGN, LabelledFlows
 from detector.inference.scorer import Scorer
 from detector.models.fate import Fate
 from detector.models.sample import Sample
-from detector.networks import NO_CLASSIFIER
 from detector.settings import Settings
 from training.fitting.seen import is_seen, seen_by
 from training.retraining.trial import Trial
@@ -74,7 +73,7 @@ def judge(
     case = _Case(figures={"flows": flows, "alarm_share": new.alarm_share("adapted")})
     if serving:
         old = Trial.of(serving, unseen, workers)
-        both_classify = all(each.checkpoint.manifest.network != NO_CLASSIFIER for each in (challenger, serving))
+        both_classify = not any(each.checkpoint.manifest.is_baseline for each in (challenger, serving))
         tracks = ("adapted", "classifier") if both_classify else ("adapted",)
         _compare_alarms(case, old, new, (*tracks, "static"))
         _compare_recall(case, old, new, tracks, budget, "")

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detector.analysers.finding import Conversation, Count, Reading, Reason, WindowEvidence
+from detector.analysers.finding import Conversation, Count, FlowId, Reading, Reason, WindowEvidence
 from detector.analysers.tally import Counts
 from detector.analysers.window.drift import furthest_features
+from detector.analysers.window.memory import Memory
 from detector.analysers.window.methods.gaussian import clipped
 from detector.analysers.window.methods.interface import Method
 from detector.analysers.window.methods.scores import WindowScores
@@ -39,6 +40,9 @@ def explain(method: Method, windows: Windows, scores: WindowScores, window: int)
     scaled = clipped(scaler.scale(values, windows.flows.own))
     mean = scaled.sum(axis=0) / WINDOW
     sources, destinations, ports = (headers[name].tolist() for name in ("src_ip", "dst_ip", "dst_port"))
+    of_flows = None if scores.of_flows is None else scores.of_flows[window, : len(headers)]
+    suspects = headers[:0] if of_flows is None else headers[of_flows > 1]
+    shown = suspects if len(suspects) else headers
     classifier = Reading(_probability(scores.odds[window]), _probability(scores.classifier_scale.threshold))
     novelty = Reading(_distance(scores.novelty[window]), _distance(scores.novelty_scale.threshold))
     by_classifier = bool(scores.by_flow[window].max() > 1)
@@ -47,7 +51,8 @@ def explain(method: Method, windows: Windows, scores: WindowScores, window: int)
     reason: Reason
     if by_classifier:
         reason = "classifier+novelty" if by_novelty else "classifier"
-        fired = classifier
+        is_trickle = scores.odds[window] <= scores.classifier_scale.threshold
+        fired = Reading(round(float(scores.by_classifier[window]), 6), 1.0) if is_trickle else classifier
     elif by_novelty:
         reason = "novelty"
         is_crowd = scores.novelty[window] <= scores.novelty_scale.threshold
@@ -65,14 +70,18 @@ def explain(method: Method, windows: Windows, scores: WindowScores, window: int)
         model_version=checkpoint.version,
         adaptation=method.setup.settings.adaptation,
         features=furthest_features(scaler, baseline, values[None], windows.flows.own, mean),
-        sources=_commonest(sources),
-        destinations=_commonest(destinations),
-        destination_ports=_commonest(ports),
+        sources=_commonest(shown["src_ip"].tolist()),
+        destinations=_commonest(shown["dst_ip"].tolist()),
+        destination_ports=_commonest(shown["dst_port"].tolist()),
+        suspects=None if of_flows is None else [FlowId.of(header) for header in suspects],
+        family=method.family_in(method.setup.batch_of(Memory.of(windows, np.array([window])))),
     )
     pairs = list(zip(sources, destinations, strict=True))
     hosts = pairs[0]
     if pairs.count(hosts) < len(pairs):
-        if by_classifier and scores.by_flow.shape[1] > 1:
+        if of_flows is not None and len(suspects):
+            shares = of_flows - 1
+        elif by_classifier and scores.by_flow.shape[1] > 1:
             shares = scores.by_flow[window]
         elif scores.novelty_by_flow is not None:
             shares = scores.novelty_by_flow[window]

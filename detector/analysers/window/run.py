@@ -19,6 +19,7 @@ from detector.windows.table import WINDOW, Key, Windows, last_rows
 MANY_HOSTS = b"many hosts"
 """The key of a run that gathers the short windows of a storm."""
 _PHRASES = {
+    "intruders": ("stand out from this network's usual flows", "stands out from this network's usual flows"),
     "classifier": ("resemble a known attack", "resembles a known attack"),
     "novelty": ("are unlike normal traffic", "is unlike normal traffic"),
     "classifier+novelty": ("are unusual and resemble a known attack", "is unusual and resembles a known attack"),
@@ -95,7 +96,7 @@ class Run:
             run_id=self.run_id,
             update=self._next_update,
             final=final,
-            title=title_of(extent.count, totals, window.reason, conversation),
+            title=title_of(extent.count, totals, window.matter, conversation, window.family),
             key_type=key_type,
             key=self.key,
             conversation=conversation,
@@ -160,7 +161,9 @@ class Run:
         return self.reported.update + 1 if self.reported else 0
 
 
-def title_of(flows: int, totals: Totals, reason: str, leading: Conversation | None = None) -> str:
+def title_of(
+    flows: int, totals: Totals, reason: str, leading: Conversation | None = None, family: str | None = None
+) -> str:
     """`leading` is the conversation that did most to make the window unusual. Other hosts are not named."""
     words = [f"{flows:,} flows" if flows > 1 else "1 flow"]
     sides = (("from", totals.sources, "src_ip"), ("to", totals.destinations, "dst_ip"))
@@ -169,7 +172,10 @@ def title_of(flows: int, totals: Totals, reason: str, leading: Conversation | No
         if (host := hosts.majority_of(flows)) and (not leading or host == getattr(leading, side)):
             words.append(f"{word} {host}" if hosts.distinct == 1 else f"mostly {word} {host}")
             is_named = True
-    title = " ".join([*words, _PHRASES[reason][flows == 1]])
+    phrase = _PHRASES[reason][flows == 1]
+    if family:
+        phrase = f"resembles {family}" if flows == 1 else f"include some that resemble {family}"
+    title = " ".join([*words, phrase])
     if leading and leading.src_ip and not is_named:
         title += f", above all those from {leading.src_ip} to {leading.dst_ip}"
     return title

@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from detector.analysers.window.batch import WindowBatch
 from detector.analysers.window.coverage import have_all
 from detector.analysers.window.following.change_tests import PartTest, TwoSampleTest
 from detector.analysers.window.following.changes import ChangeWatch
@@ -18,6 +19,7 @@ from detector.analysers.window.methods.normal import Observed
 from detector.analysers.window.methods.parts import Baseline, ChangeTest, Threshold
 from detector.analysers.window.methods.scores import WindowScores
 from detector.analysers.window.methods.sensor_model import SensorModel
+from detector.analysers.window.methods.trickle import TrickleWatch
 from detector.inference.encoded_flows import EncodedFlows
 from detector.inference.job import Job
 from detector.state.sections import Plain
@@ -38,6 +40,7 @@ class Adaptive(Method):
         self._corrections = Corrections(self.model)
         self._changes = ChangeWatch(PartTest(self.change_test(setup)) if self.change_test else TwoSampleTest())
         self._crowds = CrowdWatch()
+        self._trickles = TrickleWatch()
         self._encoded = EncodedFlows(setup.scorer.backend)
 
     def work(self, stretch: Stretch) -> Scoring:
@@ -54,11 +57,13 @@ class Adaptive(Method):
         observed = Observed(batch, odds)
         scores = self._scores_of(windows, observed)
         if not settings.follows_changes:
+            self._flag_trickles(scores, batch)
             return replace(scores, controls=self._controls(observed)), None
         count, change = self._changes.watch(self.model, stretch, scores.final > 1)
         if count < len(windows):
             stretch = replace(stretch, windows=windows[:count])
             scores = scores.first(count)
+        self._flag_trickles(scores, batch[:count])
         self._flag_crowds(stretch, scores)
         return scores, change
 
@@ -79,6 +84,7 @@ class Adaptive(Method):
     def follow(self, change: Change) -> None:
         self._changes.follow(self.model, change)
         self._crowds = CrowdWatch()
+        self._trickles = TrickleWatch()
         self._corrections.accept(self._corrections.accepted)
 
     def inherit(self, earlier: Self, needed: frozenset[str] | None) -> None:
@@ -98,6 +104,12 @@ class Adaptive(Method):
 
     def withdraw_labels(self, flow_ids: np.ndarray) -> None:
         self._corrections.withdraw(flow_ids)
+
+    def family_in(self, window: WindowBatch) -> str | None:
+        known = self.model.known_attacks(window)
+        if not known or not (is_sure := known.odds > self.model.normal.sure_odds).any():
+            return None
+        return self.setup.scorer.checkpoint.manifest.families[np.bincount(known.family[is_sure]).argmax()]
 
     def standing(self) -> Standing:
         model = self.model
@@ -125,6 +137,7 @@ class Adaptive(Method):
             "learned": learned,
             "warm_up": {"present": memory.warm_up.save(), "earlier": self._changes.earlier_warm_up.save()},
             "watches": {"changes": self._changes.save(), "crowds": self._crowds.save()},
+            "trickles": self._trickles.save(),
         }
 
     def load(self, stored: Plain) -> None:
@@ -132,6 +145,8 @@ class Adaptive(Method):
         self.model.load_fitted(stored["learned"]["fitted"])
         self._corrections.load_fitted(stored["learned"]["corrected"])
         self._load_watches(stored)
+        if stored.get("trickles"):
+            self._trickles.load(stored["trickles"])
 
     def inherit_stored(self, stored: Plain) -> None:
         self.model.refit(_memory_of(stored))
@@ -160,6 +175,12 @@ class Adaptive(Method):
         if self.setup.settings.static:
             controls["static"] = self.model.score(observed, self.model.calibration.trained)
         return controls
+
+    def _flag_trickles(self, scores: WindowScores, windows: WindowBatch) -> None:
+        """Raises, in place, the classifier's score. A network that judges flows needs no watch for crowds beside it."""
+        if scores.of_flows is not None and self.setup.settings.threshold is None:
+            by_trickle = self._trickles.score(scores, windows, self._corrections.accepted_ports())
+            np.maximum(scores.by_flow, by_trickle[:, None], out=scores.by_flow)
 
     def _flag_crowds(self, stretch: Stretch, scores: WindowScores) -> None:
         """Raises, in place, the novelty score of windows that hold a lasting crowd, unless labels accept it."""

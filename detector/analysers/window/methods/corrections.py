@@ -52,6 +52,11 @@ class Corrections:
         scores.cap_classifier(tolerated, TUNING.tolerated_score)
         scores.by_novelty[tolerated] = scores.by_novelty[tolerated].clip(max=TUNING.tolerated_score)
 
+    def accepted_ports(self) -> np.ndarray:
+        """Those of the flagged flows in accepted windows."""
+        of_flows = self._model.normal.relative_flows(self._accepted_observed)
+        return np.zeros(0) if of_flows is None else np.unique(self.accepted.ports()[of_flows > 1])
+
     def resemble_accepted(self, windows: Observed) -> np.ndarray:
         return self._resemblance(windows).sum(axis=1) > 0
 
@@ -61,6 +66,9 @@ class Corrections:
         benign = benign[~benign.among(self.accepted)]
         observed = self._model.read(benign)
         is_false_alarm = (normal.unusualness(observed) > 1) & ~self.resemble_accepted(observed)
+        if (of_flows := normal.relative_flows(observed)) is not None:
+            is_new = (of_flows > 1) & ~np.isin(benign.ports(), self.accepted_ports())
+            is_false_alarm |= is_new.mean(axis=1) > TUNING.trickle_share
         if is_false_alarm.any():
             self.accept((self.accepted + benign[is_false_alarm])[-TUNING.accepted_windows :])
         if len(self.accepted) and len(attacks):

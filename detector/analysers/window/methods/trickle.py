@@ -1,0 +1,45 @@
+"""Catches an attack that stays a minority of every window, from the flows that a context network flags.
+
+A benign burst has flagged flows too, but it is soon over. So each quarter of the last thousand flows must have many.
+"""
+
+import numpy as np
+
+from detector.analysers.window.batch import WindowBatch
+from detector.analysers.window.methods.scores import WindowScores
+from detector.state.sections import Plain
+from detector.tuning import TUNING
+from detector.windows.table import WINDOW
+
+_QUARTERS = 4
+
+
+class TrickleWatch:
+    def __init__(self) -> None:
+        self._counts = np.zeros((_QUARTERS * TUNING.trickle_quarter_windows, 2), np.int64)
+        """For each of the latest windows: its flagged flows, and 1 if it was flagged itself."""
+
+    def score(self, scores: WindowScores, windows: WindowBatch, accepted_ports: np.ndarray) -> np.ndarray:
+        """For each window, above 1 if it holds flows of a lasting trickle, and otherwise -inf."""
+        assert scores.of_flows is not None
+        is_counted = (scores.of_flows > 1) & (windows.lengths[:, None] == WINDOW)
+        if len(accepted_ports):
+            is_counted &= ~np.isin(windows.ports, accepted_ports)
+        flagged_flows = is_counted.sum(axis=1)
+        remembered = len(self._counts)
+        counts = np.concatenate([self._counts, np.stack([flagged_flows, scores.final > 1], axis=1)])
+        self._counts = counts[-remembered:]
+
+        totals = np.cumsum(counts, axis=0)
+        ends = remembered + np.arange(len(scores)) - TUNING.trickle_quarter_windows * np.arange(_QUARTERS + 1)[:, None]
+        by_quarter = -np.diff(totals[ends], axis=0) / TUNING.trickle_quarter_windows  # (quarters, windows, 2)
+        excess = by_quarter[..., 0].min(axis=0) / WINDOW / TUNING.trickle_share
+        is_unseen = by_quarter[..., 1].mean(axis=0) < TUNING.crowd_unseen_share  # or else alerts tell of it already
+        is_trickle = (excess > 1) & is_unseen & (flagged_flows > 0)
+        return np.where(is_trickle, excess, -np.inf).astype(np.float32)
+
+    def save(self) -> Plain:
+        return {"counts": self._counts}
+
+    def load(self, stored: Plain) -> None:
+        self._counts = stored["counts"]
