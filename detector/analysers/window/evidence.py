@@ -23,8 +23,6 @@ _LARGEST_EXPONENT = 700  # of a float
 class Explanation:
     conversation: Conversation
     evidence: WindowEvidence
-    both_fired: bool
-    """Each score passed its own threshold."""
 
 
 def explain(method: Method, windows: Windows, scores: WindowScores, window: int) -> Explanation:
@@ -91,7 +89,7 @@ def explain(method: Method, windows: Windows, scores: WindowScores, window: int)
     conversations = list(zip(pairs, ports, headers["protocol"].tolist(), strict=True))
     own = Counter(each for each in conversations if each[0] == hosts)
     typical = headers[conversations.index(max(own, key=own.__getitem__))]
-    return Explanation(Conversation.of(typical), evidence, by_classifier and by_novelty)
+    return Explanation(Conversation.of(typical), evidence)
 
 
 def _most_to_blame(pairs: list[tuple[bytes, bytes]], shares: np.ndarray) -> tuple[bytes, bytes]:
