@@ -12,7 +12,7 @@ from detector.plugins import with_plugins
 
 __all__ = ["Blueprint", "FlowNetwork", "Network", "blueprint_named", "blueprints", "build_network"]
 
-DEFAULT_NETWORK = "h-net"
+DEFAULT_NETWORK = "set-net"
 NO_CLASSIFIER = "baseline"
 """What a checkpoint made from unlabelled traffic names."""
 
