@@ -1,8 +1,10 @@
 """Chooses the peers' and the published policies' settings: six tries each, on the training days alone.
 
-A model is trained on three quarters of those days, and the other quarter is streamed: for a policy unaltered and
-altered, and for a peer, which never adapts, with all attacks and with a tenth of them.
+A peer is fitted to the benign flows of all training days but the last, and streams that one: on flows from the days
+that it was fitted to, the tightest fit would win. A policy's network needs that day's floods to be trained at all, so
+it streams a held-out quarter of the training days.
 The code has the try with the fewest false alarms, among those within 0.005 of the best mean of F1 and flow recall.
+KitNET alone is held to raw means.
 """
 
 import argparse
@@ -20,7 +22,8 @@ from benchmarks.rig import print_table
 from detector.analysers.window.methods.peers import PEERS
 from detector.analysers.window.policies.registry import policies
 from detector.analysers.window.policies.sar import Sar
-from detector.flows.labels import LabelledFlows
+from detector.flows.batch import DAY_US
+from detector.flows.labels import BENIGN, LabelledFlows
 from detector.inference.scorer import Scorer
 from detector.networks import DEFAULT_NETWORK
 from detector.settings import Settings
@@ -29,6 +32,7 @@ from producers.playlist import Playlist, Selection
 from producers.reading.synthetic_clock import parse_days
 from training.experiments.stream_figures import measure
 from training.experiments.traffic import Days, Traffic, build_stream, joined
+from training.fitting.baseline import train_baseline
 from training.fitting.trainer import TrainingPlan, train_on
 
 SEED = 42
@@ -59,13 +63,22 @@ class Trial:
         return np.mean([[run["f1"], run["false_alarm_rate"], run["flow_recall"]] for run in runs], axis=0)
 
 
-def policy_streams(days: Days) -> list[LabelledFlows]:
+def policy_trial(flows: LabelledFlows, network: str) -> Trial:
+    days = Days.of([flows], [flows])
+    plan = TrainingPlan(network, seed=SEED)
+    checkpoint = train_on([days.training], len(days.training), [], plan, lambda share, news: None)
     days = replace(days, later=LabelledFlows.join([days.held_out] * _REPEATS))
-    return [build_stream(days, Traffic(), drift, SEED, 1) for drift in (None, Drift("header-bytes"))]
+    streams = [build_stream(days, Traffic(), drift, SEED, 1) for drift in (None, Drift("header-bytes"))]
+    return Trial(Scorer(checkpoint), streams)
 
 
-def peer_streams(days: Days) -> list[LabelledFlows]:
-    return [build_stream(replace(days, later=days.held_out), Traffic(kept), None, SEED, 0) for kept in (1, 0.1)]
+def peer_trial(flows: LabelledFlows) -> Trial:
+    dates = flows.flows.headers["time_us"] // DAY_US
+    is_last_day = dates == dates[-1]
+    benign = flows[~is_last_day & (flows.labels.codes == BENIGN)]
+    days = Days.of([benign], [flows[is_last_day]])
+    streams = [build_stream(days, Traffic(kept), None, SEED, 0) for kept in (1, 0.1)]
+    return Trial(Scorer(train_baseline([benign], len(benign), "sensor", [])), streams)
 
 
 def _rows(name: str, kind: type, grid: Grid, trial: Trial, settings: Settings) -> Iterator[list[str]]:
@@ -89,18 +102,16 @@ def main() -> None:
     logging.disable(logging.WARNING)
     flows = joined(Playlist([arguments.path], Selection(parse_days(arguments.days), "stream")))
     chosen = arguments.only or [*POLICY_GRIDS, *PEER_GRIDS]
-    days = Days.of([flows], [flows])
-    plan = TrainingPlan(arguments.network, seed=SEED)
-    scorer = Scorer(train_on([days.training], len(days.training), [], plan, lambda share, news: None))
     rows: list[list[str]] = []
-    for name in chosen:
-        if name in PEER_GRIDS:
-            trial = Trial(scorer, peer_streams(days))
-            rows += _rows(name, PEERS[name], PEER_GRIDS[name], trial, Settings(method=name))
-        else:  # without novelty, which would hide what a policy does
+    if names := [name for name in POLICY_GRIDS if name in chosen]:
+        trial = policy_trial(flows, arguments.network)
+        for name in names:  # without novelty, which would hide what a policy does
             settings = Settings(name, novelty=False, follow_changes=False)
-            trial = Trial(scorer, policy_streams(days))
             rows += _rows(name, type(policies()[name]), POLICY_GRIDS[name], trial, settings)
+    if names := [name for name in PEER_GRIDS if name in chosen]:
+        trial = peer_trial(flows)
+        for name in names:
+            rows += _rows(name, PEERS[name], PEER_GRIDS[name], trial, Settings(method=name))
     columns = "method", "settings", "window F1 / false alarms", "flow recall at 1%", "their mean", ""
     print_table(f"Held-out training flows, seed {SEED}", columns, rows)
 
