@@ -174,10 +174,10 @@ def test_a_worker_that_is_met_in_mid_replay_has_that_replays_onset():
     assert join.onsets.reached("", "lab") == (altered.onset, 100)
 
 
-def test_the_same_row_of_another_file_leaves_an_onset_standing():
+def test_other_rows_and_the_same_row_of_another_file_leave_an_onset_standing():
     altered = labels_of(BENIGN, Onset("sampling", SOURCE, 431, 0))
     next_file = replace(labels_of(BENIGN), sources=np.full(FLOWS, b"next"))
-    assert onset_after([altered, next_file, scores_of(QUIET)]) == 100
+    assert onset_after([altered, labels_of(BENIGN[:400]), next_file, scores_of(QUIET)]) == 100
 
 
 def test_scores_name_their_policy_and_replay_also_after_a_restore(scorer):

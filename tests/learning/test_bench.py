@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 import pytest
 
+from detector.errors import InputError
 from detector.flows.batch import FlowBatch, equal_runs, flow_ids
 from detector.flows.labels import BENIGN, LabelledFlows, Labels
 from detector.inference.scorer import Scorer
@@ -96,6 +97,22 @@ def test_a_family_that_training_never_saw_is_not_called_known(days):
 def test_a_model_of_the_experiment_knows_every_file_that_it_was_trained_on(days):
     seen = gather([days.training], "sensor", len(days.training)).seen
     assert is_seen(days.training.flows.headers, seen).all() and not is_seen(days.later.flows.headers, seen).any()
+
+
+def test_each_kind_of_traffic_has_a_name_of_its_own():
+    assert [each.name for each in (Traffic(), Traffic(0.02), Traffic(attack_share=0.02), Traffic(known=True))] == [
+        "later days",
+        "later days, 2% of attacks kept",
+        "later days, strewn at 2%",
+        "known families, strewn at 2%",
+    ]
+
+
+def test_a_share_or_an_onset_that_cannot_be_is_refused(days):
+    with pytest.raises(InputError, match="--attack-share"):
+        Traffic(attack_share=0.6)
+    with pytest.raises(InputError, match="no flow comes at or after"):
+        build_stream(days, Traffic(), Drift("sampling", "1000000"), 1, 1)
 
 
 def test_flow_recall_keeps_within_the_stated_rate_and_a_tiny_family_stays_out_of_the_mean():

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 from detector.errors import InputError
+from detector.flows import own_features
 from detector.flows.addresses import parse_address
 from detector.flows.batch import FlowBatch
 from detector.flows.labels import LabelledFlows, Labels
-from detector.flows.own_features import MOST_OWN
+from detector.flows.own_features import MOST_OWN, with_own
 from detector.flows.vocabulary import FEATURES
 from detector.state.columns import load_flows, save_flows
 from detector.wire.flows import Envelope, decode_flows, encode_arrow, encode_json
@@ -174,3 +175,15 @@ def test_columns_with_the_shortest_names_are_read_and_not_sought_in_every_line(t
     listed = columns(tmp_path, f'features = ["{text[0]}"]')
     assert read(path, columns=listed).flows.column(text[0]).tolist() == [1, 2]
     assert find_layout(lines_of(text.encode()), "", listed).header_word == word
+
+
+def test_values_that_come_without_their_own_features_names_are_refused():
+    with pytest.raises(ValueError, match="columns are not the features"):
+        with_own(FlowBatch.blank("lab", 1, ("ttl",)).values, (), ("ttl",))
+
+
+def test_own_features_past_the_limit_are_not_dropped_in_silence(caplog):
+    own_features._warn_of_too_many.cache_clear()
+    older = [f"f{number}" for number in range(MOST_OWN)]
+    assert len(own_features.all_own([older])) == MOST_OWN and not caplog.text
+    assert "new" in own_features.all_own([older, ["new"]]) and "older ones are dropped" in caplog.text
