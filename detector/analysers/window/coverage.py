@@ -50,7 +50,7 @@ def have_all(windows: Memory, features: frozenset[str]) -> np.ndarray:
     """Which of these windows have every one of the features."""
     if not features <= {*FEATURES, *windows.own}:
         return np.zeros(len(windows), bool)
-    return windows.measured()[:, columns_of(features, windows.own)].all(axis=1)
+    return np.all(windows.measured()[:, columns_of(features, windows.own)], axis=1)
 
 
 def count_features(windows: Windows) -> np.ndarray:
