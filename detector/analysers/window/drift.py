@@ -80,8 +80,10 @@ def changed_features(change: Change, setup: Setup) -> list[Feature]:
     scaler = setup.scorer.checkpoint.manifest.baseline_scaler
     if not change.breadth.any():
         return []
-    before, after = (_median(means_of(scaler.scale(each.values, each.own))) for each in (change.before, change.after))
-    usual, values = (_median(scaler.typical(each.values, own=each.own)) for each in (change.before, change.after))
+    # A change is noticed while half of the evidence is still from before it.
+    sides = change.before, change.after[len(change.after) * 3 // 4 :]
+    before, after = (_median(means_of(scaler.scale(each.values, each.own))) for each in sides)
+    usual, values = (_median(scaler.typical(each.values, own=each.own)) for each in sides)
     deviations = setup.trained_profile.deviations(after) - setup.trained_profile.deviations(before)
     services = dict(zip(MEASUREMENTS, change.breadth, strict=True))
     breadth = np.array([services.get(name, 0) for name in scaler.features])

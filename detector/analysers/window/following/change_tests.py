@@ -41,8 +41,11 @@ class TwoSampleTest:
             return "returned"
         if len(present) < TUNING.fewest_warm_up_windows or not self._departures(present, recent).show_a_change():
             return None
-        is_known = has_earlier and not self._departures(earlier, recent).show_a_change()
-        return "returned" if is_known else "suspected"
+        if not has_earlier:
+            return "suspected"
+        if not self._departures(earlier, recent).show_a_change():
+            return "returned"
+        return None if self._is_fading(earlier, recent) else "suspected"
 
     def remember(self, before: Memory, after: Memory) -> None:
         self._signature = self._departures(before, after).signature() if len(before) else _NO_SIGNATURE
@@ -55,6 +58,12 @@ class TwoSampleTest:
         if stored:
             unmoved = np.zeros_like(next(iter(stored.values())))
             self._signature = np.stack([stored.get(name, unmoved) for name in MEASUREMENTS], axis=-1)
+
+    def _is_fading(self, earlier: Memory, recent: Memory) -> bool:
+        """The last change is on its way out. Until it has left the older windows too, they fit neither state."""
+        halves = recent[: len(recent) // 2], recent[len(recent) // 2 :]
+        older, newer = (self._departures(earlier, each).evidence_of(self._signature) for each in halves)
+        return newer < older / 2
 
     def _departures(self, warm_up: Memory, recent: Memory) -> Departures:
         """Quantiles are fitted once for each of the two warm-ups in use."""

@@ -73,7 +73,12 @@ class Departures:
         """Whether the features that a change had moved are back."""
         seen = signature & ~np.isnan(self.evidence)
         services = np.count_nonzero(seen.any(axis=(1, 2)))
-        return bool(services >= TUNING.fewest_moved_services and self.evidence[seen].mean() < TUNING.returned_evidence)
+        return bool(services >= TUNING.fewest_moved_services and self.evidence_of(seen) < TUNING.returned_evidence)
+
+    def evidence_of(self, signature: np.ndarray) -> float:
+        """Its mean over the features that a change had moved. NaN if their services have too few flows."""
+        seen = signature & ~np.isnan(self.evidence)
+        return float(self.evidence[seen].mean()) if seen.any() else np.nan
 
     @cached_property
     def _in_most_services(self) -> np.ndarray:
