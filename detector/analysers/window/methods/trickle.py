@@ -7,6 +7,7 @@ import numpy as np
 
 from detector.analysers.window.batch import WindowBatch
 from detector.analysers.window.methods.scores import WindowScores
+from detector.settings import DEFAULT_BUDGET
 from detector.state.sections import Plain
 from detector.tuning import TUNING
 from detector.windows.table import WINDOW
@@ -15,7 +16,9 @@ _QUARTERS = 4
 
 
 class TrickleWatch:
-    def __init__(self) -> None:
+    def __init__(self, budget: float) -> None:
+        self._share = TUNING.trickle_share * max(budget / DEFAULT_BUDGET, 1)
+        """Of the flows. It grows with the budget, which is the share of benign ones that are flagged."""
         self._counts = np.zeros((_QUARTERS * TUNING.trickle_quarter_windows, 2), np.int64)
         """For each of the latest windows: its flagged flows, and 1 if it was flagged itself."""
 
@@ -33,7 +36,7 @@ class TrickleWatch:
         totals = np.cumsum(counts, axis=0)
         ends = remembered + np.arange(len(scores)) - TUNING.trickle_quarter_windows * np.arange(_QUARTERS + 1)[:, None]
         by_quarter = -np.diff(totals[ends], axis=0) / TUNING.trickle_quarter_windows  # (quarters, windows, 2)
-        excess = by_quarter[..., 0].min(axis=0) / WINDOW / TUNING.trickle_share
+        excess = by_quarter[..., 0].min(axis=0) / WINDOW / self._share
         is_unseen = by_quarter[..., 1].mean(axis=0) < TUNING.crowd_unseen_share  # or else alerts tell of it already
         is_trickle = (excess > 1) & is_unseen & (flagged_flows > 0)
         return np.where(is_trickle, excess, -np.inf).astype(np.float32)
