@@ -152,7 +152,8 @@ def accuracy(bench: Bench, repeats: int) -> None:
         detector = driftgate.load(bench.models(network), precision=precision)._detector
         scores = detector.process(records_of(playlist_of(bench.data, "thu,fri"), detector)).scores
         figures = driftgate.evaluate(bench.data, bench.models(network), days="thu,fri", precision=precision)
-        return np.concatenate([batch.scores["adapted"] for batch in scores]) > 1, figures["adapted"]["windows"]["f1"]
+        is_flagged = np.concatenate([batch.of_windows("adapted") for batch in scores]) > 1
+        return is_flagged, figures["adapted"]["windows"]["f1"]
 
     rows = []
     for network in ("tch-net", "h-net"):

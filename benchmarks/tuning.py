@@ -32,7 +32,7 @@ from producers.playlist import Playlist, Selection
 from producers.reading.synthetic_clock import parse_days
 from training.experiments.stream_figures import measure
 from training.experiments.traffic import Days, Traffic, build_stream, joined
-from training.fitting.baseline import train_baseline
+from training.fitting.baseline import BaselinePlan, train_baseline
 from training.fitting.trainer import TrainingPlan, train_on
 
 SEED = 42
@@ -78,7 +78,8 @@ def peer_trial(flows: LabelledFlows) -> Trial:
     benign = flows[~is_last_day & (flows.labels.codes == BENIGN)]
     days = Days.of([benign], [flows[is_last_day]])
     streams = [build_stream(days, Traffic(kept), None, SEED, 0) for kept in (1, 0.1)]
-    return Trial(Scorer(train_baseline([benign], len(benign), "sensor", [])), streams)
+    bare = train_baseline([benign], len(benign), "sensor", [], BaselinePlan(has_network=False))
+    return Trial(Scorer(bare), streams)
 
 
 def _rows(name: str, kind: type, grid: Grid, trial: Trial, settings: Settings) -> Iterator[list[str]]:

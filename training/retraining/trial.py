@@ -25,7 +25,9 @@ class Trial:
     labels: Labels
     """Of all the streams' flows, end to end."""
     scores: dict[str, np.ndarray]
-    """By track, for each flow: its score in the first window that held it. Above 1 is flagged."""
+    """By track, for each flow: its score in the first window that held it. Above 1 is flagged.
+    Where a window is judged apart from its flows, it is the window's, since only that raises an alert.
+    """
     is_clear: np.ndarray
     """For each flow: whether that window held no labelled attack."""
     register: Register
@@ -53,7 +55,8 @@ class Trial:
                 holds_attack = (labels.codes[rows] > BENIGN).any(axis=1, keepdims=True)
                 is_clear[rows[is_fresh]] = np.broadcast_to(~holds_attack, rows.shape)[is_fresh]
                 for track, own in batch.scores.items():
-                    scores[track][rows[is_fresh]] = np.broadcast_to(own, rows.shape)[is_fresh]
+                    alerting = batch.window_scores[track][:, None] if track in batch.window_scores else own
+                    scores[track][rows[is_fresh]] = np.broadcast_to(alerting, rows.shape)[is_fresh]
             offset += len(stream)
         return cls(streams, labels, dict(scores), is_clear, register)
 
