@@ -1,4 +1,4 @@
-"""What the window detector is shown, and how much its findings weigh beside those of the behaviour analysers."""
+"""What the window detector is shown, and how far its findings reach beside those of the behaviour analysers."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from detector.analysers.finding import LOW, Finding
+from detector.analysers.finding import Finding
 from detector.flows.batch import FlowBatch
 from detector.flows.event_time import TimedFlows
 from detector.flows.home import Home
@@ -42,9 +42,7 @@ class WindowSieve:
         if settings.home and finding.selector:
             selector = msgspec.structs.replace(finding.selector, without="noise", home=self._home.written)
             finding = msgspec.structs.replace(finding, selector=selector)
-        # Real networks do something new every hour. With analysers that can name an attack, that alone is no reason
-        # to call a person.
-        if settings.behaviour and finding.window and finding.window.reason == "novelty":
-            reach_s = finding.reach_s if finding.window.classifier else TUNING.novelty_reach_s
-            finding = msgspec.structs.replace(finding, severity=LOW, reach_s=reach_s)
+        # Real networks do something new every hour, so a host's findings of novelty alone are gathered widely.
+        if settings.behaviour and finding.window and not finding.window.classifier:
+            finding = msgspec.structs.replace(finding, reach_s=TUNING.novelty_reach_s)
         return finding
