@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from detector.errors import InputError
 from detector.flows.home import Home
@@ -44,6 +44,8 @@ class Settings:
     """Our networks. Given any, the window detector also passes over the internet's noise and multicast chatter."""
     method: str = DEFAULT_METHOD
     """What scores windows and learns from them. `adapt` and `follow_changes` are settings of the default one."""
+    also_by: Sequence[Key] = ()
+    """More keys to cut windows by, beside `key`. Each raises alerts, but only `key` is measured."""
 
     def __post_init__(self) -> None:
         if self.home:
@@ -51,6 +53,10 @@ class Settings:
             object.__setattr__(self, "home", tuple(Home(written).written))
         if self.key not in (None, "sensor", "src", "dst"):
             raise InputError(f"--key takes sensor, src or dst, not {self.key!r}")
+        also_by = [self.also_by] if isinstance(self.also_by, str) else self.also_by
+        object.__setattr__(self, "also_by", tuple(dict.fromkeys(also_by)))
+        if unknown := [each for each in self.also_by if each not in get_args(Key)]:
+            raise InputError(f"--also-by takes sensor, src or dst, not {unknown[0]!r}")
         if self.threshold is not None and not 0 < self.threshold < 1:
             raise InputError(f"--threshold is a probability between 0 and 1, not {self.threshold}")
         if not 0 < self.false_alarm_budget <= 0.5:

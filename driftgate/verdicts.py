@@ -45,10 +45,10 @@ def publish_verdict(topics: Topics, incident_id: str, runs: Sequence[Run], verdi
 def _ids_by_place(topics: Topics, runs: Sequence[Run]) -> dict[tuple[int, str], np.ndarray]:
     """By input partition and sensor, since labels must reach the worker that has those flows."""
     parts = defaultdict(list)
-    if windows := [run for run in runs if not run.is_named]:
+    if windows := [run for run in runs if run.has_scores]:
         for partition, sensor, scored in topics.scored_flows_of(windows):
             parts[partition, sensor].append(scored[["source", "row"]].astype(_FLOW_ID))
-    if named := [run for run in runs if run.is_named]:
-        for partition, flows in topics.flows_of(named):
+    if others := [run for run in runs if not run.has_scores]:
+        for partition, flows in topics.flows_of(others):
             parts[partition, flows.sensor].append(flows.headers[["source", "row"]].astype(_FLOW_ID))
     return {place: np.unique(np.concatenate(own)) for place, own in parts.items()}

@@ -1,6 +1,7 @@
 """What the pipeline asks of an analyser. docs/python.md shows one from another package."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from detector.analysers.drift_events import DriftEvent
@@ -14,6 +15,8 @@ from detector.windows.scores import ScoreBatch
 
 Work = Generator[Job, Odds, None]
 """Yields what a network must score and is sent the answer, so that many sensors can share one micro-batch."""
+Rounds = Generator[list[Job], list[Odds], None]
+"""Several pieces of work side by side: a job of each that still has one, and then their answers."""
 
 
 @dataclass
@@ -56,3 +59,13 @@ class Analyser:
         if is_last:
             report.findings += self.finish()
         yield from ()
+
+
+def side_by_side(works: Iterable[Work]) -> Rounds:
+    jobs = {work: job for work in works if (job := next(work, None)) is not None}
+    while jobs:
+        answers = zip(jobs, (yield list(jobs.values())), strict=True)
+        jobs = {}
+        for work, odds in answers:
+            with suppress(StopIteration):
+                jobs[work] = work.send(odds)

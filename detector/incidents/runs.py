@@ -7,10 +7,10 @@ import msgspec
 
 from detector.alerts.reading import decode_alert
 from detector.alerts.record import Alert, Details
-from detector.analysers.finding import MEDIUM, Breakdown, Totals
+from detector.analysers.finding import Breakdown, Totals
 from detector.analysers.window.strength import STRENGTH, Strength
 from detector.flows.batch import DAY_US, LATEST_TIME_US, SECOND_US
-from detector.kinds import UNUSUAL
+from detector.kinds import ALSO_BY, UNUSUAL
 
 Subject = tuple[str, str]
 """A role, and the host or sensor that has it."""
@@ -61,13 +61,16 @@ class Run:
     @property
     def is_weak(self) -> bool:
         """It opens no incident. The releases graded no run, so theirs keep their incidents."""
-        return self._has_strength(Strength.WEAK)
+        return not self.is_named and self.details.evidence.get(STRENGTH) == Strength.WEAK
+
+    @property
+    def has_scores(self) -> bool:
+        """Its windows are on the scores topic, as those of a worker's main key are."""
+        return not self.is_named and ALSO_BY not in self.details.evidence
 
     @property
     def severity(self) -> int:
-        """A strong run reaches the queue, whichever score found it."""
-        stated = self.latest.alert.severity
-        return min(stated, MEDIUM) if self._has_strength(Strength.STRONG) else stated
+        return self.latest.alert.severity
 
     @property
     def active_until_us(self) -> int:
@@ -94,9 +97,6 @@ class Run:
     def alerts(self) -> list[Alert]:
         """Those that are kept, oldest first."""
         return [*(decode_alert(alert) for _, alert in sorted(self.earlier.items())), self.latest]
-
-    def _has_strength(self, strength: Strength) -> bool:
-        return not self.is_named and self.details.evidence.get(STRENGTH) == strength
 
 
 def microseconds(timestamp: str) -> int:

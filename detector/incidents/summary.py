@@ -1,6 +1,6 @@
 """An incident's record, from the latest alert of each of its runs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from detector.alerts.reading import FIRST_RELEASE
 from detector.analysers.finding import HIGH, LOW, MEDIUM, Breakdown, Count
@@ -53,16 +53,17 @@ def summary(incident_id: str, runs: list[Run]) -> Incident:
 def counted_once(runs: list[Run]) -> tuple[list[Run], bool]:
     """The largest runs that cannot share a flow, and whether the others hold no flow that those lack."""
     counted: list[Run] = []
-    named: list[Run] = []
+    by_key_type: dict[str | None, list[Run]] = defaultdict(list)
     is_whole = len(runs) == 1 or not any(FIRST_RELEASE in run.details.evidence for run in runs)
     for run in sorted(runs, key=lambda run: (-run.details.flows.count, run.id)):
-        rivals = [other for other in (counted if run.is_named else named) if _may_overlap(run, other)]
+        own = None if run.is_named else run.details.key_type  # window runs of one key type never share a flow
+        others = (other for key_type, each in by_key_type.items() if not own or key_type != own for other in each)
+        rivals = [other for other in others if _may_overlap(run, other)]
         if rivals:
             is_whole &= any(_holds(other, run) for other in rivals)
             continue
         counted.append(run)
-        if run.is_named:
-            named.append(run)
+        by_key_type[own].append(run)
     return counted, is_whole
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from detector.analysers.interface import Work
+from detector.analysers.interface import Rounds
 from detector.flows.batch import FlowBatch, Mark, Record
 from detector.flows.home import Home
 from detector.flows.labels import LabelBatch
@@ -101,7 +101,7 @@ class Detector:
     def restore(self, stored: bytes) -> None:
         self.load(Snapshot.decode(stored))
 
-    def work(self, records: Iterable[Record], output: Output) -> list[Work]:
+    def work(self, records: Iterable[Record], output: Output) -> list[Rounds]:
         queues: dict[Sensor, list[Record]] = defaultdict(list)
         for record in records:
             if self.rules.each and isinstance(record, FlowBatch):
@@ -121,18 +121,18 @@ class Detector:
 def process_together(batches: Sequence[tuple[Detector, Iterable[Record]]]) -> list[Output]:
     """Each detector's output for its records. All sensors that share a model share its micro-batches."""
     outputs = [Output() for _ in batches]
-    works_by_scorer: dict[Scorer | None, list[Work]] = defaultdict(list)
+    works_by_scorer: dict[Scorer | None, list[Rounds]] = defaultdict(list)
     for (detector, records), output in zip(batches, outputs, strict=True):
         works_by_scorer[detector.scorer] += detector.work(records, output)
     for scorer, works in works_by_scorer.items():
         jobs = _next_jobs(dict.fromkeys(works))
         while scorer and jobs:
-            answers = scorer.score(list(jobs.values()))
-            jobs = _next_jobs(dict(zip(jobs, answers, strict=True)))
+            answers = iter(scorer.score([job for own in jobs.values() for job in own]))
+            jobs = _next_jobs({work: [next(answers) for _ in own] for work, own in jobs.items()})
     return outputs
 
 
-def _next_jobs(answers: dict[Work, Odds | None]) -> dict[Work, Job]:
+def _next_jobs(answers: dict[Rounds, list[Odds] | None]) -> dict[Rounds, list[Job]]:
     """Runs each sensor's work until it needs the network again, or is done."""
     jobs = {}
     for work, odds in answers.items():

@@ -1,13 +1,13 @@
 """One sensor: its event clock, and the analysers that watch its flows."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING
 
 from detector.alerts.composing import alert_of
-from detector.analysers.interface import Analyser, Report, Work
+from detector.analysers.interface import Analyser, Report, Rounds, side_by_side
 from detector.analysers.registry import behaviour_analysers
 from detector.analysers.window.sieve import WindowSieve
 from detector.flows.batch import FlowBatch, Record
@@ -21,14 +21,14 @@ from detector.suppression.rules import Rules
 from detector.windows.table import Key
 
 if TYPE_CHECKING:
-    from detector.analysers.window.analyser import WindowAnalyser
+    from detector.analysers.window.keys import WindowKeys
     from detector.inference.scorer import Scorer
 
 _REPLAY = Section("replay")
 
 
 class Sensor:
-    _windows: "WindowAnalyser | None"
+    _windows: "WindowKeys | None"
     _idle_sections: dict[str, bytes]
     """Those of analysers that do not run now. They are kept for the day that they do again."""
 
@@ -49,7 +49,7 @@ class Sensor:
     def flows_waiting(self) -> int:
         return self._arrivals.flows_waiting + (self._windows.flows_waiting if self._windows else 0)
 
-    def work(self, records: Iterable[Record], rules: Rules, output: Output) -> Work:
+    def work(self, records: Iterable[Record], rules: Rules, output: Output) -> Rounds:
         self._rules = rules
         for record in _joined(records):
             if isinstance(record, FlowBatch):
@@ -101,26 +101,26 @@ class Sensor:
         self._behaviour = [kind(self.name, self._settings) for kind in kinds]
         self._idle_sections = {}
 
-    def _new_window_analyser(self, afresh: bool) -> "WindowAnalyser | None":
+    def _new_window_analyser(self, afresh: bool) -> "WindowKeys | None":
         if self._scorer is None:
             return None
-        from detector.analysers.window.analyser import WindowAnalyser  # imports PyTorch
+        from detector.analysers.window.keys import WindowKeys  # imports PyTorch
 
-        return WindowAnalyser(self.name, self._settings, self._scorer, self._key, afresh, self._shadow)
+        return WindowKeys(self.name, self._settings, self._scorer, self._key, afresh, self._shadow)
 
-    def _analysers(self) -> list[Analyser]:
+    def _analysers(self) -> "Sequence[Analyser | WindowKeys]":
         return [self._windows, *self._behaviour] if self._windows else self._behaviour
 
-    def _analyse(self, timed: TimedFlows, output: Output, is_last: bool = False) -> Work:
+    def _analyse(self, timed: TimedFlows, output: Output, is_last: bool = False) -> Rounds:
         reports = []
         for analyser in self._analysers():
             reports.append(report := Report())
-            if analyser is self._windows:
+            if isinstance(analyser, Analyser):
+                analyser.rules = self._rules
+                yield from side_by_side([analyser.work(timed, is_last, report)])
+            else:
                 yield from analyser.work(self._sieve.kept(timed, self._rules, output.suppressed), is_last, report)
                 report.findings = list(map(self._sieve.in_context, report.findings))
-            else:
-                analyser.rules = self._rules
-                yield from analyser.work(timed, is_last, report)
             output.scores += [replace(each, method=self._settings.adapt, replay=self._replay) for each in report.scores]
             output.events += report.events
         findings = heapq.merge(*(report.findings for report in reports), key=lambda finding: finding.raised_us)

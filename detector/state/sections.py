@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +34,10 @@ class Section:
     def version(self) -> int:
         return 1 + len(self.upgrades)
 
+    def within(self, prefix: str) -> "Section":
+        """For another instance of whatever owns it."""
+        return Section(prefix + self.name, self.upgrades)
+
     def encode(self, content: Plain) -> bytes:
         return msgspec.msgpack.encode((self.version, content), enc_hook=_stored_form)
 
@@ -53,14 +58,22 @@ class StoredSections:
         """By name."""
         self._encoded = encoded
         self._read: set[str] = set()
+        self._prefix = ""
+
+    def within(self, prefix: str) -> "StoredSections":
+        """Those that were stored by `Section.within`. What is read there counts as read here."""
+        view = copy(self)
+        view._prefix += prefix
+        return view
 
     def get(self, section: Section) -> Plain | None:
         """In the section's current version. None if it was not stored."""
-        return self.require(section) if section.name in self._encoded else None
+        return self.require(section) if self._prefix + section.name in self._encoded else None
 
     def require(self, section: Section) -> Plain:
-        self._read.add(section.name)
-        return section.decode(self._encoded[section.name])
+        name = self._prefix + section.name
+        self._read.add(name)
+        return section.decode(self._encoded[name])
 
     def unread(self) -> dict[str, bytes]:
         return {name: body for name, body in self._encoded.items() if name not in self._read}

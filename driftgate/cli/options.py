@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 from typer import Argument, Option
 
@@ -160,6 +160,12 @@ def altering(
     return change
 
 
+AlsoBy = Annotated[
+    list[str] | None,
+    _scoring("--also-by", metavar="BY", help="Also cut windows by sensor, src or dst, and alert on those. Repeatable."),
+]
+
+
 def detection(
     adapt: Annotated[
         str,
@@ -188,6 +194,7 @@ def detection(
     method: Annotated[
         str, _scoring(metavar="NAME", help="The window method: adaptive, a peer such as kitnet, or a plug-in's.")
     ] = "adaptive",
+    also_by: AlsoBy = None,
 ) -> "Settings":
     from detector.settings import DEFAULT_METHOD, DEFAULT_POLICY, Settings
 
@@ -212,6 +219,7 @@ def detection(
         behaviour=behaviour,
         home=home or (),
         method=method.lower(),
+        also_by=[cast("KeyName", each.lower()) for each in also_by or ()],
     )
 
 

@@ -14,7 +14,7 @@ from driftgate.web.server import DEFAULT_PORT, check_address
 
 TEMPLATE = Path(__file__).with_name("driftgate.toml")
 Port = Annotated[int, msgspec.Meta(ge=0, le=65535)]
-_LISTS = ("sources", "home", "urls")
+_LISTS = ("sources", "home", "urls", "also_by")
 
 
 class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -44,6 +44,7 @@ class Model(_Table, frozen=True):
     folder: str | None = None
     device: str = "auto"
     feedback: bool = True
+    also_by: tuple[Literal["sensor", "src", "dst"], ...] = ()
 
 
 class Retraining(_Table, frozen=True):

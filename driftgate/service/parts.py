@@ -36,7 +36,8 @@ def parts_of(config: Config, servers: str | None, page_port: int) -> list[Part]:
         arguments = ["replay", "--follow", "--no-end", *reading, *broker, str(config.path(source.path))]
         parts.append(Part(f"follow {sensor}" if sensor else "follow", arguments))
     feedback = ["--feedback"] * config.model.feedback
-    parts.append(Part("detect", ["detect", "--behaviour", *feedback, *model, *sieve, *topic, *broker]))
+    also_by = [f"--also-by={each}" for each in config.model.also_by]
+    parts.append(Part("detect", ["detect", "--behaviour", *feedback, *also_by, *model, *sieve, *topic, *broker]))
     parts.append(Part("incidents", ["incidents", "--json", *budget, *state, *broker]))
     page = _flags(listen=config.page.listen, port=page_port, models=config.models)
     token = {"DRIFTGATE_TOKEN": config.page.token} if config.page.token else {}

@@ -53,9 +53,7 @@ class Run:
     @classmethod
     def load(cls, stored: Plain) -> "Run":
         parts: Plain = {"tally": Tally.load(stored["tally"]), "reported": msgspec.convert(stored["reported"], Finding)}
-        if "confident_windows" not in stored:  # the releases kept only the peak
-            parts["confident_windows"] = stored["windows"] if stored["peak"] >= TUNING.confident_score else 0
-        return cls(**{name: value for name, value in stored.items() if name != "both_fired"} | parts)
+        return cls(**stored | parts)
 
     def save(self) -> Plain:
         return vars(self) | {"tally": self.tally.save()}

@@ -41,6 +41,12 @@ class _Moment(NamedTuple):
     """A run that ends at a window comes before the one that opens there."""
 
 
+class Due(NamedTuple):
+    clock_us: int
+    """When it became known, by the event clock."""
+    finding: Finding
+
+
 class Runs:
     def __init__(self, sensor: str, key_type: Key) -> None:
         self._sensor = sensor
@@ -52,7 +58,7 @@ class Runs:
         """An hour of the event clock, and the flagged short windows in it so far."""
         self._due: list[tuple[_Moment, Finding]] = []
 
-    def advance(self, judged: Judged) -> list[Finding]:
+    def advance(self, judged: Judged) -> list[Due]:
         is_flagged = judged.scores > 1
         if self._open or is_flagged.any():
             keys, places = distinct(self._keys_of(judged.windows, is_flagged))
@@ -64,7 +70,7 @@ class Runs:
                     self._advance_key(key, by_key[edges[place] : edges[place + 1]], judged)
         return self.expire(int(judged.windows.spans["clock_us"][-1]))
 
-    def expire(self, clock_us: int) -> list[Finding]:
+    def expire(self, clock_us: int) -> list[Due]:
         """End the runs whose keys have gone silent by this time."""
         for key, run in list(self._open.items()):
             if _expiry(run).clock_us < clock_us:
@@ -79,7 +85,7 @@ class Runs:
         if len(self._counted_until) > TUNING.most_open_runs:
             latest = heapq.nlargest(TUNING.most_open_runs, self._counted_until.items(), key=itemgetter(1))
             self._counted_until = dict(latest)
-        return self._take_due()
+        return [finding for _, finding in self._take_due()]
 
     def withdraw(self) -> list[Finding]:
         """A change has been noticed. End the whole sensor's run, if it is young enough to be that change's doing."""
@@ -168,10 +174,10 @@ class Runs:
         if finding := run.conclude():
             self._due.append((moment, finding))
 
-    def _take_due(self) -> list[Finding]:
-        findings = [finding for _, finding in sorted(self._due, key=lambda due: (due[0], due[1].key))]
+    def _take_due(self) -> list[Due]:
+        in_order = sorted(self._due, key=lambda due: (due[0], due[1].key))
         self._due = []
-        return findings
+        return [Due(moment.clock_us, finding) for moment, finding in in_order]
 
 
 def _longest_silence_us() -> int:

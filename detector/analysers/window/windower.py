@@ -58,6 +58,10 @@ class Windower:
         """Flows that no window holds yet."""
         return int(_unwindowed(self._sessions["count"]).sum())
 
+    @property
+    def clock_us(self) -> int:
+        return self._clock_us
+
     def push(self, timed: TimedFlows) -> Windows:
         """The windows that these flows fill, and those of sessions that have gone idle meanwhile."""
         parts = []
