@@ -84,6 +84,13 @@ def scorer(trained):
 
 
 @pytest.fixture(scope="session")
+def h_net(tmp_path_factory, week):
+    """For what only a network that judges whole windows does."""
+    driftgate.train(week, folder := tmp_path_factory.mktemp("h-net"), model="h-net", days="mon-wed", epochs=3, seed=1)
+    return Scorer(ModelFolder(folder).load(), "cpu")
+
+
+@pytest.fixture(scope="session")
 def stored_models():
     """A checkpoint that the first release trained, on generated traffic."""
     return ROOT / "tests/stored/format-1/models"

@@ -185,7 +185,7 @@ def test_a_card_without_kernels_is_passed_over_by_auto_and_refused_by_name(monke
 
 
 def test_the_self_test_passes_a_sound_device_and_names_a_wrong_one(monkeypatch):
-    assert [line.split()[0] for line in self_test("cpu")] == ["cpu", "h-net", "tch-net"]
+    assert [line.split()[0] for line in self_test("cpu")] == ["cpu", "set-net", "h-net", "tch-net"]
     odds = HNetBackend.odds
     monkeypatch.setattr(HNetBackend, "odds", lambda self, *given: odds(self, *given) + 1e-5 * (len(given[1]) == 3))
     with pytest.raises(InputError, match="differently in another batch"):

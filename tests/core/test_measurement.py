@@ -33,9 +33,11 @@ def joined(arrivals):
 
 def test_figures_match_their_definitions(batches):
     found = joined([LABELLED, *batches])["adapted"]
-    scores = np.concatenate([batch.scores["adapted"][:, 0] for batch in batches])
+    scores = np.concatenate([batch.of_windows("adapted") for batch in batches])
     held = np.lib.stride_tricks.sliding_window_view(ATTACKS, 32)[::4].sum(axis=1)
-    unmixed, by_flow = (held == 0) | (held > 16), np.repeat(scores > 1, [32] + [4] * (len(scores) - 1))
+    unmixed = (held == 0) | (held > 16)
+    of_flows = np.concatenate([batch.scores["adapted"] for batch in batches])
+    by_flow = np.append(of_flows[0], of_flows[1:, -4:]) > 1
     windows, family = found["windows"], found["families"]["Scan"]
     assert windows["f1"] == pytest.approx(f1_score(held > 16, scores > 1))
     assert windows["f1_unmixed"] == pytest.approx(f1_score(held[unmixed] > 16, scores[unmixed] > 1))

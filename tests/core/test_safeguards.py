@@ -12,7 +12,7 @@ from detector.analysers.window.methods.interface import Setup
 from detector.analysers.window.methods.sensor_model import SensorModel
 from detector.flows.addresses import addresses_of
 from detector.flows.labels import LabelBatch, Labels
-from detector.flows.vocabulary import COLUMN, FEATURES, columns_of
+from detector.flows.vocabulary import COLUMN, FEATURES, PORT, columns_of
 from detector.inference.scorer import Scorer
 from detector.pipeline.detector import Detector
 from detector.settings import Settings
@@ -30,13 +30,15 @@ def other_network(count, seed=0, drift=0.0):
 
 
 def memory_of(flows):
-    values = flows.values.reshape(-1, 32, len(FEATURES))
+    values = flows.values.copy()
+    values[:, COLUMN[PORT]] = flows.headers["dst_port"]
+    values = values.reshape(-1, 32, len(FEATURES))
     return Memory(values, np.full(len(values), 32), np.arange(len(flows), dtype=np.uint64).reshape(-1, 32))
 
 
-def test_the_anchored_policy_brings_a_changed_networks_odds_back_towards_the_trained_ones(scorer):
+def test_the_anchored_policy_brings_a_changed_networks_odds_back_towards_the_trained_ones(h_net):
     def typical_odds(flows, policy):
-        model = SensorModel(Setup(scorer, Settings(policy), features_of(flows)))
+        model = SensorModel(Setup(h_net, Settings(policy), features_of(flows)))
         model.learn(memory_of(flows), 64)
         return np.median(model.read(memory_of(flows)).odds)
 
@@ -54,8 +56,8 @@ def test_nothing_is_learned_from_a_block_that_is_mostly_flagged(scorer):
     assert model.memory.admitted == 84
 
 
-def test_labelled_attacks_above_every_benign_score_bring_the_threshold_down_to_them(scorer):
-    model = SensorModel(Setup(scorer, Settings(), features_of(traffic(32))))
+def test_labelled_attacks_above_every_benign_score_bring_the_threshold_down_to_them(h_net):
+    model = SensorModel(Setup(h_net, Settings(), features_of(traffic(32))))
     model.calibration.normal = replace(
         model.normal, classifier=model.normal.classifier.at(1e3), novelty=model.normal.novelty.at(1e3)
     )
@@ -66,14 +68,14 @@ def test_labelled_attacks_above_every_benign_score_bring_the_threshold_down_to_t
     assert (corrections.normal.unusualness(model.read(attacks)) > 1).all()
 
 
-def test_labels_raise_the_recall_of_a_thin_attack(scorer):
+def test_labels_raise_the_recall_of_a_thin_attack(h_net):
     """Windows with a few flood flows score above all benign ones, and under a very strict threshold."""
     share = np.where(np.arange(24_000) // 1000 % 2, 0.15, 0)
     flows = stream(traffic(24_000, HTTP_FLOOD, share))
     labels = LabelBatch("lab", flows.headers["source"], flows.headers["row"], Labels((share > 0).astype(int), ("DoS",)))
 
     def recall(feedback):
-        detector = Detector(scorer, Settings(false_alarm_budget=1e-6, feedback=feedback))
+        detector = Detector(h_net, Settings(false_alarm_budget=1e-6, feedback=feedback))
         detector.process([flows[:10]])
         detector.add_labels(labels)
         return flagged(detector.process([flows[10:]]))[-240:].mean()
@@ -81,8 +83,8 @@ def test_labels_raise_the_recall_of_a_thin_attack(scorer):
     assert recall(feedback=True) > recall(feedback=False) + 0.1
 
 
-def test_two_scores_that_fire_only_together_flag_and_the_alert_says_so(scorer):
-    alerts = Detector(scorer, Settings(false_alarm_budget=0.2)).process([stream(traffic(12_000))]).alerts
+def test_two_scores_that_fire_only_together_flag_and_the_alert_says_so(h_net):
+    alerts = Detector(h_net, Settings(false_alarm_budget=0.2)).process([stream(traffic(12_000))]).alerts
     details = [alert.driftgate for alert in alerts]
     jointly = [
         each

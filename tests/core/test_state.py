@@ -90,7 +90,14 @@ def test_a_few_more_flows_change_only_the_small_sections_of_their_own_sensor(sco
     before = detector.save().sections
     detector.process([flows[3990:]])
     changed = {name for name, body in detector.save().sections.items() if before[name] != body}
-    own = {"clock", "window.method.watches", "window.open", "window.progress", "window.blocks"}
+    own = {
+        "clock",
+        "window.method.watches",
+        "window.method.trickles",
+        "window.open",
+        "window.progress",
+        "window.blocks",
+    }
     assert changed == {"detector@", *(f"{name}@lab" for name in own)}
 
 

@@ -54,7 +54,7 @@ def test_a_list_of_tables_trains_hunts_and_scores_as_the_files_do(week, stored_m
     )
     for given in (week, frames):
         driftgate.train(given, tmp_path, days="wed", epochs=1)
-        driftgate.train_baseline(given, tmp_path, days="mon")
+        driftgate.train_baseline(given, tmp_path, days="mon", epochs=1)
     weights = [ModelFolder(tmp_path).load(version).manifest.weights_sha256 for version in (1, 2, 3, 4)]
     assert weights[:2] == weights[2:]
 
@@ -84,7 +84,7 @@ def test_own_column_names_serve_training_and_feeding(frame, tmp_path):
         'flow_duration = "us"',
     ]
     (columns := tmp_path / "own.toml").write_text("\n".join(lines))
-    driftgate.train_baseline(own, tmp_path / "models", columns=columns, key="sensor")
+    driftgate.train_baseline(own, tmp_path / "models", columns=columns, key="sensor", epochs=2)
     model = driftgate.load(tmp_path / "models", columns=columns)
     model.feed(own)
     assert len(model.window_scores()) > 700
@@ -165,7 +165,7 @@ def test_one_changed_cell_changes_the_digest(frame, stored_models, column, value
 
 
 def test_evaluating_on_training_flows_warns_with_their_share(day, tmp_path, cli):
-    driftgate.train_baseline(day, tmp_path, part="0-60%", key="sensor")
+    driftgate.train_baseline(day, tmp_path, part="0-60%", key="sensor", has_network=False)
     done = cli("evaluate", day, "--models", tmp_path, "--compare", "off", "--json")
     assert done.err.count("too good") == 1 and "60% of these flows (1,800 of 3,000)" in done.err
     assert done.records()[0]["provenance"]["model"]["trained_on_share"] == 0.6

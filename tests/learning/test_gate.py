@@ -14,11 +14,13 @@ from detector.incidents.register import Register
 from detector.inference.scorer import Scorer
 from detector.models.folder import ModelFolder
 from detector.models.sample import Sample
+from detector.pipeline.detector import Detector
 from detector.settings import Settings
 from detector.worker.model_watcher import ModelWatcher
 from producers import generated
-from tests.support.flows import read, stream, traffic
+from tests.support.flows import flagged, read, stream, traffic
 from tests.support.processes import until
+from training.fitting.baseline import BaselinePlan
 from training.fitting.trainer import TrainingPlan
 from training.retraining.candidate import Recent, renew_baseline, retrain
 from training.retraining.gate import judge
@@ -110,6 +112,13 @@ def test_recall_is_compared_at_equal_false_alarms(
     assert judge(challenger, scorer, [labelled], Sample.empty()).outcome == outcome
 
 
+def test_a_trial_counts_the_windows_that_alert_and_not_the_flows_that_stand_out(scorer):
+    flows = stream(traffic(2000), traffic(1000, generated.SCAN, 0.6))
+    trial = Trial.of(scorer, [LabelledFlows(flows, Labels.unknown(len(flows)))])
+    of_windows = flagged(Detector(scorer, Settings()).process([flows]))
+    assert of_windows.any() and np.array_equal(trial.flagged["adapted"][32:], np.repeat(of_windows[1:], 4))
+
+
 def test_unlabelled_flows_beside_a_labelled_attack_set_no_threshold():
     codes = np.full(400, UNKNOWN, np.int32)
     codes[[0, 10]] = 1, BENIGN
@@ -119,7 +128,7 @@ def test_unlabelled_flows_beside_a_labelled_attack_set_no_threshold():
 
 
 def test_the_gate_runs_both_versions_as_the_workers_would(cli, week, models):
-    cli("train", week, "--days", "mon", "--baseline", "--key", "src", "--models", models, "--hold")
+    cli("train", week, "--days", "mon", "--baseline", "--key", "src", "--models", models, "--hold", "--epochs", 1)
     flows = read(week, "thu")
 
     def alarms(*flags):
@@ -154,7 +163,8 @@ def test_a_baseline_from_a_day_that_is_two_fifths_attack_is_refused_with_no_labe
         generated.generate_day(day, 0, 4000).drop(["label"]).to_pandas().to_csv(tmp_path / f"{day}.csv", index=False)
     models = tmp_path / "models"
     for day in (0, 1):
-        cli("train", tmp_path / f"{day}.csv", "--baseline", "--key", "sensor", "--models", models, *["--hold"] * day)
+        flags = "--baseline", "--key", "sensor", "--epochs", 2, *["--hold"] * day
+        cli("train", tmp_path / f"{day}.csv", "--models", models, *flags)
     verdict = gate(cli, models, 2, tmp_path / "2.csv")
     assert verdict["outcome"] == "refused" and reason in " ".join(verdict["reasons"]) and serving(cli, models) == 1
 
@@ -185,10 +195,8 @@ def test_neither_an_incident_nor_a_burst_becomes_normal(week):
     burst = unlabelled[np.arange(len(flows))]
     burst.flows.headers["time_us"][3000:] = burst.flows.headers["time_us"][3000]
     recents = [Recent.of([unlabelled]), Recent(unlabelled, np.arange(6000) >= 3000), Recent.of([burst])]
-    recalls = [
-        Trial.of(Scorer(renew_baseline([each], "sensor", [], False)), [unlabelled]).flagged["static"][3100:].mean()
-        for each in recents
-    ]
+    baselines = [renew_baseline([each], "sensor", [], False, BaselinePlan(has_network=False)) for each in recents]
+    recalls = [Trial.of(Scorer(each), [unlabelled]).flagged["static"][3100:].mean() for each in baselines]
     assert recalls[0] < 0.1 and min(recalls[1:]) > 0.95
 
 
@@ -204,7 +212,7 @@ def test_the_sample_is_bounded_and_names_no_host(trained, week):
 
 
 def test_a_hot_load_says_when_the_key_differs_or_the_folder_was_rebuilt(cli, week, models, trained, caplog):
-    cli("train", week, "--days", "mon", "--baseline", "--models", models.parent / "by-source")
+    cli("train", week, "--days", "mon", "--baseline", "--model", "none", "--models", models.parent / "by-source")
     caplog.set_level("INFO")
     logging.getLogger().addHandler(caplog.handler)  # the command line has put its own in place of all others
     watcher = ModelWatcher(ModelFolder(models), "cpu", Settings())

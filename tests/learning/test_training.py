@@ -34,7 +34,7 @@ def test_the_same_seed_gives_the_same_weights_and_another_does_not(week, trained
 def test_fine_tuning_starts_from_the_parent_and_keeps_its_scaler(week, models, trained, cli):
     assert cli("train", week, "--days", "wed,thu", "--models", models, "--from", models, "--epochs", 1).out == "2\n"
     parent, child, stranger = ModelFolder(models).load(1), ModelFolder(models).load(2), ModelFolder(trained).load(2)
-    weights = [each.network.projection[0].weight for each in (parent, child, stranger)]
+    weights = [each.network.encoder.weight for each in (parent, child, stranger)]
     assert 0 < torch.dist(weights[0], weights[1]) < torch.dist(weights[0], weights[2]) / 5
     assert child.manifest.scaler == parent.manifest.scaler
     assert child.manifest.training["parent_sha256"] == parent.manifest.weights_sha256
@@ -101,13 +101,36 @@ def test_a_baseline_ignores_labels_sets_attacks_aside_and_alerts_on_them(week, t
     flows = flows[(flows.label == "benign") & (flows.timestamp < "2024-01-02") | (flows.label == "Port scan")][:3150]
     for name, frame in (("with", flows), ("without", flows.drop(columns="label"))):
         frame.to_csv(tmp_path / f"{name}.csv", index=False)
-        assert cli("train", tmp_path / f"{name}.csv", "--baseline", "--models", tmp_path / "m").status == 0
+        assert (
+            cli("train", tmp_path / f"{name}.csv", "--baseline", "--epochs", 3, "--models", tmp_path / "m").status == 0
+        )
     first, second = ModelFolder(tmp_path / "m").load(1).manifest, ModelFolder(tmp_path / "m").load(2).manifest
     assert first.weights_sha256 == second.weights_sha256 and first.key == "src" and first.training["set_aside"] >= 30
     result = driftgate.evaluate(week, tmp_path / "m", days="tue")["adapted"]
     alerts = list(driftgate.score(week, tmp_path / "m", days="thu"))
     assert result["windows"]["false_alarm_rate"] < 0.02 and "203.0.113.66" in {each["src_ip"] for each in alerts}
+    assert first.network == "set-net" and {each["driftgate"]["family"] for each in alerts} == {None}
+
+
+def test_a_baseline_with_no_network_alerts_by_novelty_alone(week, tmp_path, cli):
+    assert cli("train", week, "--days", "mon", "--baseline", "--model", "none", "--models", tmp_path).status == 0
+    alerts = driftgate.score(week, tmp_path, days="thu")
     assert {(each["driftgate"]["reason"], each["driftgate"]["classifier"]) for each in alerts} == {("novelty", None)}
+
+
+@pytest.mark.parametrize(
+    ("flags", "network"),
+    [(["--scaler", "robust"], "h-net"), (["--recipe", "mixed"], "h-net"), (["--features", "slots"], "set-net")],
+)
+def test_the_releases_flags_train_a_network_that_can_take_them(week, tmp_path, cli, flags, network):
+    assert cli("train", week, "--days", "wed", "--epochs", 1, "--models", tmp_path, *flags).status == 0
+    assert ModelFolder(tmp_path).load().manifest.network == network
+    assert driftgate.evaluate(week, tmp_path, days="thu")["adapted"]["windows"]["recall"] > 0.9
+
+
+def test_a_released_checkpoint_is_fine_tuned_as_the_network_that_it_is(week, stored_models, tmp_path, cli):
+    assert cli("train", week, "--days", "wed", "--epochs", 1, "--from", stored_models, "--models", tmp_path).status == 0
+    assert ModelFolder(tmp_path).load().manifest.network == ModelFolder(stored_models).load().manifest.network
 
 
 def test_a_version_that_loads_but_cannot_score_does_not_stop_a_start(models):

@@ -110,7 +110,12 @@ def test_a_topic_without_flows_shows_what_came_and_driftgates_own_is_read_under_
     embedded.send(['{"ts": 1.5, "query": "example.org"}'], topic="dns")
     embedded.worker(models, "--flows-topic", "dns").says("none is a flow.*example.org")
     embedded.send(messages(stream(traffic(3000))), topic="other.flows")
-    assert cli("train", "--baseline", "--flows-topic", "other.flows", "--models", models, *embedded.flags).out == "2\n"
+    assert (
+        cli(
+            "train", "--baseline", "--epochs", 1, "--flows-topic", "other.flows", "--models", models, *embedded.flags
+        ).out
+        == "2\n"
+    )
 
 
 def test_a_message_with_many_flows_gives_each_its_own_id():

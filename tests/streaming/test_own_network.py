@@ -47,7 +47,7 @@ def test_a_topic_of_zeek_json_gives_a_baseline_and_alerts_and_rules_reload(apach
         return [each for each in apache.read("alerts") if each["src_ip"] == SCAN.source]
 
     produce([*zeek_lines(0), '{"ts": 1704099600.5, "id.orig_h": "10.0.0.1", "query": "example.org"}', "not JSON"])
-    apache.run("train", "--baseline", "--flows-topic", topic, "--last", "1h", "--models", tmp_path / "m")
+    apache.run("train", "--baseline", "--flows-topic", topic, "--last", "1h", "--epochs", 3, "--models", tmp_path / "m")
     (rules := tmp_path / "rules.toml").write_text("")
     worker = apache.worker(tmp_path / "m", "--flows-topic", topic, "--suppress", rules)
     scans = produce(zeek_lines(3), worker)
@@ -119,7 +119,7 @@ def test_a_scan_in_a_capture_names_the_scanner_unless_a_rule_covers_it(tmp_path,
         False,
         True,
     ]
-    assert cli("train", quiet, "--baseline", "--models", tmp_path / "m").status == 0
+    assert cli("train", quiet, "--baseline", "--epochs", 3, "--models", tmp_path / "m").status == 0
     alerts = cli("score", scanned, "--models", tmp_path / "m").records()
     assert (SCAN.source, "10.0.1.8") in {(each["src_ip"], each["dest_ip"]) for each in alerts}
     (tmp_path / "rules.toml").write_text(RULE)

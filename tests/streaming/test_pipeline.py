@@ -11,11 +11,16 @@ import pytest
 
 import driftgate
 from detector.inference.scorer import Scorer
+from detector.kafka.reader import Reader
 from detector.models.folder import ModelFolder
 from detector.pipeline.detector import Detector
 from detector.settings import Settings
 from detector.wire.flows import encode_json, encode_mark
-from producers.generated import write_week
+from detector.wire.labels import decode_labels
+from driftgate.finding_runs import register_on_topic
+from driftgate.incident_flows import Topics
+from driftgate.offline import ranked
+from producers.generated import BEACON, write_week
 from tests.support.flows import END, messages, pieces, plain, read
 from tests.support.hostile import HOSTILE
 from tests.support.processes import until
@@ -74,6 +79,30 @@ def test_a_good_checkpoint_is_swapped_in_once_and_a_truncated_one_refused(site, 
     assert versions == sorted(versions) and set(versions) == {1, 2}
     windows = [batch.first_window + at for batch in site.read("scores") for at in range(len(batch))]
     assert windows == list(range(2 * 743)) and site.flows_scored() == 6000
+
+
+def test_a_hot_load_goes_from_h_net_to_set_net_and_back_under_every_key(apache, week, scorer, h_net, tmp_path, cli):
+    folder = ModelFolder(tmp_path / "models")
+    folder.publish(h_net.checkpoint)
+    worker = apache.worker(folder.path, "--also-by", "src", "--feedback")
+    first, second, third = pieces(read(week, "thu,fri").flows, [1200, 3000])
+    for part, consumed, following in ((first, 1200, scorer), (second, 3000, h_net)):
+        apache.send(messages(part))
+        until(lambda consumed=consumed: worker.metric("flows_consumed_total") == consumed)
+        worker.says(f"loaded model version {folder.publish(following.checkpoint)}")
+    apache.send([*messages(third), encode_mark(END)])
+    until(lambda: worker.metric("flows_scored_total") == 6000)
+    assert worker.stop().status == 0
+    alerts = [each["driftgate"] for each in apache.read("alerts")]
+    found = {(each["model_version"], each["key_type"], each["suspects"] is not None) for each in alerts}
+    assert found == {(version, key, version == 2) for version in (1, 2, 3) for key in ("sensor", "src")}
+
+    incidents = ranked(register_on_topic(Topics(apache.cluster, apache.names)))
+    beacon = next(each for each in incidents if each.attacker == BEACON.source)  # too sparse for the main key
+    assert cli("feedback", beacon.incident_id, "benign", *apache.flags).status == 0
+    with Reader(apache.cluster, apache.names, [apache.names.shared("labels")], from_start=True) as reader:
+        labels = [decode_labels(each.value(), each.key()) for each in reader.backlog_messages()]
+    assert sum(len(each.rows) for each in labels) == beacon.flows
 
 
 def test_a_replay_waits_for_the_worker_rather_than_let_the_embedded_broker_drop_flows(embedded, trained, tmp_path):

@@ -134,6 +134,8 @@ def test_a_baseline_from_the_topic_leaves_out_what_was_in_an_incident(apache, tr
     done = cli(
         "train",
         "--baseline",
+        "--epochs",
+        2,
         "--key",
         "sensor",
         "--flows-topic",

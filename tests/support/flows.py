@@ -80,7 +80,7 @@ def messages(flows, size=500):
 
 
 def flagged(output, track="adapted"):
-    return np.concatenate([batch.scores[track].max(axis=1) for batch in output.scores]) > 1
+    return np.concatenate([batch.of_windows(track) for batch in output.scores]) > 1
 
 
 def plain(alerts):
