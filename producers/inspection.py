@@ -6,23 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from detector.flows.batch import iso_time
+from detector.flows.batch import SECOND_US, iso_time
 from detector.flows.labels import BENIGN, UNKNOWN, LabelledFlows
 from detector.flows.vocabulary import SLOTS, columns_of
+from producers.reading.data_set import DataSet
 from producers.reading.flow_file import FlowFile
 from producers.reading.paired import paired
 
 _MEDIAN_FLOWS = 250_000
 
 
-def inspect_file(file: FlowFile) -> dict[str, Any]:
-    """Medians are exact up to `_MEDIAN_FLOWS` flows, and from an even sample beyond."""
+def inspect_file(file: FlowFile, repeats: FlowFile | None = None) -> dict[str, Any]:
+    """Medians are exact up to `_MEDIAN_FLOWS` flows, and from an even sample beyond.
+
+    `repeats` is the file that this one is a copy of.
+    """
     kinds, families, stride = np.zeros(3, np.int64), Counter[str](), file.rows // _MEDIAN_FLOWS + 1
     samples, times = [], []
     one_way = Counter[bool]()
     own = tuple(file.dialect.own)
     names = (*SLOTS, *own)
-    for batch in paired(_counted(file.batches(), one_way)):
+    for batch in paired(_counted(_records(file), one_way)):
         kinds += np.bincount(batch.labels.codes.clip(max=1) - UNKNOWN, minlength=3)
         families.update(batch.labels.family_counts())
         samples.append(batch.flows.values[batch.flows.headers["row"] % stride == 0][:, columns_of(names, own)])
@@ -35,6 +39,8 @@ def inspect_file(file: FlowFile) -> dict[str, Any]:
         "dialect": file.dialect.name,
         "flows": report.flows,
         "conversations": int(kinds.sum()) if one_way[True] else None,
+        "reordered": {"flows": report.reordered.late, "most_seconds": report.reordered.most_us / SECOND_US},
+        "repeats": repeats.path if repeats else None,
         "skipped_rows": report.skipped.total(),
         "skipped": report.skip_summaries(),
         "labels": {"benign": int(kinds[BENIGN + 1]), "attack": int(kinds[2]), "unknown": int(kinds[0])},
@@ -50,6 +56,13 @@ def inspect_file(file: FlowFile) -> dict[str, Any]:
         "unused_columns": file.unused_columns,
         "notes": report.notes,
     }
+
+
+def _records(file: FlowFile) -> Iterator[LabelledFlows]:
+    alone = DataSet([file])
+    yield from (batch for batch, _ in alone.batches())
+    if alone.empty:
+        raise alone.empty[file]
 
 
 def _counted(batches: Iterable[LabelledFlows], one_way: Counter[bool]) -> Iterator[LabelledFlows]:

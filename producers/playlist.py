@@ -12,7 +12,7 @@ from typing import Literal
 
 import numpy as np
 
-from detector.errors import InputError, NoFlowsError
+from detector.errors import InputError
 from detector.flows.addresses import distinct, format_addresses
 from detector.flows.batch import Mark, check_sensor, weekdays_of
 from detector.flows.labels import UNKNOWN, LabelledFlows
@@ -20,6 +20,8 @@ from producers.altering.drift import Drift, altered
 from producers.altering.thinning import Thinning
 from producers.parts import Part
 from producers.reading.collection import files_in, interim_logs
+from producers.reading.copies import copies_among
+from producers.reading.data_set import DataSet
 from producers.reading.flow_file import FlowFile
 from producers.reading.frames import NamedTable
 from producers.reading.mapping import ReadOptions
@@ -82,9 +84,12 @@ class Selection:
 class Playlist:
     def __init__(self, paths: Sequence[PathOrTable], selection: Selection | None = None) -> None:
         self.selection = selection or Selection()
-        self.sensors: dict[str, list[FlowFile]] = defaultdict(list)
+        self._data_sets: dict[str, list[DataSet]] = defaultdict(list)
         for name, files in _data_sets(paths, self.selection).items():
-            self.sensors[self.selection.sensor or name] += sorted(files, key=_playing_order)
+            self._data_sets[self.selection.sensor or name].append(DataSet(files))
+        self.sensors: dict[str, list[FlowFile]] = {
+            sensor: [file for each in data_sets for file in each.files] for sensor, data_sets in self._data_sets.items()
+        }
         if not self.sensors:
             raise self._no_such_days()
         if self.selection.shards > 1:
@@ -143,7 +148,7 @@ class Playlist:
     def rows(self) -> int:
         """At least the number of flows that will play."""
         drift = self.selection.drift
-        rows = sum(file.rows for file in self.files)
+        rows = sum(each.rows for sensor in self.sensors for each in self._data_sets[sensor])
         return rows + drift.most_added(rows) if drift else rows
 
     def play(self, sensor: str) -> Iterator[Played]:
@@ -170,19 +175,13 @@ class Playlist:
 
     def _records(self, sensor: str) -> Iterator[LabelledFlows]:
         after_us = EPOCH_US
-        seen = Counter[int]()
-        empty: list[NoFlowsError] = []
-        for file in self.sensors[sensor]:
-            # Files that begin alike, such as one given twice, must not share flow ids.
-            salt = b"." * seen[file.start_us]
-            seen[file.start_us] += 1
-            try:
-                for batch in file.batches(after_us, salt):
-                    after_us = int(batch.flows.headers["time_us"][-1]) + STEP_US
-                    if len(batch := self._on_chosen_days(batch, file)):
-                        yield batch
-            except NoFlowsError as error:
-                empty.append(error)
+        starts_seen = Counter[int]()
+        for data_set in self._data_sets[sensor]:
+            for batch, is_day_named in data_set.batches(after_us, starts_seen):
+                after_us = int(batch.flows.headers["time_us"][-1]) + STEP_US
+                if len(batch := batch if is_day_named else self._on_chosen_days(batch)):
+                    yield batch
+        empty = [error for data_set in self._data_sets[sensor] for error in data_set.empty.values()]
         if len(empty) == len(self.files):
             raise empty[0]
         for refusal in empty:
@@ -202,8 +201,8 @@ class Playlist:
         if not any_flows:
             raise self._nothing_left()
 
-    def _on_chosen_days(self, batch: LabelledFlows, file: FlowFile) -> LabelledFlows:
-        if self.selection.days is None or weekday_in(file.name) is not None:
+    def _on_chosen_days(self, batch: LabelledFlows) -> LabelledFlows:
+        if self.selection.days is None:
             return batch
         weekdays = weekdays_of(batch.flows.headers["time_us"])
         return batch[np.isin(weekdays, list(self.selection.days))]
@@ -228,7 +227,12 @@ def _data_sets(paths: Sequence[PathOrTable], selection: Selection) -> dict[str, 
     if not paths:
         raise InputError("no PATH was given")
     by_path = [_files_of(path, selection) for path in paths]
-    interim = interim_logs([file for files in by_path for file in files])
+    every_file = [file for files in by_path for file in files]
+    # An experiment may come back to a data set under one --sensor, to change the network and change it back.
+    copies = copies_among([file for file in every_file if file.is_log or not selection.sensor])
+    for copied, original in copies.items():
+        log.warning("passed over %s: it repeats %s", copied.path, original.path)
+    passed_over = {*interim_logs(every_file), *copies}
     groups: dict[tuple[str, str], list[FlowFile]] = defaultdict(list)
     for number, (path, files) in enumerate(zip(paths, by_path, strict=True)):
         is_collection = len(files) > 1 or (not isinstance(path, NamedTable) and Path(path).is_dir())
@@ -236,7 +240,7 @@ def _data_sets(paths: Sequence[PathOrTable], selection: Selection) -> dict[str, 
         for file in files:
             if selection.days is not None and not file.has_day:
                 log.warning("%s: left out by --days, since it has no clock and no day in its name", file.path)
-            elif file not in interim:
+            elif file not in passed_over:
                 groups[file.dialect.name, origin].append(file)
     data_sets, taken = {}, Counter[str]()
     for (dialect, _), files in groups.items():
@@ -249,7 +253,3 @@ def _files_of(path: PathOrTable, selection: Selection) -> list[FlowFile]:
     if isinstance(path, NamedTable):
         return [path.file(selection.read)] if selection.may_include(path) else []
     return files_in(path, selection.read, selection.may_include)
-
-
-def _playing_order(file: FlowFile) -> tuple[int, bool, str]:
-    return file.start_us, "benign" not in file.name.lower(), file.path

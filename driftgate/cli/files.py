@@ -21,22 +21,25 @@ def inspect(paths: Paths, selection: "Selection", json: Json = False) -> None:
     from driftgate.views.tables import file_view
     from producers.inspection import inspect_file
     from producers.reading.collection import files_in, interim_logs
+    from producers.reading.copies import copies_among
 
     if selection.part:
         raise InputError("inspect describes whole files, so it takes no --part")
     has_failed = False
+    by_path = []
     for path in paths:
         try:
-            files = files_in(path, selection.read, selection.may_include)
+            by_path.append(files_in(path, selection.read, selection.may_include))
         except InputError as error:
             log.error("%s", error)
             has_failed = True
-            continue
+    copies = copies_among([file for files in by_path for file in files])
+    for files in by_path:
         interim = interim_logs(files)
         empty = 0
         for file in (each for each in files if each not in interim):
             try:
-                found = inspect_file(file)
+                found = inspect_file(file, copies.get(file))
             except InputError as error:
                 empty += isinstance(error, NoFlowsError)
                 is_stray = isinstance(error, NoFlowsError) and empty < len(files)

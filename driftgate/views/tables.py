@@ -125,9 +125,13 @@ def file_view(found: Mapping[str, Any]) -> Group:
         return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
 
     missing = found["missing_slots"]
+    late = found["reordered"]
+    reordered = f"{counted(late['flows'], 'flow')} stood behind a later one, by up to {late['most_seconds']:,.1f} s"
     lines = [
         ("dialect", found["dialect"]),
         ("flows", f"{found['flows']:,} ({listed(found['labels'])})"),
+        ("double", f"it repeats {found['repeats']}, so other commands pass it over" if found["repeats"] else ""),
+        ("reordered", reordered if late["flows"] else ""),
         ("paired", f"one-way records, in {found['conversations']:,} conversations" if found["conversations"] else ""),
         ("families", listed(found["families"])),
         ("time", f"{found['start']} to {found['end']}" if found["start"] else "no clock"),

@@ -69,6 +69,7 @@ _JAVA = Dialect(
         "protocol": "Protocol",
     },
     label="Label|labels|Attack Type|Attack Label|Class",
+    is_data_set=True,
     sort_by_time=True,
     may_count_seconds=True,
     captures=(

@@ -30,6 +30,7 @@ _UNSW = Dialect(
         "service": "service",
     },
     family="attack_cat",
+    is_data_set=True,
     notes=("byte counts include headers", "the partitions are sorted by label, so their order shows no real drift"),
 )
 
@@ -67,6 +68,7 @@ DIALECTS = (
             "flag_fin": "fin_count",
         },
         label_in_file_name=True,
+        is_data_set=True,
         notes=("rows are averages over a few packets, not flows",),
     ),
 )

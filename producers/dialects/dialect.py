@@ -73,6 +73,8 @@ class Dialect:
     """Its records leave out what was not measured, so an empty cell is unknown, and needs no repair."""
     omitted_zeros: tuple[str, ...] = ()
     """Features that such a sensor leaves out, all together, when they are 0."""
+    is_users: bool = False
+    """A --columns file declared it."""
     is_one_way: bool = False
     """A record that counts no reply is one direction of a conversation."""
     counts_headers: bool = False
@@ -86,7 +88,10 @@ class Dialect:
     """Names of its own."""
     may_start_in_1970: bool = False
     """It dates flows by the packets, and captures from virtual machines often start there."""
+    is_data_set: bool = False
+    """Its files play one after another, whatever their times: published figures and stored flow ids rest on that."""
     sort_by_time: bool = False
+    """Each file by itself, by start."""
     may_count_seconds: bool = False
     captures: tuple[Capture, ...] = ()
     header_row: tuple[str, ...] = ()

@@ -109,6 +109,7 @@ DIALECTS = (
             "server_flags": "SERVER_TCP_FLAGS",
         },
         family="Attack",
+        is_data_set=True,
         notes=(_HEADERS_NOTE,),
     ),
 )

@@ -126,6 +126,7 @@ class UserColumns:
             units={name: _factor(name, unit) for name, unit in written.units.items()},
             label=written.labels.column or "label",
             family=written.labels.family,
+            is_users=True,
             is_one_way=written.one_way,
             gives_totals=True,
             may_start_in_1970=bool(written.time_format),

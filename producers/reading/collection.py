@@ -22,7 +22,7 @@ def files_in(path: str | Path, options: ReadOptions, is_wanted: Callable[[Source
     refusals = []
     for source in sources:
         try:
-            files.append(FlowFile(open_table(source, options.columns), options))
+            files.append(FlowFile(open_table(source, options.columns), options, source))
         except InputError as error:  # a data set comes with its column dictionary, and conn.log with stderr.log
             refusals.append(error)
     if refusals and not files:

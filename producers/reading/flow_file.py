@@ -1,32 +1,31 @@
 """One file as a stream of flow batches, with ids, times and an account of every row."""
 
 import logging
-import tempfile
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePath
 
 import numpy as np
 
 from detector.errors import InputError, NoFlowsError
-from detector.flows.batch import FlowBatch
-from detector.flows.labels import LabelledFlows, Labels
-from detector.flows.own_features import Own
-from detector.flows.vocabulary import FEATURES
+from detector.flows.labels import LabelledFlows
 from producers.dialects.dialect import spellings
 from producers.dialects.user_columns import label_word
-from producers.reading.ids import DIGEST_FLOWS, source_digest
+from producers.reading.ids import DIGEST_FLOWS, with_ids
 from producers.reading.mapping import ColumnMapping, ReadOptions
+from producers.reading.order import Lateness, by_start_and_line
 from producers.reading.report import ReadReport
-from producers.reading.rows import distinct_texts
+from producers.reading.rows import Rows, distinct_texts
+from producers.reading.sorting import SortedFlows
+from producers.reading.sources import Source
 from producers.reading.synthetic_clock import EPOCH_US, SyntheticClock, weekday_in
 from producers.reading.tables import Table
-from producers.reading.times import NO_TIME, date_orders
+from producers.reading.times import NO_TIME, date_orders, is_year_first
 
 log = logging.getLogger(__name__)
 
-_SORTED_BATCH = 8192
+_SAMPLED_TIMES = 256  # one program writes all its times alike
 
 
 @dataclass(frozen=True)
@@ -35,12 +34,13 @@ class _Survey:
 
     rows: int
     first_us: int = NO_TIME
-    in_order: bool = True
+    starts: Lateness = field(default_factory=Lateness)
     notes: tuple[str, ...] = ()
 
 
 class FlowFile:
-    def __init__(self, table: Table, options: ReadOptions) -> None:
+    def __init__(self, table: Table, options: ReadOptions, source: Source | None = None) -> None:
+        self.source = source
         self._table = table
         self._options = options
         self._mapping = ColumnMapping(table, options, lambda: self._all_labels)
@@ -52,6 +52,10 @@ class FlowFile:
         self.header_fields = set(table.dialect.header_columns(table.columns))
         self.log_name = table.log_name or self.name.partition(".")[0]
         self.report = ReadReport()
+        is_of_hosts = self.dialect.is_sensor or (self.dialect.is_users and "src_ip" in self.header_fields)
+        has_labels = self._mapping.label_column in set(table.columns) - table.unseen_columns
+        self.is_log = is_of_hosts and self.has_clock and not has_labels
+        """Of a network, and no data set, so the order of its rows says nothing."""
 
     @property
     def unused_columns(self) -> list[str]:
@@ -72,26 +76,30 @@ class FlowFile:
     def start_us(self) -> int:
         return self._survey.first_us if self.has_clock else self.clock().start_us
 
-    def batches(self, after_us: int = EPOCH_US, salt: bytes = b"") -> Iterator[LabelledFlows]:
-        """The flows in playing order. A file with no clock and no day in its name starts at `after_us`.
+    def add_starts_to(self, starts: Lateness) -> None:
+        """As they play, after the files that `starts` has counted."""
+        own = self._survey.starts
+        if self.start_us < starts.latest_us and self._mapping.time_column:  # files overlap, so go through the times
+            for rows in self._table.rows((), (self._mapping.time_column,), ReadReport()):
+                times = self._mapping.time_format.read(rows.table[self._mapping.time_column])
+                starts.add(times[times != NO_TIME])
+            return
+        starts.count += own.count
+        starts.far += 0 if self.dialect.sort_by_time else own.far
+        starts.latest_us = max(starts.latest_us, own.latest_us)
 
-        The source in their ids digests the first flows as read, so the same flows saved another way keep their ids.
-        """
-        source, row = b"", 0
-        for batch in self.by_line(after_us):
-            batch.flows.headers["row"] = np.arange(row, row + len(batch))
-            source = source or source_digest(batch.flows, salt)
-            batch.flows.headers["source"] = source
-            row += len(batch)
-            yield batch
+    def batches(self) -> Iterator[LabelledFlows]:
+        """With ids, in the file's own order."""
+        return with_ids(self.by_line(EPOCH_US))
 
     def by_line(self, after_us: int) -> Iterator[LabelledFlows]:
-        """The same flows before they have ids: each has its line as its row."""
-        self.report = ReadReport(notes=[*self.dialect.notes, *self._survey.notes])
-        batches = self._timed(after_us)
-        if self.dialect.sort_by_time and not self._survey.in_order:
+        """Each flow has its line as its row. A file with no clock and no day in its name starts at `after_us`."""
+        self.report = ReadReport(notes=[*self.dialect.notes])
+        batches: Iterable[LabelledFlows] = self._timed(after_us)
+        if self.dialect.sort_by_time and self._survey.starts.late:
             self.report.note("rows were out of time order, and were sorted")
-            batches = _sorted_by_time(batches, tuple(self.dialect.own))
+            self.report.reordered = self._survey.starts
+            batches = SortedFlows(batches, by_start_and_line)
         has_flows = False
         unseen = set(self.dialect.own)
         for batch in _with_full_head(batches):
@@ -109,8 +117,10 @@ class FlowFile:
             log.warning("%s: %s", self.path, summary)
 
     def _timed(self, after_us: int) -> Iterator[LabelledFlows]:
-        last_us = self._survey.first_us
+        last_us = None
         for rows in self._table.rows(self._mapping.numbers, self._mapping.texts, self.report):
+            if last_us is None:
+                last_us = self._settle_clock(rows)
             batch = self._mapping.apply(rows, self.report)
             if not len(batch):
                 continue
@@ -121,6 +131,17 @@ class FlowFile:
                 times[:] = self.clock(after_us).times(np.arange(len(batch)) + self.report.flows)
             self.report.flows += len(batch)
             yield batch
+
+    def _settle_clock(self, first_rows: Rows) -> int:
+        """Returns the earliest time known. A log is sorted anyway, so only doubtful dates cost it the survey."""
+        if self.is_log and (column := self._mapping.time_column):
+            sample = first_rows.table[column].drop_null()[:_SAMPLED_TIMES]
+            times = self._mapping.time_format.read(sample)
+            if (times != NO_TIME).any() and is_year_first(sample):
+                return int(times[times != NO_TIME].min())
+        for note in self._survey.notes:
+            self.report.note(note)
+        return self._survey.first_us
 
     @cached_property
     def _survey(self) -> _Survey:
@@ -147,7 +168,10 @@ class FlowFile:
         return survey
 
     def _survey_times(self, column: str) -> tuple[_Survey, dict[str, str]]:
-        count, first_us, last_us, in_order, example = 0, NO_TIME, NO_TIME, True, ""
+        count = 0
+        first_us = NO_TIME
+        starts = Lateness()
+        example = ""
         orders: dict[str, str] = {}
         for rows in self._table.rows((), (column,), ReadReport()):
             count += len(rows.table)
@@ -155,9 +179,8 @@ class FlowFile:
             times = self._mapping.time_format.read(rows.table[column])
             times = times[times != NO_TIME]
             if len(times):
-                in_order &= bool((np.diff(times, prepend=last_us) >= 0).all())
+                starts.add(times)
                 first_us = int(times.min() if first_us == NO_TIME else min(first_us, times.min()))
-                last_us = int(times[-1])
             elif not example:
                 example = max(distinct_texts(rows.table[column])[0], default="")
         if first_us == NO_TIME and example and "mdy" not in orders and "received" not in self.header_fields:
@@ -167,7 +190,7 @@ class FlowFile:
             )
         if first_us == NO_TIME and count and not example and not self.dialect.is_sensor:
             raise InputError(f"{self.path}: the time column is empty; fill it or remove it")
-        return _Survey(count, first_us, in_order), orders
+        return _Survey(count, first_us, starts), orders
 
     @cached_property
     def _all_labels(self) -> set[str]:
@@ -197,23 +220,3 @@ def _with_full_head(batches: Iterable[LabelledFlows]) -> Iterator[LabelledFlows]
     if head:
         yield LabelledFlows.join(head)
     yield from batches
-
-
-def _sorted_by_time(batches: Iterable[LabelledFlows], own: Own) -> Iterator[LabelledFlows]:
-    """A stable sort. Features wait in a temporary file; headers and labels stay in memory."""
-    with tempfile.TemporaryFile(prefix="driftgate-") as spool:
-        header_parts, label_parts = [], []
-        for batch in batches:
-            spool.write(batch.flows.values.tobytes())
-            header_parts.append(batch.flows.headers)
-            label_parts.append(batch.labels)
-        if not header_parts:
-            return
-        spool.flush()
-        headers, labels = np.concatenate(header_parts), Labels.join(label_parts)
-        header_parts.clear()
-        values = np.memmap(spool, np.float32, "r", shape=(len(headers), len(FEATURES) + len(own)))
-        order = np.argsort(headers["time_us"], kind="stable")
-        for start in range(0, len(order), _SORTED_BATCH):
-            rows = order[start : start + _SORTED_BATCH]
-            yield LabelledFlows(FlowBatch("", headers[rows], np.asarray(values[rows]), own), labels[rows])

@@ -4,11 +4,13 @@ The layout here is frozen. A feature or a field that is added later must change 
 """
 
 import hashlib
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from detector.flows.addresses import format_addresses
 from detector.flows.batch import ADDRESS_FIELDS, FlowBatch
+from detector.flows.labels import LabelledFlows
 from detector.flows.vocabulary import FEATURES, FORMAT_1_FEATURES, columns_of
 
 DIGEST_FLOWS = 256
@@ -24,6 +26,18 @@ _FORMAT_1_HEADER = np.dtype(
         ("protocol", "<i4"),
     ]
 )
+
+
+def with_ids(batches: Iterable[LabelledFlows], salt: bytes = b"") -> Iterator[LabelledFlows]:
+    """Numbered in playing order. The source digests the flows, so the same ones saved another way keep their ids."""
+    source = b""
+    row = 0
+    for batch in batches:
+        batch.flows.headers["row"] = np.arange(row, row + len(batch))
+        source = source or source_digest(batch.flows, salt)
+        batch.flows.headers["source"] = source
+        row += len(batch)
+        yield batch
 
 
 def source_digest(flows: FlowBatch, salt: bytes = b"") -> bytes:

@@ -20,6 +20,7 @@ from producers.reading.rows import MOST_COLUMNS, Rows
 class JsonLayout:
     dialect: Dialect
     columns: list[str]
+    unseen_columns: frozenset[str] = frozenset()
     decimal: str = "."
 
     @classmethod
@@ -27,7 +28,7 @@ class JsonLayout:
         if not (dialect := own.recognise(names, are_events=True)):
             return None
         declared = cls.of_sensor(dialect).columns if dialect.is_sensor else []
-        return cls(dialect, list(dict.fromkeys(declared + names)))
+        return cls(dialect, list(dict.fromkeys(declared + names)), frozenset(declared) - set(names))
 
     @classmethod
     def of_sensor(cls, dialect: Dialect) -> "JsonLayout":

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from producers.reading.order import Lateness
+
 _EXAMPLES = 5
 NOT_A_FLOW = "not a flow event"
 
@@ -22,6 +24,8 @@ class ReadReport:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     """Notes that every command shows, since results may be wrong until the user acts."""
+    reordered: Lateness = field(default_factory=Lateness)
+    """What sorting mended."""
     skipped_lines: dict[str, list[int]] | None = None
     """All of them by reason, for a reader that asks."""
 

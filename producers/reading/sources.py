@@ -74,14 +74,14 @@ class Source:
         with self.open() as stream:
             return stream.read(size)
 
-    def chunks(self) -> Iterator[bytes]:
+    def chunks(self, least_bytes: int = BLOCK_BYTES) -> Iterator[bytes]:
         """Of text. If the file is cut, they end with its last whole line."""
         held = bytearray()
         try:
             with self.open() as stream:
                 while piece := stream.read1(io.DEFAULT_BUFFER_SIZE * 8):  # a failing read loses all it had unpacked
                     held += piece
-                    if len(held) >= BLOCK_BYTES:
+                    if len(held) >= least_bytes:
                         cut = held.rfind(b"\n") + 1 or len(held)
                         yield bytes(held[:cut])
                         del held[:cut]

@@ -43,6 +43,8 @@ class Columns:
 class Table(Columns, ABC):
     log_name = ""
     """As a Zeek log's own header gives it."""
+    unseen_columns: frozenset[str] = frozenset()
+    """Those that a sensor's events may have, though the first ones do not."""
 
     @abstractmethod
     def rows(self, numbers: Collection[str], texts: Collection[str], report: ReadReport) -> Iterator[Rows]:
@@ -91,6 +93,8 @@ class TextTable(Table):
         head = next(blocks)
         self._layout = find_text_layout(head if len(head) else next(blocks, head), source.path, own)
         super().__init__(source.path, self._layout.dialect, self._layout.columns, self._layout.decimal)
+        if isinstance(self._layout, json_lines.JsonLayout):
+            self.unseen_columns = self._layout.unseen_columns
         if named := _LOG_NAME.search(head.data, endpos=1024):
             self.log_name = named[1].decode(errors="replace")
 
@@ -114,6 +118,7 @@ class JsonDocumentTable(Table):
         self._source = source
         self._layout = json_lines.layout_of(self._events(), source.path, own)
         super().__init__(source.path, self._layout.dialect, self._layout.columns)
+        self.unseen_columns = self._layout.unseen_columns
 
     def rows(self, numbers: Collection[str], texts: Collection[str], report: ReadReport) -> Iterator[Rows]:
         events = self._events()

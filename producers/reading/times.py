@@ -150,6 +150,12 @@ def date_orders(column: pa.ChunkedArray) -> dict[str, str]:
     return {name: texts.filter(local)[int(found.argmax())].as_py() for name, found in cases.items() if found.any()}
 
 
+def is_year_first(column: pa.ChunkedArray) -> bool:
+    """Whether these times are numbers or begin with the year, so that no day can be taken for a month."""
+    texts, _ = _distinct(column)
+    return not pc.any(pc.match_substring_regex(texts, r"^\d{1,2}[-/.]\d+[-/.]")).as_py()
+
+
 def midnight_us(day: date) -> int:
     return (day - date(1970, 1, 1)).days * DAY_US
 

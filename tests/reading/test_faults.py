@@ -79,8 +79,8 @@ def test_zeeks_other_logs_among_its_connections_are_skipped_and_counted(inspecte
 def test_a_field_that_zeek_does_not_log_is_missing_and_not_zero(write):
     records = [
         zeek(orig_pkts=None, resp_pkts=None),
-        zeek(duration=None),
-        zeek(duration=None, orig_bytes=None, resp_bytes=None),
+        zeek(3, duration=None),
+        zeek(4, duration=None, orig_bytes=None, resp_bytes=None),
     ]
     for flows in (read(write(records)).flows, on_a_topic(records).records[0]):
         assert np.isnan(flows.column("pkt_count_fwd")).tolist() == [True, False, False]
@@ -193,7 +193,11 @@ def test_durations_in_milliseconds_are_told_by_the_packet_rate(inspected):
 
 
 def test_context_is_kept_and_travels_in_both_formats(write):
-    records = [zeek(), zeek(conn_state="REJ"), zeek(proto="icmp", conn_state="OTH", **{"id.orig_p": 8, "id.resp_p": 0})]
+    records = [
+        zeek(),
+        zeek(1, conn_state="REJ"),
+        zeek(2, proto="icmp", conn_state="OTH", **{"id.orig_p": 8, "id.resp_p": 0}),
+    ]
     flows = read(write(records)).flows
     first = flows.headers[0]
     assert (first["uid"], first["service"], first["src_side"], first["dst_side"]) == (
