@@ -21,7 +21,8 @@ _STRETCH_FLOWS = 2048  # a sensor's first memory
 _FEWEST_FLOWS = 16 * WINDOW
 _REAL_ATTACK_SHARE = 0.35
 _LONE_ATTACK_SHARE = 0.3
-_CHANGED_SHARE = 0.45
+_MOVED_ATTACK_SHARE = 0.1  # to the usual mix of ports, or else a known attack would be known on its own port alone
+_CHANGED_SHARE = 0.35
 _METERED_SHARE = 0.4
 _STALE_SHARE = 0.2
 """Of the episodes with another meter. Until a change is noticed the statistics are stale, and no flow must then
@@ -111,5 +112,8 @@ class Episodes:
         if not pool.attacks or draw.random() >= _REAL_ATTACK_SHARE:
             return intruders.copies(count), 0
         family = int(draw.choice(list(pool.attacks)))
-        flows = pool.attacks[family]
-        return flows[draw.integers(len(flows), size=1 if draw.random() < _LONE_ATTACK_SHARE else count)], family
+        count = 1 if draw.random() < _LONE_ATTACK_SHARE else count
+        flows = pool.attacks[family][draw.integers(len(pool.attacks[family]), size=count)]
+        if draw.random() < _MOVED_ATTACK_SHARE:
+            flows[:, -1] = draw.choice(pool.benign[:, -1], count)
+        return flows, family

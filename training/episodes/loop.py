@@ -2,11 +2,13 @@
 
 import copy
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from detector.networks.set_net import SetNet
+from detector.networks.set_net import FAMILIES, SetNet
+from detector.tuning import TUNING
 from training.episodes.episodes import Episode, Episodes
 from training.episodes.flow_pool import FlowPool
 from training.fitting.loop import Progress, Recipe
@@ -18,6 +20,10 @@ _EPOCH_STEPS = range(40, 500)
 _INTRUSION_WEIGHT = 3.0
 """Of a lone intruder, beside a benign flow. In a larger intrusion each counts less, by the root of their number."""
 _FAMILY_WEIGHT = 3.0
+_TYPICAL_ABOVE_SURE = 2.0
+"""In log-odds. Nine in ten of a family's whole connections are then sure, on the CIC-IDS-2017 sample."""
+_BENIGN_BELOW_SURE = 3.0
+"""Later days' benign flows came 2 nearer than any of the training days did."""
 
 
 class _EpisodeNorm(nn.Module):
@@ -58,6 +64,7 @@ def fit_in_episodes(network: SetNet, pool: FlowPool, recipe: Recipe, seed: int, 
         progress((step + 1) / steps / recipe.epochs, f"epoch {step // steps + 1}")
     network.load_state_dict(pupil.state_dict(), strict=False)
     _take_statistics(network, pool)
+    _lift_timid_families(network, pool)
 
 
 def _with_episode_norms(network: SetNet) -> tuple[SetNet, list[_EpisodeNorm]]:
@@ -90,3 +97,18 @@ def _take_statistics(network: SetNet, pool: FlowPool) -> None:
         layer.momentum = 1.0
     network.train().describe(torch.from_numpy(pool.scale(pool.benign))[None].to(network.encoder.weight.device))
     network.eval()
+
+
+@torch.no_grad()
+def _lift_timid_families(network: SetNet, pool: FlowPool) -> None:
+    """Training leaves some families' odds low, though no benign flow comes near. One of their flows should alert."""
+
+    def odds_of(flows: np.ndarray) -> Tensor:
+        logits = network.family_logits(torch.from_numpy(pool.scale(flows))[None].to(network.encoder.weight.device))[0]
+        return logits - logits[:, :1]
+
+    room = TUNING.sure_odds - _BENIGN_BELOW_SURE - odds_of(pool.benign).amax(0)
+    for family, flows in pool.attacks.items():
+        typical = odds_of(flows)[:, family].quantile(0.75)  # up to half of an attack's flows are stubs
+        lift = torch.minimum(TUNING.sure_odds + _TYPICAL_ABOVE_SURE - typical, room[family]).clamp(min=0)
+        network.readings.bias[family - 1 - FAMILIES] += lift

@@ -21,6 +21,7 @@ class TrickleWatch:
         """Of the flows. It grows with the budget, which is the share of benign ones that are flagged."""
         self._counts = np.zeros((_QUARTERS * TUNING.trickle_quarter_windows, 2), np.int64)
         """For each of the latest windows: its flagged flows, and 1 if it was flagged itself."""
+        self._is_on = False
 
     def score(self, scores: WindowScores, windows: WindowBatch, accepted_ports: np.ndarray) -> np.ndarray:
         """For each window, above 1 if it holds flows of a lasting trickle, and otherwise -inf."""
@@ -38,11 +39,20 @@ class TrickleWatch:
         by_quarter = -np.diff(totals[ends], axis=0) / TUNING.trickle_quarter_windows  # (quarters, windows, 2)
         excess = by_quarter[..., 0].min(axis=0) / WINDOW / self._share
         is_unseen = by_quarter[..., 1].mean(axis=0) < TUNING.crowd_unseen_share  # or else alerts tell of it already
-        is_trickle = (excess > 1) & is_unseen & (flagged_flows > 0)
-        return np.where(is_trickle, excess, -np.inf).astype(np.float32)
+        is_on = self._while_it_lasts(begins=(excess > 1) & is_unseen, ends=excess <= 1)
+        return np.where(is_on & (flagged_flows > 0), excess, -np.inf).astype(np.float32)
+
+    def _while_it_lasts(self, begins: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        places = np.arange(1, len(begins) + 1)
+        last_begin = np.maximum.accumulate(np.where(begins, places, 0 if self._is_on else -1))
+        last_end = np.maximum.accumulate(np.where(ends, places, -1))
+        is_on = last_begin > last_end
+        self._is_on = bool(is_on[-1])
+        return is_on
 
     def save(self) -> Plain:
-        return {"counts": self._counts}
+        return {"counts": self._counts, "is_on": self._is_on}
 
     def load(self, stored: Plain) -> None:
         self._counts = stored["counts"]
+        self._is_on = stored["is_on"]
