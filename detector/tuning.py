@@ -173,7 +173,11 @@ class Tuning:
     sure_odds: float = 4.6
     """99 to 1. One flow that is this surely a known attack flags its window."""
     known_attack_share: float = 0.25
-    """Of a window's flows that are that sure, for it never to be learned. A change of meter makes a stray one so."""
+    """Of a window's flows that come near that, for it never to be learned. A change of meter can make a stray one."""
+    narrowest_share_odds: float = 0.6
+    """As `narrowest_odds`. With that one, the threshold rose past floods of two flows in three."""
+    backstop_novelty: float = 1.45
+    """Times as far out, the novelty threshold beside this network. At 1, false alarms after a change doubled."""
     trickle_quarter_windows: int = 64
     """So a trickle lasts a thousand flows. The longest benign burst in the CIC-IDS-2017 sample lasts 600."""
     trickle_share: float = 0.05

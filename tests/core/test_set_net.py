@@ -63,12 +63,12 @@ def memory_of(flows):
 
 
 def test_one_flow_of_a_known_attack_raises_an_alert_that_names_it_and_its_family(scorer):
-    flows = stream(traffic(2000), traffic(1, GUESSING), traffic(499, seed=1))
+    flows = stream(traffic(2000), traffic(1, HTTP_FLOOD), traffic(499, seed=1))
     [first, *_] = (each for each in run(scorer, flows).alerts if each.driftgate.flows.last.row >= 2000)
     details = first.driftgate
-    assert [each.row for each in details.suspects] == [2000] and first.src_ip == GUESSING.source
-    assert details.family in scorer.checkpoint.manifest.families and details.family in details.title
-    assert [(each.value, each.flows) for each in details.destination_ports] == [(22, 1)]
+    assert [each.row for each in details.suspects] == [2000] and first.src_ip == HTTP_FLOOD.source
+    assert details.family == "HTTP flood" and "include some that resemble HTTP flood" in details.title
+    assert [(each.value, each.flows) for each in details.destination_ports] == [(80, 1)]
 
 
 def test_an_unseen_attack_is_not_given_the_name_of_a_known_one(scorer):
@@ -142,9 +142,9 @@ def test_an_attack_that_passes_for_benign_moves_the_statistics_only_so_far(score
 
 
 def test_a_strangers_usual_flows_stop_resembling_a_known_attack(scorer):
-    flows = stream(traffic(8000, GUESSING, 0.1))
-    flows.values[:, columns_of(["idle_mean", "idle_max", "idle_min", "flag_urg", "flag_ece", "flag_cwr"])] = np.nan
-    flows.values[:, columns_of(["active_mean", "active_max", "active_min", "active_std", "idle_std"])] = np.nan
+    flows = stream(traffic(8000, HTTP_FLOOD, 0.1))
+    assert flagged_windows(run(scorer, flows))[-1000:].mean() > 0.8  # on the network that it was trained on
+    flows.values[:, columns_of(["iat_mean", "iat_std", "iat_max"])] *= 1e4
     assert flagged_windows(run(scorer, flows))[-1000:].mean() < 0.05
 
 

@@ -57,7 +57,9 @@ class Calibration:
         self.normal = replace(self.trained, novelty=self.trained.novelty.raised(TUNING.furthest_novelty_rise))
 
     def classifier_scale(self, benign_odds: np.ndarray) -> Scale:
-        scale = local_classifier_scale(benign_odds, self.budget)
+        is_of_shares = self._setup.scorer.checkpoint.manifest.thresholds.flow_tail is not None
+        narrowest = TUNING.narrowest_share_odds if is_of_shares else TUNING.narrowest_odds
+        scale = local_classifier_scale(benign_odds, self.budget, narrowest)
         return scale.at(float(self._odds_rule.choose(benign_odds, self.budget))) if self._odds_rule else scale
 
     def update(self, memory: BenignMemory, may_move_anchor: bool) -> None:

@@ -50,12 +50,13 @@ class SensorModel:
         fixed = self.setup.settings.threshold
         classifier = normal.classifier if fixed is None else normal.classifier.at(float(np.log(fixed / (1 - fixed))))
         novelty = normal.novelty_of(observed)
-        by_novelty = normal.novelty.relative(novelty) if self.uses_novelty else np.full_like(novelty, -np.inf)
+        scale = normal.novelty.widened(TUNING.backstop_novelty) if normal.flows else normal.novelty
+        by_novelty = scale.relative(novelty) if self.uses_novelty else np.full_like(novelty, -np.inf)
         odds = normal.odds_of(observed)
         by_flow = classifier.relative(odds)
         of_flows = normal.relative_flows(observed)
         return WindowScores(
-            odds.max(axis=1), novelty, classifier, normal.novelty, by_flow, by_novelty, of_flows=of_flows
+            odds.max(axis=1), novelty, classifier, scale, by_flow, by_novelty, of_flows=of_flows
         )
 
     def score_bare(self, observed: Observed) -> WindowScores:
@@ -76,8 +77,8 @@ class SensorModel:
         is_stranger = self.memory.is_learning and not self.memory.has_changed  # its flows may resemble anything
         if is_stranger or not (known := self.known_attacks(windows)):
             return np.zeros(len(windows), bool)
-        is_sure = known.odds > self.normal.sure_odds
-        return is_sure.mean(axis=1) >= TUNING.known_attack_share
+        is_likely = known.odds > self.normal.sure_odds - TUNING.accepted_odds_margin
+        return is_likely.mean(axis=1) >= TUNING.known_attack_share
 
     def tolerate_while_learning(self, scores: WindowScores, windows: WindowBatch) -> None:
         """On a new network everything is novel. Until there is a baseline, only what looks like a flood is."""

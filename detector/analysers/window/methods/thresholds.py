@@ -39,6 +39,10 @@ class Scale:
     def raised(self, rise: float) -> "Scale":
         return Scale(self.typical + rise, self.high + rise, self.threshold + rise)
 
+    def widened(self, factor: float) -> "Scale":
+        """With its threshold so many times as far from the typical."""
+        return self.at(self.typical + factor * (self.threshold - self.typical))
+
     def at(self, threshold: float | None) -> "Scale":
         return self if threshold is None else replace(self, threshold=threshold)
 
@@ -61,10 +65,10 @@ def trained_classifier_scale(thresholds: Thresholds, share: float) -> Scale:
     return Scale(typical, high, max(stretched, thresholds.classifier_tail.exceeded_by(share)))
 
 
-def local_classifier_scale(benign_odds: np.ndarray, share: float) -> Scale:
+def local_classifier_scale(benign_odds: np.ndarray, share: float, narrowest: float) -> Scale:
     """Log-odds have an exponential tail, which a short and quiet memory understates."""
     typical, high = _bulk(benign_odds)
-    slope = max((high - typical) / -_depth(0.5), TUNING.narrowest_odds / _depth(DEFAULT_BUDGET / 2))
+    slope = max((high - typical) / -_depth(0.5), narrowest / _depth(DEFAULT_BUDGET / 2))
     return Scale(typical, high, high + slope * _depth(share))
 
 
