@@ -112,7 +112,7 @@ def _fate_of_attack(register: Register) -> str:
 
 
 def _train(logs: list[Path], until_us: int, home: list[str], network: str | None, models: Path) -> Path:
-    command = [sys.executable, "-m", "driftgate", "train", "--baseline", *logs, f"--models={models}"]
+    command = [sys.executable, "-m", "driftgate", "train", "--baseline", *map(str, logs), f"--models={models}"]
     command += [f"--sensor={_SENSOR}", f"--part=..{iso_time(until_us)}", *(f"--home={each}" for each in home)]
     subprocess.run([*command, *([f"--model={network}"] if network else [])], check=True, stdout=subprocess.DEVNULL)
     return models

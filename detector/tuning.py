@@ -182,6 +182,8 @@ class Tuning:
     """So a trickle lasts a thousand flows. The longest benign burst in the CIC-IDS-2017 sample lasts 600."""
     trickle_share: float = 0.05
     """Of the flows that are flagged. That is ten times the default budget."""
+    fewest_trickle_flows: int = 3
+    """Flagged in one window, for an alert to name their hosts. One or two may be stray benign ones."""
     trained_kinds_share: float = 0.4
     """In a local anchor's shares of kinds and ports. A warm-up is an hour or so, and has not seen all that is usual."""
     own_statistics_windows: int = 64

@@ -31,7 +31,6 @@ class Backend(Protocol):
 
     def family_logits(self, windows: np.ndarray, affine: np.ndarray) -> np.ndarray:
         """(n, WINDOW, 1 + families) for scaled `windows`. Only a context network has them."""
-        raise NotImplementedError
 
     def observe(self, windows: np.ndarray, choose: ChooseAffine) -> np.ndarray:
         """The log-odds of scaled `windows` as one batch, with each layer's affine chosen from that layer's input."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from detector.inference.backend import Backend, ChooseAffine
+from detector.inference.backend import ChooseAffine
 from detector.inference.kernels import affine_and_gelu, norm_and_add, norm_and_gelu, window_means
 from detector.networks.network import Network
 from detector.networks.tch_net import TCHNet
@@ -47,7 +47,7 @@ Normalise = Callable[[_WindowLayer, np.ndarray], None]
 """Finishes a layer in place, from its product."""
 
 
-class HNetBackend(Backend):
+class HNetBackend:
     width = WINDOW
     description = "cpu, compiled float32"
 
@@ -102,6 +102,9 @@ class HNetBackend(Backend):
         return self._odds_of(
             window_means(encoded, np.arange(len(encoded)).reshape(len(windows), -1), np.inf), normalise
         )
+
+    def family_logits(self, windows: np.ndarray, affine: np.ndarray) -> np.ndarray:
+        raise NotImplementedError("h-net names no families")
 
     def _odds_of(self, means: np.ndarray, normalise: Normalise) -> np.ndarray:
         def through(layer: _WindowLayer, rows: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from detector.inference import set_net_kernels as kernels
-from detector.inference.backend import Backend, ChooseAffine
+from detector.inference.backend import ChooseAffine
 from detector.networks.set_net import PORT_BINS, PORT_GAIN, VIEWS, SetNet, port_bins
 from detector.windows.table import WINDOW
 
@@ -24,7 +24,7 @@ class _Block(NamedTuple):
     """Of each flow's deviations."""
 
 
-class SetNetBackend(Backend):
+class SetNetBackend:
     width = WINDOW
     description = "cpu, compiled float32"
 

@@ -87,7 +87,8 @@ def test_a_few_unseen_flows_are_flagged_but_not_their_windows(scorer):
 
 def test_the_same_trickle_raises_an_alert_once_it_lasts(scorer):
     output = run(scorer, stream(traffic(2000), traffic(3000, BEACON, 0.12)), novelty=False)
-    assert flagged_windows(output)[-300:].mean() > 0.8 and output.alerts[-1].src_ip == BEACON.source
+    assert flagged_windows(output)[-300:].mean() > 0.8
+    assert {alert.src_ip for alert in output.alerts if alert.driftgate.flows.last.row > 2000} == {BEACON.source}
 
 
 def test_a_trickle_that_is_labelled_benign_raises_no_more(scorer):

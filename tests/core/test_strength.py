@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from detector.analysers.finding import HIGH, LOW, MEDIUM
-from detector.analysers.window.strength import Strength, severity_of, strength_of
+from detector.analysers.window.strength import Strength, confidence_of, severity_of, strength_of
 from detector.flows.batch import SECOND_US
 from detector.flows.labels import LabelledFlows, Labels
 from detector.inference.scorer import Scorer
@@ -39,6 +40,10 @@ from training.fitting.baseline import BaselinePlan, train_baseline
 def test_each_step_and_its_near_miss(windows, confident, peak, seconds, strength, severity):
     assert strength_of(windows, confident, peak, seconds * SECOND_US) == strength
     assert severity_of(strength, confident) == severity
+
+
+def test_a_less_confident_window_counts_in_part():
+    assert [confidence_of(np.array([score])) for score in (1.0, 1.5, 2.0, 9.0)] == [0, 25, 100, 100]
 
 
 @pytest.fixture(scope="module")

@@ -8,8 +8,10 @@ from functools import cache
 
 import numpy as np
 
-_WORDS = ("fwd", "bwd", "iat", "flag", "len", "win", "header", "rate", "active", "idle", "bulk", "subflow", "std")
-_WORDS += ("min", "max", "pkt", "byte", "size", "count")
+_WORDS = [
+    *("fwd", "bwd", "iat", "flag", "len", "win", "header", "rate", "active", "idle", "bulk", "subflow"),
+    *("std", "min", "max", "pkt", "byte", "size", "count"),
+]
 _MOST_FAULTS = 3
 
 

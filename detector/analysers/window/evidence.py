@@ -13,6 +13,7 @@ from detector.analysers.window.memory import Memory
 from detector.analysers.window.methods.gaussian import clipped
 from detector.analysers.window.methods.interface import Method
 from detector.analysers.window.methods.scores import WindowScores
+from detector.tuning import TUNING
 from detector.windows.table import WINDOW, Windows
 
 _SHOWN = 3
@@ -23,6 +24,8 @@ _LARGEST_EXPONENT = 700  # of a float
 class Explanation:
     conversation: Conversation
     evidence: WindowEvidence
+    is_vague: bool
+    """The window is flagged for a trickle, of which it holds too little to say whose that is."""
 
 
 def explain(method: Method, windows: Windows, scores: WindowScores, window: int) -> Explanation:
@@ -46,10 +49,11 @@ def explain(method: Method, windows: Windows, scores: WindowScores, window: int)
     by_classifier = bool(scores.by_flow[window].max() > 1)
     by_novelty = bool(scores.by_novelty[window] > 1)
 
+    is_trickle = by_classifier and bool(scores.odds[window] <= scores.classifier_scale.threshold)
+
     reason: Reason
     if by_classifier:
         reason = "classifier+novelty" if by_novelty else "classifier"
-        is_trickle = scores.odds[window] <= scores.classifier_scale.threshold
         fired = Reading(round(float(scores.by_classifier[window]), 6), 1.0) if is_trickle else classifier
     elif by_novelty:
         reason = "novelty"
@@ -89,7 +93,7 @@ def explain(method: Method, windows: Windows, scores: WindowScores, window: int)
     conversations = list(zip(pairs, ports, headers["protocol"].tolist(), strict=True))
     own = Counter(each for each in conversations if each[0] == hosts)
     typical = headers[conversations.index(max(own, key=own.__getitem__))]
-    return Explanation(Conversation.of(typical), evidence)
+    return Explanation(Conversation.of(typical), evidence, is_trickle and len(suspects) < TUNING.fewest_trickle_flows)
 
 
 def _most_to_blame(pairs: list[tuple[bytes, bytes]], shares: np.ndarray) -> tuple[bytes, bytes]:

@@ -8,7 +8,7 @@ import numpy as np
 from detector.analysers.finding import LOW, Conversation, Finding, FlowId, Totals, WindowEvidence, derived_id
 from detector.analysers.tally import Tally
 from detector.analysers.window.evidence import Explanation
-from detector.analysers.window.strength import STRENGTH, Strength, severity_of, strength_of
+from detector.analysers.window.strength import STRENGTH, Strength, confidence_of, severity_of, strength_of
 from detector.flows.addresses import format_address
 from detector.flows.selector import Selector
 from detector.kinds import UNUSUAL
@@ -42,6 +42,8 @@ class Run:
     date_us: int = 0
     last_flow_clock_us: int = 0
     confident_windows: int = 0
+    """Less confident ones count in part, and the next is the hundredths that those leave over."""
+    spare_confidence: int = 0
     reported: Finding | None = None
 
     @classmethod
@@ -72,13 +74,16 @@ class Run:
         _, _, _, closed_us, waited_us = windows.spans[last].tolist()
         self.counted_until = position
         self.windows += len(chosen)
-        self.confident_windows += int((scores[chosen] >= TUNING.confident_score).sum())
+        whole, self.spare_confidence = divmod(self.spare_confidence + confidence_of(scores[chosen]), 100)
+        self.confident_windows += whole
         self.peak = max(self.peak, float(scores[chosen].max()))
         self.clock_us = closed_us
         self.date_us = date_us + waited_us
         self.last_flow_clock_us = clock_us
 
     def report(self, sensor: str, key_type: Key, explanation: Explanation) -> Finding:
+        if explanation.is_vague and (last := self.reported) and last.window:
+            return self._report(sensor, key_type, last.conversation, last.window, final=False)
         return self._report(sensor, key_type, explanation.conversation, explanation.evidence, final=False)
 
     def _report(

@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+import numpy as np
+
 from detector.analysers.finding import HIGH, LOW, MEDIUM
 from detector.tuning import TUNING
 from detector.windows.table import STRIDE, WINDOW
@@ -18,6 +20,12 @@ class Strength(StrEnum):
     """Confident or lasting: a low incident."""
     STRONG = "strong"
     """Confident for long: it reaches the queue."""
+
+
+def confidence_of(scores: np.ndarray) -> int:
+    """In hundredths of a confident window, so that sums are exact. One that is half way there counts a quarter."""
+    way = ((scores - 1) / (TUNING.confident_score - 1)).clip(0, 1)
+    return int((100 * way**2).astype(int).sum())
 
 
 def strength_of(windows: int, confident_windows: int, peak: float, span_us: int) -> Strength:

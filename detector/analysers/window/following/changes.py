@@ -117,7 +117,7 @@ class ChangeWatch:
         if len(recent) < TUNING.evidence_windows or not (self.mix and self.mix.is_usual_together(recent)):
             return None
         turn = self._test.turn(self.earlier_warm_up, model.memory.warm_up, recent)
-        if turn == "suspected" and model.hold_known_attack(model.setup.batch_of(recent)).mean() > 0.5:
+        if turn == "suspected" and model.hold_known_attack(model.setup.batch_of(recent)).any():
             return None
         return turn
 

@@ -49,7 +49,7 @@ class Calibration:
         else:
             classifier = trained_classifier_scale(manifest.thresholds, self.budget)
         tail = manifest.thresholds.flow_tail
-        flows = tail and flow_scale(tail, setup.settings.false_alarm_budget)
+        flows = flow_scale(tail, setup.settings.false_alarm_budget) if tail else None
         sure_odds = TUNING.sure_odds if manifest.families else np.inf
         self.trained = Normal(*self._fitter.trained, classifier, flows=flows, sure_odds=sure_odds)
         self.anchor = self.trained

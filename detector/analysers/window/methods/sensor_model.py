@@ -55,9 +55,7 @@ class SensorModel:
         odds = normal.odds_of(observed)
         by_flow = classifier.relative(odds)
         of_flows = normal.relative_flows(observed)
-        return WindowScores(
-            odds.max(axis=1), novelty, classifier, scale, by_flow, by_novelty, of_flows=of_flows
-        )
+        return WindowScores(odds.max(axis=1), novelty, classifier, scale, by_flow, by_novelty, of_flows=of_flows)
 
     def score_bare(self, observed: Observed) -> WindowScores:
         """By the classifier alone, at its trained threshold."""

@@ -24,7 +24,7 @@ class TrickleWatch:
         self._is_on = False
 
     def score(self, scores: WindowScores, windows: WindowBatch, accepted_ports: np.ndarray) -> np.ndarray:
-        """For each window, above 1 if it holds flows of a lasting trickle, and otherwise -inf."""
+        """For each window, above 1 while a trickle lasts, so that it makes one run, and otherwise -inf."""
         assert scores.of_flows is not None
         is_counted = (scores.of_flows > 1) & (windows.lengths[:, None] == WINDOW)
         if len(accepted_ports):
@@ -39,8 +39,9 @@ class TrickleWatch:
         by_quarter = -np.diff(totals[ends], axis=0) / TUNING.trickle_quarter_windows  # (quarters, windows, 2)
         excess = by_quarter[..., 0].min(axis=0) / WINDOW / self._share
         is_unseen = by_quarter[..., 1].mean(axis=0) < TUNING.crowd_unseen_share  # or else alerts tell of it already
-        is_on = self._while_it_lasts(begins=(excess > 1) & is_unseen, ends=excess <= 1)
-        return np.where(is_on & (flagged_flows > 0), excess, -np.inf).astype(np.float32)
+        begins = (excess > 1) & is_unseen & (flagged_flows >= TUNING.fewest_trickle_flows)
+        is_on = self._while_it_lasts(begins, ends=excess <= 1)
+        return np.where(is_on, excess, -np.inf).astype(np.float32)
 
     def _while_it_lasts(self, begins: np.ndarray, ends: np.ndarray) -> np.ndarray:
         places = np.arange(1, len(begins) + 1)
