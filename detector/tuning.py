@@ -21,9 +21,9 @@ class Tuning:
     # Pairing one-way records
 
     pairing_period_us: int = _MINUTE_US // 2
-    """A record waits one to two of these. Routers expire both directions within their idle timeout, mostly 15 s."""
+    """A record waits one to two of these, or three across NAT. Routers expire both directions within about 15 s."""
     pairing_period_records: int = 50_000
-    """A period also ends after this many, so at most twice as many wait: 55 MB."""
+    """A period also ends after this many, so at most three times as many wait: 85 MB."""
 
     # Windows
 

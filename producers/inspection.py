@@ -1,11 +1,13 @@
 """What a file holds."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
+from detector.connections.stage import Connections
 from detector.flows.batch import SECOND_US, iso_time
 from detector.flows.labels import BENIGN, UNKNOWN, LabelledFlows
 from detector.flows.vocabulary import SLOTS, columns_of
@@ -23,10 +25,10 @@ def inspect_file(file: FlowFile, repeats: FlowFile | None = None) -> dict[str, A
     """
     kinds, families, stride = np.zeros(3, np.int64), Counter[str](), file.rows // _MEDIAN_FLOWS + 1
     samples, times = [], []
-    one_way = Counter[bool]()
+    stage = Connections()
     own = tuple(file.dialect.own)
     names = (*SLOTS, *own)
-    for batch in paired(_counted(_records(file), one_way)):
+    for batch in paired(_records(file), stage):
         kinds += np.bincount(batch.labels.codes.clip(max=1) - UNKNOWN, minlength=3)
         families.update(batch.labels.family_counts())
         samples.append(batch.flows.values[batch.flows.headers["row"] % stride == 0][:, columns_of(names, own)])
@@ -38,7 +40,8 @@ def inspect_file(file: FlowFile, repeats: FlowFile | None = None) -> dict[str, A
         "path": file.path,
         "dialect": file.dialect.name,
         "flows": report.flows,
-        "conversations": int(kinds.sum()) if one_way[True] else None,
+        "conversations": int(kinds.sum()) if stage.is_gathering else None,
+        "connections": {"count": stage.account.flows - stage.account.later_pieces, **asdict(stage.account)},
         "reordered": {"flows": report.reordered.late, "most_seconds": report.reordered.most_us / SECOND_US},
         "repeats": repeats.path if repeats else None,
         "skipped_rows": report.skipped.total(),
@@ -63,9 +66,3 @@ def _records(file: FlowFile) -> Iterator[LabelledFlows]:
     yield from (batch for batch, _ in alone.batches())
     if alone.empty:
         raise alone.empty[file]
-
-
-def _counted(batches: Iterable[LabelledFlows], one_way: Counter[bool]) -> Iterator[LabelledFlows]:
-    for batch in batches:
-        one_way[bool(batch.flows.headers["is_one_way"].any())] += 1
-        yield batch

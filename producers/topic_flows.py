@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import groupby
 
+from detector.connections.stage import Connections
 from detector.errors import BrokerError
 from detector.flows.batch import FlowBatch
-from detector.flows.pairing import Pairing
 from detector.kafka.cluster import Cluster, Names
 from detector.kafka.reader import Reader
 from detector.wire.arrow import is_arrow
@@ -43,14 +43,14 @@ def conversations_since(
     cluster: Cluster, names: Names, since_ms: int, options: ReadOptions = _PLAIN
 ) -> Iterator[tuple[int, FlowBatch]]:
     """All that the flows topic was given from then up to now, each batch with its partition."""
-    pairings: dict[tuple[int, str], Pairing] = {}
+    stages: dict[tuple[int, str], Connections] = {}
     for partition, records in _records_since(cluster, names, since_ms, options):
-        if (partition, records.sensor) not in pairings:
-            pairings[partition, records.sensor] = Pairing.of(records.sensor)
-        if len(flows := pairings[partition, records.sensor].read(records)):
+        if (partition, records.sensor) not in stages:
+            stages[partition, records.sensor] = Connections(records.sensor)
+        if len(flows := stages[partition, records.sensor].read(records)):
             yield partition, flows
-    for (partition, _), pairing in pairings.items():
-        if pairing.is_in_use and len(flows := pairing.finish()):
+    for (partition, _), stage in stages.items():
+        if stage.is_gathering and len(flows := stage.finish()):
             yield partition, flows
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from enum import IntEnum
 from typing import Literal
 
 import numpy as np
@@ -24,13 +25,51 @@ DAY_US = 24 * HOUR_US
 LARGEST_VALUE = 1e30
 _LONGEST_FLOW_US = 1000 * DAY_US  # a longer duration is an overflow
 
+
+class Reporting(IntEnum):
+    """What a sensor says about how a two-way record relates to others of its connection. The numbers are stored."""
+
+    UNSAID = 0
+    INTERIM = 1
+    """It counts an interval, and the connection goes on."""
+    FINAL = 2
+    MAY_BE_TOTALS = 3
+    """It may count everything since the connection began, as firewalls do."""
+
+
+class Piece(IntEnum):
+    """Where a flow lies in its connection. The numbers are stored."""
+
+    UNSAID = 0
+    """A record that has not been through `Connections` yet."""
+    FIRST = 1
+    """Or the only one."""
+    LATER = 2
+
+
+class Seen(IntEnum):
+    """How much of a flow its sensor saw. The numbers are stored."""
+
+    WHOLE = 0
+    IN_PART = 1
+    """Only a sample of its packets, or only one side of a connection that was answered."""
+    UNCONFIRMED = 2
+    """No answer, where the sensor may have missed one."""
+
+
 CONTEXT = np.dtype(
     [
         ("outcome", "u1"),  # an `Outcome`
         ("src_side", "u1"),  # a `Side`, in the sensor's own word
         ("dst_side", "u1"),
-        ("is_one_way", "u1"),  # a record of one direction, which `Pairing` has yet to join with its reply
+        ("is_one_way", "u1"),  # a record of one direction, which `Connections` has yet to join with its reply
         ("tcp_flags", "u1"),  # all that such a record saw
+        ("reporting", "u1"),  # a `Reporting`
+        ("is_forwarded", "u1"),  # its observer is a NAT gateway, which passed it on between the two hosts
+        ("has_rough_times", "u1"),  # they are those of a reporting window, so it may have been much shorter
+        ("piece", "u1"),  # a `Piece`
+        ("seen", "u1"),  # a `Seen`
+        ("age_s", "<u4"),  # of its connection, when a later piece began
         ("observer", "<u2"),  # tells apart devices that may each report the same packets
         ("sampling", "<u4"),  # the counts are estimates from one packet in this many; 0 if all were seen
         ("icmp_type", "<i2"),  # -1 when unknown

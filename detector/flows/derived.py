@@ -37,6 +37,13 @@ _RULES = (
 )
 
 
+def derive_again(values: np.ndarray) -> np.ndarray:
+    """In place, after the duration or the counts of each way have changed."""
+    values[:, [COLUMN[name] for name, _, inputs in _RULES if inputs != ("pkt_len_std",)]] = np.nan
+    derive(values)
+    return values
+
+
 def derive(values: np.ndarray) -> None:
     """Fill, in place, each absent feature of `values` (n, len(FEATURES)) whose inputs are present."""
     for name, rule, inputs in _RULES:

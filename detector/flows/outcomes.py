@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from detector.flows.batch import TCP, FlowBatch
+from detector.flows.batch import TCP, FlowBatch, Seen
 
 FIN, SYN, RST, PSH, ACK, URG = (1 << bit for bit in range(6))
 
@@ -49,7 +49,7 @@ def outcomes_of(flows: FlowBatch) -> np.ndarray:
     replies = np.fmax(flows.column("pkt_count_bwd"), flows.column("byte_count_bwd"))
     is_bare_reset = (flows.column("flag_rst") > 0) & (flows.column("byte_count_total") == 0)
     cases = {
-        Outcome.UNANSWERED: (replies == 0) & (flows.headers["sampling"] <= 1),  # sampling misses most replies
+        Outcome.UNANSWERED: (replies == 0) & (flows.headers["seen"] != Seen.UNCONFIRMED),
         Outcome.REFUSED: (flows.headers["protocol"] == TCP) & is_bare_reset & (replies == 1),
         Outcome.ANSWERED: replies > 0,
     }

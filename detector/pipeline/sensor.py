@@ -95,7 +95,8 @@ class Sensor:
         self._idle_sections = stored.unread()
 
     def _start(self, afresh: bool) -> None:
-        self._arrivals = Arrivals(self.name)
+        reads_outcomes = self._settings.behaviour or self._settings.home
+        self._arrivals = Arrivals(self.name, features_only=not reads_outcomes)
         self._windows = self._new_window_analyser(afresh)
         kinds = behaviour_analysers().values() if self._settings.behaviour else ()
         self._behaviour = [kind(self.name, self._settings) for kind in kinds]

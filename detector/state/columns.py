@@ -3,9 +3,12 @@
 import numpy as np
 
 from detector.flows.batch import FlowBatch
+from detector.flows.event_time import EventClock
 from detector.flows.own_features import Own, measured_names
 from detector.flows.vocabulary import FEATURES, columns_of
 from detector.state.sections import Plain
+
+_CLOCK_FIELDS = ("date_us", "offset_us", "last_start_us", "last_flow_date_us")
 
 
 def save_values(values: np.ndarray, own: Own = ()) -> Plain:
@@ -36,6 +39,16 @@ def save_flows(flows: FlowBatch) -> Plain:
 def load_flows(stored: Plain) -> FlowBatch:
     headers = FlowBatch.blank_headers(len(stored["headers"]))
     return FlowBatch(stored["sensor"], _filled(headers, stored["headers"]), load_values(stored), stored_own(stored))
+
+
+def save_clock(clock: EventClock) -> Plain:
+    return {name: getattr(clock, name) for name in _CLOCK_FIELDS} | {"held": save_flows(clock.held)}
+
+
+def load_clock(clock: EventClock, stored: Plain) -> None:
+    clock.held = load_flows(stored["held"])
+    for name in _CLOCK_FIELDS:
+        setattr(clock, name, stored[name])
 
 
 def load_records(stored: np.ndarray, layout: np.dtype) -> np.ndarray:

@@ -75,6 +75,10 @@ class StoredSections:
         self._read.add(name)
         return section.decode(self._encoded[name])
 
+    def peek(self, section: Section) -> Plain | None:
+        """Another's section, to take over what has moved out of it. It still counts as unread."""
+        return section.decode(self._encoded[section.name]) if section.name in self._encoded else None
+
     def unread(self) -> dict[str, bytes]:
         return {name: body for name, body in self._encoded.items() if name not in self._read}
 

@@ -120,6 +120,23 @@ def recovery_view(sensor: str, figures: Mapping[str, Any]) -> Table:
     return table(recovery_title(sensor, figures), RECOVERY_COLUMNS, recovery_cells(figures))
 
 
+_CONNECTION_WORDS = {
+    "merged": "records joined to another",
+    "later_pieces": "later pieces",
+    "running_totals": "running totals",
+    "translated": "traced through NAT",
+    "doubles": "dropped as doubles",
+    "partly_seen": "only partly seen",
+    "forgotten": "forgotten for lack of room",
+}
+
+
+def _connections_line(account: Mapping[str, int]) -> str:
+    """Empty where each record was a whole connection."""
+    done = ", ".join(f"{account[name]:,} {words}" for name, words in _CONNECTION_WORDS.items() if account[name])
+    return f"{account['count']:,} ({done})" if done else ""
+
+
 def file_view(found: Mapping[str, Any]) -> Group:
     def listed(counts: Mapping[str, int]) -> str:
         return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
@@ -133,6 +150,7 @@ def file_view(found: Mapping[str, Any]) -> Group:
         ("double", f"it repeats {found['repeats']}, so other commands pass it over" if found["repeats"] else ""),
         ("reordered", reordered if late["flows"] else ""),
         ("paired", f"one-way records, in {found['conversations']:,} conversations" if found["conversations"] else ""),
+        ("connections", _connections_line(found["connections"])),
         ("families", listed(found["families"])),
         ("time", f"{found['start']} to {found['end']}" if found["start"] else "no clock"),
         ("coverage", f"{found['coverage']} of 46 slots" + (f"; lacks {', '.join(missing)}" if missing else "")),

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from detector.errors import InputError
-from detector.flows.batch import SOURCE_BYTES, FlowBatch, equal_runs
+from detector.flows.batch import SOURCE_BYTES, FlowBatch, Piece, equal_runs
 from detector.flows.labels import BENIGN, UNKNOWN, LabelledFlows, Labels, Onset
 from detector.plugins import with_plugin_classes
 from producers.altering import measurements
@@ -141,6 +141,8 @@ class Alteration:
             batch = replace(batch, onset=Onset(self._drift.name, bytes(first["source"]), int(first["row"])))
         is_altered = self._draw.random(len(batch)) < self._strength(positions - self.onset_position)
         chosen = self._changed(self._change.alter, batch.flows[is_altered])
+        pieces = chosen.headers["piece"]
+        pieces[pieces == Piece.FIRST] = Piece.UNSAID  # so that the detector judges anew how much of them was seen
         flows = batch.flows[np.arange(len(batch))]  # a copy, since the batch may be another stream's too
         flows.headers[is_altered] = chosen.headers
         flows.values[is_altered] = chosen.values

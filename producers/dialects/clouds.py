@@ -25,11 +25,15 @@ DIALECTS = (
             "state": "action",
             "client_flags": "tcp-flags",
             "direction": "flow-direction",
-            "observer": "interface-id",
+            "observer": "interface-id|tgw-attachment-id",
+            "transit": "tgw-attachment-id",
+            "hop_src_ip": "srcaddr",
+            "hop_dst_ip": "dstaddr",
         },
         only_rows={"log-status": "|-|ok"},
         is_sensor=True,
         is_one_way=True,
+        has_rough_times=True,
         counts_headers=True,
         header_row=_AWS_DEFAULT_FIELDS,
         bare_line=r"2 \S+ eni-",
@@ -60,6 +64,8 @@ DIALECTS = (
         features={name: name for name in ("pkt_count_fwd", "pkt_count_bwd", "byte_count_fwd", "byte_count_bwd")},
         headers={
             "state": "azure_state",
+            "reporting": "azure_state",
+            "observer": "direction",  # both machines log a connection between them
             **{name: name for name in ("time_us", "src_ip", "dst_ip", "src_port", "dst_port", "protocol", "direction")},
         },
         only_rows={"azure_state": "(?!begun).*"},  # it is counted when it continues or ends

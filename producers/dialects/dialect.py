@@ -17,6 +17,9 @@ ROLES = (
     "client_flags",
     "server_flags",
     "direction",  # a word such as ingress or outbound, or Argus's arrow
+    "hop_src_ip",  # the addresses on this hop, where a gateway has rewritten the packet's own
+    "hop_dst_ip",
+    "transit",  # names a transit hop, whose ingress and egress say nothing of which host is local
     "ip_bytes_fwd",  # with headers, so no payload can be larger
     "ip_bytes_bwd",
 )
@@ -77,6 +80,10 @@ class Dialect:
     """A --columns file declared it."""
     is_one_way: bool = False
     """A record that counts no reply is one direction of a conversation."""
+    may_repeat_totals: bool = False
+    """A two-way record may count everything since its connection began, as a firewall's interim reports do."""
+    has_rough_times: bool = False
+    """A record's start and end are those of a reporting window."""
     counts_headers: bool = False
     """So a packet without bytes is a count that is missing."""
     gives_totals: bool = False

@@ -150,11 +150,13 @@ DIALECTS = (
             "service": "network.protocol",
             "uid": "network.community_id|flow.id",
             "observer": "observer.ip",
+            "sampling": "netflow.sampling_interval|netflow.sampling_packet_interval|netflow.sampler_random_interval",
         },
         label="",
         only_rows={"flow.final": "|true", "event.kind": "|event"},  # Packetbeat repeats a flow until it is final
         is_sensor=True,
         is_one_way=True,
+        may_repeat_totals=True,
         notes=("byte counts include headers",),
     ),
     Dialect(

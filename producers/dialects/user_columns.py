@@ -128,6 +128,7 @@ class UserColumns:
             family=written.labels.family,
             is_users=True,
             is_one_way=written.one_way,
+            may_repeat_totals=not written.one_way,
             gives_totals=True,
             may_start_in_1970=bool(written.time_format),
             own=self.own_features,

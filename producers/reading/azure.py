@@ -6,6 +6,7 @@ from typing import Any
 _CONVERSATION = ("time_us", "src_ip", "dst_ip", "src_port", "dst_port", "protocol", "direction")
 _COUNTS = ("pkt_count_fwd", "byte_count_fwd", "pkt_count_bwd", "byte_count_bwd")
 _DECISION, _SECURITY_GROUP_STATE, _FIRST_COUNT = 7, 8, 9
+_STATES = {"B": "begun", "C": "continuing", "E": "ended"}
 _NESTS = ("properties", "flowRecords", "flows", "flowGroups")
 
 
@@ -31,4 +32,5 @@ def _flow(cells: list[str]) -> dict[str, Any]:
     if "D" in letters:
         return flow | {"azure_state": "denied", "pkt_count_bwd": "0", "byte_count_bwd": "0"}
     counts = dict(zip(_COUNTS, cells[_FIRST_COUNT:], strict=False))
-    return flow | counts | {"azure_state": "begun" if "B" in letters else "allowed"}
+    state = next((word for letter, word in _STATES.items() if letter in letters), "allowed")
+    return flow | counts | {"azure_state": state}

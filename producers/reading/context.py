@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from detector.flows.addresses import ADDRESS, parse_address
-from detector.flows.batch import ADDRESS_FIELDS, HEADER, ICMP, ICMP_FIELDS, NUMBER_FIELDS, PROTOCOLS, TCP
+from detector.flows.batch import ADDRESS_FIELDS, HEADER, ICMP, ICMP_FIELDS, NUMBER_FIELDS, PROTOCOLS, TCP, Reporting
+from detector.flows.home import PRIVATE_RANGES
 from detector.flows.outcomes import ACK, FIN, PSH, RST, SYN, URG, Outcome, Side, outcomes_by_flags
 from producers.dialects.dialect import Dialect
 from producers.reading.numbers import parse_number, read_numbers
@@ -39,6 +40,7 @@ _SIDES = {
     for word in words.split()
 }
 _IS_LOCAL = {"t": Side.LOCAL, "true": Side.LOCAL, "f": Side.REMOTE, "false": Side.REMOTE}
+_REPORTING = {"continuing": Reporting.INTERIM, "ended": Reporting.FINAL}
 _FLAG_LETTERS = {"F": FIN, "S": SYN, "R": RST, "P": PSH, "A": ACK, "U": URG}
 _PROTOCOLS = PROTOCOLS | {"icmp6": 58, "icmpv6": 58}
 _LAST_PORT = 65_535
@@ -60,11 +62,29 @@ def read_headers(columns: Mapping[str, pa.ChunkedArray], dialect: Dialect, decim
             headers["src_side"], headers["dst_side"] = sides.T
         elif field == "observer":
             headers[field] = map_texts(column, lambda text: zlib.crc32(text.encode()) & 0xFFFF, np.uint16)
+        elif field == "reporting":
+            headers[field] = map_texts(column, lambda text: _REPORTING.get(text, Reporting.UNSAID), np.uint8)
         elif field == "sampling":
             rates = np.nan_to_num(read_numbers(column, decimal)[0]).clip(0, np.iinfo(np.uint32).max)
             headers[field] = np.where(rates > 1, rates, 0)
+    headers["has_rough_times"] = dialect.has_rough_times
+    _read_hops(columns, headers)
     _read_outcomes(columns, dialect, headers)
     _take_icmp_from_ports(headers, dialect)
+
+
+def _read_hops(columns: Mapping[str, pa.ChunkedArray], headers: np.ndarray) -> None:
+    """An interface that stands in for a public host is a NAT gateway's. Its word for the direction is about itself."""
+    for side in ("src", "dst"):
+        if (column := columns.get(f"hop_{side}_ip")) is not None:
+            hops = map_texts(column, _address, ADDRESS)
+            hosts = headers[f"{side}_ip"]
+            hosts[hosts == b""] = hops[hosts == b""]
+            is_stood_in_for = (hops != hosts) & PRIVATE_RANGES.hold(hops) & ~PRIVATE_RANGES.hold(hosts)
+            headers["is_forwarded"] |= is_stood_in_for
+            headers[f"{side}_side"][is_stood_in_for] = Side.UNKNOWN
+        if "transit" in columns:
+            headers[f"{side}_side"][~is_empty(columns["transit"])] = Side.UNKNOWN
 
 
 def _read_outcomes(columns: Mapping[str, pa.ChunkedArray], dialect: Dialect, headers: np.ndarray) -> None:

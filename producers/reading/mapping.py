@@ -9,11 +9,12 @@ from pathlib import PurePath
 import numpy as np
 import pyarrow as pa
 
+from detector.connections.direction import source_looks_like_server, turn_round
 from detector.errors import InputError
-from detector.flows.batch import FlowBatch
-from detector.flows.conversations import source_looks_like_server, turn_round
+from detector.flows.batch import TCP, FlowBatch, Reporting
 from detector.flows.derived import derive
 from detector.flows.labels import LabelledFlows, Labels
+from detector.flows.outcomes import ACK, PSH
 from detector.flows.vocabulary import COLUMN, FEATURES, TIME_FEATURES
 from producers.dialects.dialect import first_present, spellings
 from producers.dialects.user_columns import NO_COLUMNS, UserColumns
@@ -27,6 +28,7 @@ from producers.reading.tables import Columns
 from producers.reading.times import NO_TIME, DateOrder, TimeFormat
 from producers.reading.verdicts import LabelReader, label_in_name
 
+_TCP_HEADER_BYTES = 40  # with IPv4's, and no options
 _TIME_UNITS = {"seconds": 1e6, "milliseconds": 1e3, "microseconds": 1.0, "nanoseconds": 1e-3}
 
 
@@ -97,6 +99,8 @@ class ColumnMapping:
         for name, values in features.items():
             by_feature[COLUMN[name]] = values
         self._complete(flows, columns, report)
+        if "fwd" in ip_bytes:
+            _flag_unanswered_payload(flows, ip_bytes["fwd"])
         derive(flows.values)
 
         labelled = LabelledFlows(
@@ -184,6 +188,8 @@ class ColumnMapping:
                 values *= headers["sampling"].clip(min=1)
         if self._dialect.is_one_way:
             headers["is_one_way"] = ~(np.fmax(flows.column("pkt_count_bwd"), flows.column("byte_count_bwd")) > 0)
+        if self._dialect.may_repeat_totals:
+            headers["reporting"][headers["is_one_way"] == 0] = Reporting.MAY_BE_TOTALS
         if "direction" in columns:  # Argus marks with ? the flows whose start it missed
             is_in_doubt = map_texts(columns["direction"], lambda arrow: "?" in arrow, bool)
             turn_round(flows, is_in_doubt & source_looks_like_server(headers))
@@ -195,3 +201,12 @@ class ColumnMapping:
             name = pa.chunked_array([[label_in_name(PurePath(self._table.path).name)]])
             return self._labels.read(name, None, report)[np.zeros(len(table), np.intp)]
         return Labels.unknown(len(table))
+
+
+def _flag_unanswered_payload(flows: FlowBatch, ip_bytes: np.ndarray) -> None:
+    """Zeek gives no flags, but payload that fits into its packets was sent with these, after a missed answer."""
+    packets = flows.column("pkt_count_fwd")
+    payload = flows.column("byte_count_fwd")
+    has_payload = (payload > 0) & (payload <= ip_bytes - _TCP_HEADER_BYTES * packets) & (packets > 1)
+    is_unanswered = (flows.headers["protocol"] == TCP) & (flows.column("pkt_count_bwd") == 0)
+    flows.headers["tcp_flags"][has_payload & is_unanswered] = ACK | PSH

@@ -1,34 +1,38 @@
-"""A file's one-way records as conversations, each with the label of its first record."""
+"""A file's records as connections, each flow with the label of its first record."""
 
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from detector.connections.stage import Connections
 from detector.flows.batch import FlowBatch, flow_ids
 from detector.flows.labels import LabelledFlows, Labels
-from detector.flows.pairing import Pairing
 
 
-def paired(batches: Iterable[LabelledFlows]) -> Iterator[LabelledFlows]:
-    pairing = Pairing.of("")
+def paired(batches: Iterable[LabelledFlows], stage: Connections | None = None) -> Iterator[LabelledFlows]:
+    """Give a `stage` to read its account afterwards."""
+    stage = stage or Connections()
     ids = np.zeros(0, np.uint64)
     labels = Labels.unknown(0)
 
-    def labelled(flows: FlowBatch) -> list[LabelledFlows]:
+    def places_of(flows: FlowBatch) -> np.ndarray:
         order = np.argsort(ids)
-        return [LabelledFlows(flows, labels[order[np.searchsorted(ids, _ids(flows), sorter=order)]])] * bool(len(flows))
+        return order[np.searchsorted(ids, _ids(flows), sorter=order)]
 
     for batch in batches:
-        if not (pairing.is_in_use or batch.flows.headers["is_one_way"].any()):
-            yield batch
+        flows = stage.read(batch.flows)
+        if not stage.is_gathering and len(flows) == len(batch):
+            yield LabelledFlows(flows, batch.labels)
             continue
         ids = np.append(ids, _ids(batch.flows))
         labels = Labels.join([labels, batch.labels])
-        yield from labelled(pairing.read(batch.flows))
-        is_waiting = np.isin(ids, np.concatenate([_ids(each) for each in (*pairing.waiting, pairing.clock.held)]))
-        ids = ids[is_waiting]
-        labels = labels[is_waiting]
-    yield from labelled(pairing.finish())
+        if len(flows):
+            yield LabelledFlows(flows, labels[places_of(flows)])
+        waiting = np.concatenate([places_of(each) for each in stage.waiting])
+        ids = ids[waiting]
+        labels = labels[waiting]
+    if len(flows := stage.finish()):
+        yield LabelledFlows(flows, labels[places_of(flows)])
 
 
 def _ids(flows: FlowBatch) -> np.ndarray:

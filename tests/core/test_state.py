@@ -92,6 +92,7 @@ def test_a_few_more_flows_change_only_the_small_sections_of_their_own_sensor(sco
     changed = {name for name, body in detector.save().sections.items() if before[name] != body}
     own = {
         "clock",
+        "connections",
         "window.method.watches",
         "window.method.trickles",
         "window.open",

@@ -42,7 +42,7 @@ def arrived(flows, cuts=(), restores=False):
         ([goflow2(*REPLY, tcp_flags=RST | ACK), goflow2(*REQUEST, tcp_flags=SYN)], 443, Outcome.REFUSED),
         ([goflow2(*REPLY, tcp_flags=SYN)], 40000, Outcome.UNANSWERED),  # a scan from a low port
         ([goflow2(*REQUEST, start_s=START_S + 0.01), goflow2(*REPLY)], 40000, Outcome.COMPLETED),  # active FTP
-        ([goflow2(*REPLY, proto="UDP")], 443, Outcome.ANSWERED),
+        ([goflow2(*REPLY, proto="UDP")], 40000, Outcome.UNANSWERED),  # a reflection
         ([goflow2(*REQUEST, tcp_flags=SYN, sampling_rate=1000)], 443, Outcome.UNKNOWN),
     ],
 )

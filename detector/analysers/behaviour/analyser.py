@@ -6,18 +6,18 @@ changes no finding.
 
 import numpy as np
 
+from detector.analysers.behaviour import upgrades
 from detector.analysers.behaviour.background import Background
 from detector.analysers.behaviour.beacon import Beacon
 from detector.analysers.behaviour.cases import Cases
 from detector.analysers.behaviour.conversations import Conversations
-from detector.analysers.behaviour.flood import Flood
+from detector.analysers.behaviour.flood import Flood, load_of
 from detector.analysers.behaviour.guessing import Guessing, is_login
 from detector.analysers.behaviour.habits import SLOT_US, Habits
 from detector.analysers.behaviour.lateral import Lateral
 from detector.analysers.behaviour.long_connection import LongConnection
 from detector.analysers.behaviour.scan import Scan
 from detector.analysers.behaviour.sightings import SIGHTING, Lookout
-from detector.analysers.behaviour.tables import Ledger
 from detector.analysers.behaviour.upload import Upload
 from detector.analysers.finding import Finding
 from detector.analysers.interface import Analyser
@@ -26,16 +26,20 @@ from detector.flows.event_time import TimedFlows
 from detector.flows.home import Home
 from detector.settings import Settings
 from detector.state.sections import Plain, Section, StoredSections
+from detector.state.tables import Ledger
 
 _CASE_RULES = {"scan": Scan(), "guessing": Guessing(), "flood": Flood(), "background": Background()}
 _CONVERSATION_RULES = (Beacon(), LongConnection(), Upload(), Lateral())
 _SWEEP_EVERY_FLOWS = 65_536  # on a sensor that sends more in a slot. It bounds what waits for a sweep
 _SWEPT_PAUSE_US = 2 * DAY_US  # by then everything has closed, so the rest of a longer pause needs no sweeps
 
-_PROGRESS = Section("behaviour.progress")
+_PROGRESS = Section("behaviour.progress", [upgrades.progress_2])
 _HABITS = Section("behaviour.habits")
-_CONVERSATIONS = Section("behaviour.conversations")
-_CASES = {name: Section(f"behaviour.{name}") for name in _CASE_RULES}
+_CONVERSATIONS = Section("behaviour.conversations", [upgrades.conversations_2])
+_CASES = {
+    name: Section(f"behaviour.{name}", [upgrades.flood_2 if name == "flood" else upgrades.cases_2])
+    for name in _CASE_RULES
+}
 
 
 class Behaviour(Analyser):
@@ -72,7 +76,6 @@ class Behaviour(Analyser):
     def save(self) -> dict[Section, Plain]:
         progress = {
             "counts": self._lookout.counts,
-            "votes": self._lookout.votes,
             "unswept": self._unswept.records,
             "slot_end_us": self._slot_end_us,
             "clock_us": self._clock_us,
@@ -85,7 +88,6 @@ class Behaviour(Analyser):
         if not (progress := stored.get(_PROGRESS)):
             return
         self._lookout.counts = progress["counts"]
-        self._lookout.votes = progress["votes"]
         self._unswept.load(progress["unswept"])
         self._slot_end_us = progress["slot_end_us"]
         self._clock_us = progress["clock_us"]
@@ -124,7 +126,8 @@ class Behaviour(Analyser):
         if len(seen := self._unswept.records):
             is_flood = self._cases["flood"].is_in_a_case(seen)
             self._habits.learn(seen)
-            self._habits.learn_load(seen["dst"][~(is_flood | self._is_probing(seen))], self._clock_us)
+            is_ordinary = ~(is_flood | self._is_probing(seen))
+            self._habits.learn_load(seen["dst"][is_ordinary], load_of(seen)[is_ordinary], self._clock_us)
             self._habits.unlearn_latest_load(seen["dst"][is_flood])
             findings += self._conversations.take(seen, clock_us, date_us)
             self._unswept.keep(slice(0))

@@ -27,7 +27,7 @@ class Background(CaseRule):
         return seen["date_us"] // DAY_US
 
     def weights(self, seen: np.ndarray) -> np.ndarray:
-        return seen["is_dead_end"]
+        return seen["is_failed"]
 
     def charge(self, seen: np.ndarray, habits: Habits) -> Charge | None:
         until_midnight_us = DAY_US - int(seen["date_us"][-1]) % DAY_US

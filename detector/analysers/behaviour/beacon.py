@@ -7,13 +7,14 @@ import numpy as np
 
 from detector.analysers.behaviour import peers
 from detector.analysers.behaviour.assessment import Assessment
+from detector.analysers.behaviour.conversation_table import connections
 from detector.analysers.behaviour.conversations import NOTHING, ConversationRule
 from detector.analysers.behaviour.habits import Habits
-from detector.analysers.behaviour.tables import Table
 from detector.analysers.behaviour.wording import span
 from detector.analysers.finding import LOW, MEDIUM, Figures
 from detector.flows.batch import SECOND_US, TCP, UDP
 from detector.flows.home import Direction
+from detector.state.tables import Table
 
 _CALLS = 60
 _MANY_CALLS = 200  # a five-minute timer gives about 100 in a working day. A peer that is new needs half as many
@@ -31,7 +32,7 @@ class Beacon(ConversationRule):
 
     def severities(self, totals: np.ndarray, table: Table, habits: Habits) -> np.ndarray:
         severities = np.zeros(len(totals), int)
-        rows = np.flatnonzero(totals["flows"] >= _CALLS)
+        rows = np.flatnonzero(connections(totals) >= _CALLS)
         totals = totals[rows]
         calls = totals["calls"]
         slots = totals["slots"]
@@ -44,7 +45,7 @@ class Beacon(ConversationRule):
         is_persistent = is_regular & (calls >= many_calls) & (slots >= _MANY_SLOTS) & (is_dead | ~_is_bursty(totals))
         is_out_of_place = is_regular & is_odd_port & (calls >= _CALLS) & (slots >= _SLOTS)
         is_frequent = is_regular & (calls >= many_calls) & (slots >= _SLOTS)
-        is_repetitive = is_odd_port & (totals["flows"] >= _MANY_CALLS) & (calls >= _CALLS) & _is_same_size(totals)
+        is_repetitive = is_odd_port & (connections(totals) >= _MANY_CALLS) & (calls >= _CALLS) & _is_same_size(totals)
         is_strong = is_persistent | is_out_of_place
 
         direction = totals["direction"]
@@ -66,7 +67,7 @@ class Beacon(ConversationRule):
         client, server = peers.ends(totals)
         verb = "tried in vain to reach" if _is_dead(totals)[0] else "connected to"
         lasted = span((record["last_us"] - record["first_us"]) / SECOND_US)
-        title = f"{client} {verb} {server} {record['flows']:,} times in {lasted}"
+        title = f"{client} {verb} {server} {connections(totals)[0]:,} times in {lasted}"
         evidence: Figures = {
             "calls": int(record["calls"]),
             "ten_minute_slots": int(record["slots"]),
@@ -90,7 +91,7 @@ def _is_steady(totals: np.ndarray) -> np.ndarray:
 
 def _is_bursty(totals: np.ndarray) -> np.ndarray:
     """A browser or a chat client opens several connections each time. An implant needs one."""
-    return totals["flows"] > _BURST_FLOWS * totals["calls"]
+    return connections(totals) > _BURST_FLOWS * totals["calls"]
 
 
 def _is_dead(totals: np.ndarray) -> np.ndarray:

@@ -12,13 +12,13 @@ import numpy as np
 
 from detector.analysers.behaviour.assessment import REACH_S, Assessment, Reported
 from detector.analysers.behaviour.habits import Habits
-from detector.analysers.behaviour.sightings import SIGHTING, chosen, is_hidden_from
-from detector.analysers.behaviour.tables import Groups, Ledger, best_within
+from detector.analysers.behaviour.sightings import SIGHTING, is_hidden_from
 from detector.analysers.finding import Conversation, Extent, Figures, Finding, FlowId, Totals, derived_id
 from detector.analysers.tally import Tally
 from detector.flows.batch import HOUR_US
 from detector.flows.selector import Selector
 from detector.state.sections import Plain
+from detector.state.tables import Groups, Ledger, best_within, chosen
 from detector.windows.table import Key
 
 _LOOKS_PER_DOUBLING = 4

@@ -3,10 +3,11 @@
 import numpy as np
 
 from detector.analysers.behaviour.habits import SLOT_US
-from detector.analysers.behaviour.sightings import SIGHTING, chosen, digest
-from detector.analysers.behaviour.tables import Groups, Table
+from detector.analysers.behaviour.sightings import SIGHTING
 from detector.analysers.tally import credible_starts_us
-from detector.flows.batch import SECOND_US, TCP
+from detector.flows.batch import SECOND_US
+from detector.flows.digests import digest
+from detector.state.tables import Groups, Table, chosen
 
 _IDENTITY = ("src_ip", "dst_ip", "src_port", "dst_port", "protocol", "src", "dst", "direction")
 CONVERSATION = np.dtype(
@@ -19,7 +20,8 @@ CONVERSATION = np.dtype(
         ("opened_us", "<i8"),  # on the event clock, as is the next
         ("clock_us", "<i8"),
         ("flows", "<i8"),
-        ("failed", "<i8"),  # flows, where the sensor would have seen an answer
+        ("later_pieces", "<i8"),  # flows that continue a connection
+        ("failed", "<i8"),
         ("calls", "<i8"),  # flows, less those that continue a connection or come in a burst with another
         ("steady_calls", "<i8"),  # after about the same gap as the call before
         ("steady_s", "<f8"),  # the sum of those gaps
@@ -55,21 +57,21 @@ def add_sightings(table: Table, seen: np.ndarray) -> np.ndarray:
     totals["opened_us"][is_new] = firsts["clock_us"]
     totals["first_us"][is_new] = starts_us[groups.firsts[is_new]]
 
-    # An exporter cuts a long connection into a flow every minute or so, each with the same ports.
-    has_same_port = seen["src_port"] == groups.previous(seen["src_port"], np.where(is_new, -2, totals["src_port"]))
-    is_continued = has_same_port & (seen["src_port"] > 0) & (seen["protocol"] == TCP) & ~seen["is_failed"]
+    is_continued = seen["is_later_piece"]
     _add_calls(totals, np.repeat(np.arange(len(rows)), groups.sizes)[~is_continued], starts_us[~is_continued])
 
     previous_bytes = groups.previous(seen["bytes_out"], totals["last_bytes_out"])
     totals["same_size"] += groups.sums(_is_near(seen["bytes_out"], previous_bytes, _SAME_SIZE_RATIO))
     totals["slots"] += is_new | (totals["clock_us"] // SLOT_US != seen["clock_us"][0] // SLOT_US)
     totals["flows"] += groups.sizes
-    totals["failed"] += groups.sums(seen["is_dead_end"])
+    totals["later_pieces"] += groups.sums(is_continued)
+    totals["failed"] += groups.sums(seen["is_failed"])
     totals["bytes_out"] += groups.sums(seen["bytes_out"])
     totals["bytes_in"] += groups.sums(seen["bytes_in"])
     connected_s = seen["duration_s"] * ~seen["is_failed"]
     totals["connected_s"] += groups.sums(connected_s)
-    totals["longest_s"] = np.maximum(totals["longest_s"], np.maximum.reduceat(connected_s, groups.firsts))
+    lasted_s = (seen["age_s"] + seen["duration_s"]) * ~seen["is_failed"]
+    totals["longest_s"] = np.maximum(totals["longest_s"], np.maximum.reduceat(lasted_s, groups.firsts))
     totals["first_us"] = np.minimum(totals["first_us"], np.minimum.reduceat(starts_us, groups.firsts))
     totals["last_us"] = np.maximum(totals["last_us"], np.maximum.reduceat(starts_us, groups.firsts))
     for name in ("clock_us", "src_port", "hidden"):
@@ -78,6 +80,11 @@ def add_sightings(table: Table, seen: np.ndarray) -> np.ndarray:
         totals[f"last_{name}"] = seen[name][groups.lasts]
     table.put(rows, totals)
     return rows
+
+
+def connections(totals: np.ndarray) -> np.ndarray:
+    """At least one, though a connection's first piece came before its conversation was last forgotten."""
+    return np.maximum(totals["flows"] - totals["later_pieces"], 1)
 
 
 def _add_calls(totals: np.ndarray, owners: np.ndarray, starts_us: np.ndarray) -> None:

@@ -9,13 +9,13 @@ import numpy as np
 from detector.analysers.behaviour.assessment import REACH_S, Assessment, Reported
 from detector.analysers.behaviour.conversation_table import CONVERSATION, add_sightings
 from detector.analysers.behaviour.habits import SLOT_US, Habits
-from detector.analysers.behaviour.sightings import chosen, is_background, is_hidden_from
-from detector.analysers.behaviour.tables import Table, best_within
+from detector.analysers.behaviour.sightings import is_background, is_hidden_from
 from detector.analysers.finding import Breakdown, Conversation, Count, Extent, Finding, FlowId, Totals, derived_id
 from detector.flows.batch import HOUR_US, text_of
 from detector.flows.home import Direction
 from detector.flows.selector import Selector
 from detector.state.sections import Plain
+from detector.state.tables import Table, best_within, chosen
 
 NOTHING = 0
 """As a severity: there is nothing to report."""

@@ -5,10 +5,10 @@ import numpy as np
 from detector.analysers.behaviour.assessment import Assessment
 from detector.analysers.behaviour.cases import Case, CaseRule, Charge
 from detector.analysers.behaviour.habits import Habits
-from detector.analysers.behaviour.sightings import digest
 from detector.analysers.behaviour.wording import among, service, span_of
 from detector.analysers.finding import HIGH, LOW, MEDIUM, Conversation, Extent, Totals
 from detector.flows.batch import HOUR_US, TCP
+from detector.flows.digests import digest
 from detector.flows.home import Direction
 from detector.flows.selector import Selector
 
@@ -25,7 +25,8 @@ _SUCCESS_BYTES = 10 * _LARGEST_ATTEMPT_BYTES
 
 
 def is_login(seen: np.ndarray) -> np.ndarray:
-    return np.isin(seen["dst_port"], list(_SERVICES)) & (seen["protocol"] == TCP) & ~seen["is_failed"]
+    is_answered = ~(seen["is_failed"] | seen["is_unconfirmed"])
+    return np.isin(seen["dst_port"], list(_SERVICES)) & (seen["protocol"] == TCP) & is_answered
 
 
 class Guessing(CaseRule):
@@ -43,7 +44,8 @@ class Guessing(CaseRule):
 
     def weights(self, seen: np.ndarray) -> np.ndarray:
         sizes = seen["bytes_out"] + seen["bytes_in"]
-        return (seen["duration_s"] <= _LONGEST_ATTEMPT_S) & (sizes <= _LARGEST_ATTEMPT_BYTES) & (seen["bytes_out"] > 0)
+        may_be_short = (seen["duration_s"] <= _LONGEST_ATTEMPT_S) | (seen["has_rough_times"] > 0)
+        return may_be_short & ~seen["is_later_piece"] & (sizes <= _LARGEST_ATTEMPT_BYTES) & (seen["bytes_out"] > 0)
 
     def charge(self, seen: np.ndarray, habits: Habits) -> Charge | None:
         attempts = np.flatnonzero(seen["weight"] * (seen["clock_us"] > seen["clock_us"][-1] - HOUR_US))

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from detector.analysers.behaviour.sightings import chosen, digest
-from detector.analysers.behaviour.tables import Table, best_within
 from detector.flows.batch import DAY_US, MINUTE_US
+from detector.flows.digests import digest
 from detector.flows.home import Direction
 from detector.state.sections import Plain
+from detector.state.tables import Table, best_within, chosen
 
 ADMINISTRATION_PORTS = (22, 23, 135, 139, 445, 3389, 5900, 5985, 5986)
 SLOT_US = 10 * MINUTE_US
@@ -68,16 +68,16 @@ class Habits:
         self._forget(self.pairs, _MOST_PAIRS)
         self._forget(self.hosts, _MOST_HOSTS)
 
-    def learn_load(self, destinations: np.ndarray, clock_us: int) -> None:
-        """One for each ordinary flow of one slot."""
-        keys, flows = np.unique(destinations, return_counts=True)
+    def learn_load(self, destinations: np.ndarray, loads: np.ndarray, clock_us: int) -> None:
+        """Of the ordinary flows of one slot."""
+        keys, places = np.unique(destinations, return_inverse=True)
         rows, _ = _touch(self.hosts, keys, clock_us)
         hosts = self.hosts.records
         ended = rows[hosts["slot"][rows] != clock_us // SLOT_US]
         hosts["busiest_slot_flows"][ended] = np.maximum(hosts["busiest_slot_flows"][ended], hosts["slot_flows"][ended])
         hosts["slot_flows"][ended] = 0
         hosts["slot"][rows] = clock_us // SLOT_US
-        hosts["slot_flows"][rows] += flows
+        hosts["slot_flows"][rows] += np.bincount(places, loads).astype(np.int64)
 
     def unlearn_latest_load(self, victims: np.ndarray) -> None:
         """A flood must not become its victim's habit, and it began a little before it was found."""

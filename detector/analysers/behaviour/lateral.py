@@ -4,14 +4,14 @@ import numpy as np
 
 from detector.analysers.behaviour import peers
 from detector.analysers.behaviour.assessment import Assessment
+from detector.analysers.behaviour.conversation_table import connections
 from detector.analysers.behaviour.conversations import ConversationRule
 from detector.analysers.behaviour.habits import ADMINISTRATION_PORTS, Habits
-from detector.analysers.behaviour.sightings import chosen
-from detector.analysers.behaviour.tables import Table
 from detector.analysers.behaviour.wording import counted
 from detector.analysers.finding import LOW, MEDIUM
 from detector.flows.batch import TCP
 from detector.flows.home import PRIVATE_RANGES, Direction
+from detector.state.tables import Table, chosen
 
 _NAMES = {22: "SSH", 23: "Telnet", 135: "RPC", 139: "SMB", 445: "SMB", 3389: "RDP", 5900: "VNC"}
 _SPREADING = 4  # new hosts within hours. A person's first day takes them to a file server, a printer and one more
@@ -26,7 +26,7 @@ class Lateral(ConversationRule):
         severities = np.zeros(len(totals), int)
         if len(rows := _first_contacts(totals, habits)):
             is_spreading = _new_hosts(totals["src"][rows], table, habits) >= _SPREADING
-            severities[rows] = np.where(is_spreading, MEDIUM, LOW * (totals["flows"][rows] >= _INSISTENT))
+            severities[rows] = np.where(is_spreading, MEDIUM, LOW * (connections(totals)[rows] >= _INSISTENT))
         return severities
 
     def assess(self, totals: np.ndarray, severity: int, table: Table, habits: Habits) -> Assessment:
@@ -34,7 +34,8 @@ class Lateral(ConversationRule):
         client, server = peers.ends(totals)
         name = _NAMES.get(int(record["dst_port"]), "WinRM")
         hosts = max(int(_new_hosts(totals["src"], table, habits)[0]), 1)
-        title = f"{client} reached {server} ({name}) for the first time, with {counted(record['flows'], 'connection')}"
+        used = counted(int(connections(totals)[0]), "connection")
+        title = f"{client} reached {server} ({name}) for the first time, with {used}"
         if hosts > 1:
             title += f"; it is one of {hosts:,} new hosts that it reached on administration ports"
         return Assessment(title, severity, float(hosts), {"new_hosts": hosts})
@@ -46,7 +47,7 @@ def _first_contacts(totals: np.ndarray, habits: Habits) -> np.ndarray:
     totals = chosen(totals, rows)
     is_next_door = (totals["direction"] == Direction.OUTBOUND) & PRIVATE_RANGES.hold(totals["dst_ip"])
     is_inside = (totals["direction"] == Direction.INTERNAL) | is_next_door
-    is_used = totals["bytes_out"] + totals["bytes_in"] >= _FEWEST_BYTES * totals["flows"]
+    is_used = totals["bytes_out"] + totals["bytes_in"] >= _FEWEST_BYTES * connections(totals)
     is_server = habits.hosts.values(totals["dst"], "administrators") > peers.RARE
     is_server |= habits.hosts.values(totals["dst"], "serves_directory")
     is_answered = totals["failed"] < totals["flows"]

@@ -6,13 +6,13 @@ from detector.analysers.behaviour import peers
 from detector.analysers.behaviour.assessment import Assessment
 from detector.analysers.behaviour.conversations import ConversationRule
 from detector.analysers.behaviour.habits import Habits
-from detector.analysers.behaviour.tables import Table
 from detector.analysers.behaviour.wording import span
 from detector.analysers.finding import LOW, MEDIUM, Figures
 from detector.flows.batch import SECOND_US, TCP
+from detector.state.tables import Table
 
 _LONGEST_S = 8 * 3600  # a working day, after which a desktop sleeps
-_IN_ALL_S = 20 * 3600  # for exporters that cut a connection into pieces. Desktops reach 13 hours
+_IN_ALL_S = 20 * 3600  # for a program that connects again now and then. Desktops reach 13 hours
 _FEW_CALLS = 20  # more than that is a beacon's business, or a browser's parallel connections
 
 
@@ -20,8 +20,8 @@ class LongConnection(ConversationRule):
     kind = "long-connection"
 
     def severities(self, totals: np.ndarray, table: Table, habits: Habits) -> np.ndarray:
-        is_pieced = (_connected_s(totals) >= _IN_ALL_S) & (totals["calls"] <= _FEW_CALLS)
-        is_long = (totals["longest_s"] >= _LONGEST_S) | is_pieced
+        is_resumed = (_connected_s(totals) >= _IN_ALL_S) & (totals["calls"] <= _FEW_CALLS)
+        is_long = (totals["longest_s"] >= _LONGEST_S) | is_resumed
         is_outbound = peers.is_outside(totals)
         is_rare = peers.clients(totals, habits) <= peers.RARE
         is_odd_port = ~np.isin(totals["dst_port"], peers.EVERYDAY_PORTS)
@@ -40,4 +40,5 @@ class LongConnection(ConversationRule):
 
 def _connected_s(totals: np.ndarray) -> np.ndarray:
     """Connections that ran side by side cannot add up to more than the time that passed."""
-    return np.minimum(totals["connected_s"], (totals["last_us"] - totals["first_us"]) / SECOND_US + totals["longest_s"])
+    passed_s = (totals["last_us"] - totals["first_us"]) / SECOND_US + totals["longest_s"]
+    return np.clip(totals["connected_s"], totals["longest_s"], passed_s)

@@ -5,13 +5,13 @@ import numpy as np
 from detector.analysers.behaviour.assessment import Assessment
 from detector.analysers.behaviour.cases import Case, CaseRule, Charge
 from detector.analysers.behaviour.habits import Habits
-from detector.analysers.behaviour.sightings import chosen, digest
-from detector.analysers.behaviour.tables import count_alike
 from detector.analysers.behaviour.wording import among, span_of
 from detector.analysers.finding import HIGH, LOW, MEDIUM, Conversation, Extent, Figures, Totals
 from detector.flows.batch import DAY_US, ICMP, MINUTE_US, TCP
+from detector.flows.digests import digest
 from detector.flows.home import Direction
 from detector.flows.selector import Selector
+from detector.state.tables import chosen, count_alike
 
 _TARGETS = 25  # a client tries a handful of mirrors or peers before it gives up, not dozens
 _SCATTERED_TARGETS = 50  # with neither host nor port in common, or on the web, where an outage fails many at once
@@ -37,7 +37,7 @@ class Scan(CaseRule):
 
     def weights(self, seen: np.ndarray) -> np.ndarray:
         is_probe = np.isin(seen["icmp_type"], _ECHO_REQUESTS) | ~np.isin(seen["protocol"], ICMP)  # errors are none
-        return seen["is_dead_end"] & is_probe
+        return seen["is_failed"] & is_probe
 
     def counted(self, seen: np.ndarray) -> np.ndarray:
         return seen["is_failed"]

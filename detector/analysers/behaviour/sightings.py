@@ -1,20 +1,24 @@
 """Flows as the behaviour analysers see them: one flat record each, with its direction and outcome worked out."""
 
 import logging
+from collections import Counter
 
 import numpy as np
 
-from detector.flows.addresses import ADDRESS
-from detector.flows.batch import HEADER, SECOND_US, TCP, FlowBatch, as_bytes
+from detector.flows.batch import HEADER, SECOND_US, Piece, Seen
+from detector.flows.digests import address_digests
 from detector.flows.event_time import TimedFlows
 from detector.flows.home import Direction, Home, is_chatter, is_failed
-from detector.flows.outcomes import Outcome, outcomes_of
+from detector.flows.outcomes import outcomes_of
 from detector.kinds import KINDS
 from detector.suppression.rules import Rules
 
 log = logging.getLogger(__name__)
 
-_COPIED = ("source", "row", "time_us", "src_ip", "dst_ip", "src_port", "dst_port", "protocol", "icmp_type")
+_COPIED = (
+    *("source", "row", "time_us", "src_ip", "dst_ip", "src_port", "dst_port", "protocol", "icmp_type"),
+    *("sampling", "age_s", "has_rough_times"),
+)
 SIGHTING = np.dtype(
     [
         *((name, HEADER[name]) for name in _COPIED),
@@ -25,7 +29,8 @@ SIGHTING = np.dtype(
         ("dst", "<u8"),
         ("direction", "u1"),
         ("is_failed", "?"),
-        ("is_dead_end", "?"),  # it failed, and the sensor would have seen an answer
+        ("is_unconfirmed", "?"),  # no answer was seen, and the sensor may have missed one
+        ("is_later_piece", "?"),
         ("hidden", "u1"),  # a bit for each kind that a suppression rule hides it from
         ("duration_s", "<f4"),
         ("bytes_out", "<f4"),  # from the client, as is the next but one
@@ -37,27 +42,11 @@ SIGHTING = np.dtype(
     align=True,
 )
 _MEASURED = {"bytes_out": "byte_count_fwd", "bytes_in": "byte_count_bwd", "packets_out": "pkt_count_fwd"}
-_ODD = np.uint64(0x9E3779B97F4A7C15)
-_WORD_FACTORS = np.cumprod(np.full(ADDRESS.itemsize // 8, _ODD))
-_HALF = np.uint64(32)
-_PAYLOAD_PACKET_BYTES = 100  # more than the headers of a bare SYN
-_VOTES = 128  # few enough that a tap which loses a direction is noticed before any host seems to scan
 _ENOUGH_TO_TELL = 200  # flows, before the log says anything about the sensor
+_RECENT_FLOWS = 5000  # so that a tap which fails after months is noticed as soon as one that never worked
 _FEW_AT_HOME = 0.2  # of the flows; a sensor on its own network sees nearly all touch it
-
-
-def digest(*columns: np.ndarray) -> np.ndarray:
-    """One uint64 for each row of these integer columns."""
-    mixed = np.zeros(len(columns[0]), np.uint64)
-    for column in columns:
-        mixed = (mixed ^ column.astype(np.uint64)) * _ODD
-        mixed ^= mixed >> _HALF
-    return mixed
-
-
-def chosen(records: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
-    """`records[rows]`, several times as fast."""
-    return as_bytes(records)[rows].view(records.dtype)
+_MANY_PARTLY_SEEN = 0.125  # of the flows; a sensor that sees both ways still misses a side of a few
+_COARSE_S = 300  # a reporting window of this length holds several calls of a common beacon
 
 
 def is_background(seen: np.ndarray) -> np.ndarray:
@@ -70,14 +59,13 @@ def is_hidden_from(records: np.ndarray, kind: str) -> np.ndarray:
 
 
 class Lookout:
-    """Turns a sensor's flows into sightings, and learns whether the sensor sees both directions."""
+    """Turns a sensor's flows into sightings, and says what the sensor keeps the rules from finding."""
 
     def __init__(self, sensor: str, home: Home) -> None:
         self.counts = {"flows": 0, "at_home": 0}
-        self.votes = np.zeros(_VOTES, np.int8)
-        """Of the latest flows that tell: 1 where only the client was seen, and -1 where both sides were."""
         self._sensor = sensor
         self._home = home
+        self._lately = Counter[str]()
         self._said: set[str] = set()
 
     def sight(self, timed: TimedFlows, rules: Rules) -> np.ndarray:
@@ -98,50 +86,40 @@ class Lookout:
         seen["position"] = self.counts["flows"] + np.arange(len(seen))
         seen["clock_us"] = timed.clocks_us
         seen["date_us"] = timed.dates_us
-        seen["src"] = _address_digests(flows.headers["src_ip"])
-        seen["dst"] = _address_digests(flows.headers["dst_ip"])
+        seen["src"] = address_digests(flows.headers["src_ip"])
+        seen["dst"] = address_digests(flows.headers["dst_ip"])
         seen["direction"] = self._home.directions(flows.headers)
         seen["duration_s"] = (flows.ends_us() - flows.headers["time_us"]) / SECOND_US
         for bit, kind in enumerate(KINDS if rules.names_kinds else ()):
             seen["hidden"] |= rules.hidden_from(kind, flows.headers, self._home).astype(np.uint8) << bit
-        self._judge_outcomes(seen, flows)
+        seen["is_failed"] = is_failed(outcomes_of(flows))
+        seen["is_unconfirmed"] = flows.headers["seen"] == Seen.UNCONFIRMED
+        seen["is_later_piece"] = flows.headers["piece"] == Piece.LATER
         self.counts["flows"] += len(seen)
         self.counts["at_home"] += int((seen["direction"] != Direction.EXTERNAL).sum())
+        self._lately["flows"] += len(seen)
+        self._lately["partly_seen"] += int((flows.headers["seen"] != Seen.WHOLE).sum())
+        self._lately["coarse"] += int(((seen["has_rough_times"] > 0) & (seen["duration_s"] >= _COARSE_S)).sum())
         self._warn()
         return seen
 
-    def _judge_outcomes(self, seen: np.ndarray, flows: FlowBatch) -> None:
-        """A TCP client sends data only once it is answered. Data without an answer shows a sensor's blind side."""
-        outcomes = outcomes_of(flows)
-        has_data = (seen["protocol"] == TCP) & (seen["bytes_out"] > _PAYLOAD_PACKET_BYTES * seen["packets_out"])
-        has_no_reply = flows.column("pkt_count_bwd") == 0
-        is_half_seen = has_data & has_no_reply & (seen["packets_out"] > 0)
-        is_answered = (outcomes >= Outcome.ANSWERED) & ~has_no_reply
-        tells = is_half_seen | is_answered
-        votes = np.append(self.votes, np.where(is_half_seen, 1, -1)[tells])
-        sums = np.cumsum(np.append(0, votes))
-        latest = np.cumsum(tells)
-        is_blind = is_half_seen | (sums[latest + _VOTES] > sums[latest])
-        seen["is_failed"] = is_failed(outcomes)
-        seen["is_dead_end"] = seen["is_failed"] & ~(is_blind & (outcomes == Outcome.UNANSWERED))
-        self.votes = votes[-_VOTES:].astype(np.int8)
-
     def _warn(self) -> None:
         counts = self.counts
+        lately = self._lately
+        if lately["flows"] < _ENOUGH_TO_TELL:
+            return
         warnings = {
             "few of its flows touch the home network; give yours with --home": (
                 counts["at_home"] < _FEW_AT_HOME * counts["flows"]
             ),
-            "it sees one direction only, so no flow counts as unanswered, and scans go unreported": (
-                self.votes.sum() > 0
-            ),
+            "it samples, or sees one direction only of many connections, so a missing reply is no failure, "
+            "and scans may go unreported": lately["partly_seen"] > _MANY_PARTLY_SEEN * lately["flows"],
+            "its times are those of windows of five minutes or more, which hides the rhythm of beacons; "
+            "aggregate by the minute": 2 * lately["coarse"] > lately["flows"],
         }
         for text, applies in warnings.items():
-            if applies and counts["flows"] >= _ENOUGH_TO_TELL and text not in self._said:
+            if applies and text not in self._said:
                 self._said.add(text)
                 log.warning("sensor %s: %s", self._sensor, text)
-
-
-def _address_digests(addresses: np.ndarray) -> np.ndarray:
-    words = np.ascontiguousarray(addresses).view("<u8").reshape(len(addresses), -1)
-    return digest((words ^ (words >> _HALF)) @ _WORD_FACTORS)
+        if lately["flows"] >= _RECENT_FLOWS:
+            lately.clear()

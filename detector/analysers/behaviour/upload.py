@@ -6,10 +6,10 @@ from detector.analysers.behaviour import peers
 from detector.analysers.behaviour.assessment import Assessment
 from detector.analysers.behaviour.conversations import ConversationRule
 from detector.analysers.behaviour.habits import Habits
-from detector.analysers.behaviour.tables import Table
 from detector.analysers.behaviour.wording import size, span
 from detector.analysers.finding import LOW, MEDIUM, Figures
 from detector.flows.batch import SECOND_US
+from detector.state.tables import Table
 
 _NOTABLE_BYTES = 250e6
 _LARGE_BYTES = 1e9  # desktops that sync photos or join video calls send up to half of this to a peer in a day

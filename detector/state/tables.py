@@ -4,9 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detector.analysers.behaviour.sightings import chosen
 from detector.flows.batch import as_bytes
 from detector.state.columns import load_records
+
+
+def chosen(records: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+    """`records[rows]`, several times as fast."""
+    return as_bytes(records)[rows].view(records.dtype)
 
 
 class Ledger:
