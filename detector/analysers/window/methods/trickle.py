@@ -13,6 +13,8 @@ from detector.tuning import TUNING
 from detector.windows.table import WINDOW
 
 _QUARTERS = 4
+_ENDING_EXCESS = 0.5  # well under what begins one, so that it does not come and go
+_LEAST_SCORE = 1.01
 
 
 class TrickleWatch:
@@ -40,8 +42,8 @@ class TrickleWatch:
         excess = by_quarter[..., 0].min(axis=0) / WINDOW / self._share
         is_unseen = by_quarter[..., 1].mean(axis=0) < TUNING.crowd_unseen_share  # or else alerts tell of it already
         begins = (excess > 1) & is_unseen & (flagged_flows >= TUNING.fewest_trickle_flows)
-        is_on = self._while_it_lasts(begins, ends=excess <= 1)
-        return np.where(is_on, excess, -np.inf).astype(np.float32)
+        is_on = self._while_it_lasts(begins, ends=excess <= _ENDING_EXCESS)
+        return np.where(is_on, excess.clip(min=_LEAST_SCORE), -np.inf).astype(np.float32)
 
     def _while_it_lasts(self, begins: np.ndarray, ends: np.ndarray) -> np.ndarray:
         places = np.arange(1, len(begins) + 1)
