@@ -111,9 +111,9 @@ class Calibration:
         if not trained.flows or odds is None or known is None:
             return local
         own = flow_scale(fit_tail(odds.ravel()), self._setup.settings.false_alarm_budget)
-        if has_changed:
+        if has_changed and self.is_covered:  # it was trained under other meters, so its odds keep their meaning
             flows = trained.flows.following(own, TUNING.furthest_odds_rise)
-            return replace(local, flows=flows, sure_odds=trained.sure_odds)
+            return replace(local, classifier=trained.classifier, flows=flows, sure_odds=trained.sure_odds)
         sure_odds = max(trained.sure_odds, float(known.max()) + TUNING.accepted_odds_margin)
         return replace(local, flows=trained.flows.following(own, np.inf), sure_odds=sure_odds)
 

@@ -70,7 +70,7 @@ class WindowScores:
             # Novelty flags a window without saying which flows, so it takes the network's word for their order.
             final = self.final
             highest = self.of_flows.max(axis=1)
-            lift = np.where((final > 1) & (highest <= 1), final - highest, 0)
+            lift = np.where((final > 1) & (highest <= 1) & (self.by_classifier <= 1), final - highest, 0)
             return (self.of_flows + lift[:, None]).astype(np.float32)
         novelty = self.by_novelty[:, None] if self.novelty_by_flow is None else self.novelty_by_flow
         return combine(self.by_flow, novelty).astype(np.float32)
