@@ -13,6 +13,7 @@ import numpy as np
 import driftgate
 from benchmarks.rig import print_table
 from detector.models.folder import ModelFolder
+from detector.networks import DEFAULT_NETWORK
 
 SEEDS = (42, 123, 456)
 
@@ -93,12 +94,13 @@ def main() -> None:
         "data", type=Path, help=f"a folder that holds {', '.join({each.streamed: 0 for each in CASES.values()})}"
     )
     parser.add_argument("--keep", type=Path, help="a folder that keeps trained models for the next run")
-    parser.add_argument("--model", action="append", help="only this network")
+    parser.add_argument("--model", action="append", help="this network, and not the default")
+    parser.add_argument("--policies", action="store_true", help="also `ema` and `batch`")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory(prefix="driftgate-") as scratch:
-        for network in arguments.model or ("h-net", "tch-net"):
-            steps = _STEPS | (_POLICIES if network == "h-net" else {})
+        for network in arguments.model or (DEFAULT_NETWORK,):
+            steps = _STEPS | (_POLICIES if arguments.policies else {})
             columns = "", "flag everything", *steps, "default's recall", "AUC (twin's)", "lowest F1", "flow F1"
             rows = _rows(arguments.data, arguments.keep or Path(scratch), network, steps)
             print_table(f"{network}: window F1 / false alarms, means of seeds {SEEDS}", columns, rows)

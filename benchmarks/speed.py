@@ -12,6 +12,7 @@ from driftgate.brokers.apache import apache_broker
 _OFFLINE = {"network": networks.networks, "accuracy": networks.accuracy, "file": networks.from_a_file}
 _ON_KAFKA = {
     "peers": streams.peers,
+    "set-net": streams.default_network,
     "tch-net": streams.large_network,
     "scaling": streams.scaling,
     "latency": streams.latency,

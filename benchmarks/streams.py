@@ -122,6 +122,15 @@ def peers(cluster: Cluster, bench: Bench, repeats: int) -> None:
     )
 
 
+def default_network(cluster: Cluster, bench: Bench, repeats: int) -> None:
+    flows = _WARM_FLOWS + bench.flows(1_000_000)
+    names = _filled(cluster, later_days(bench.data).flows, 1, flows)
+    rate_of = partial(_rate, cluster, names, bench, _WARM_FLOWS, flows)
+    rates = in_turn({name: partial(rate_of, network=name) for name in ("set-net", "h-net")}, repeats)
+    rows = [(name, f"{rate:,.0f}", f"{rate / rates['h-net']:.0%}") for name, rate in rates.items()]
+    print_table("Arrow, from Kafka to alerts, one worker with one thread", ("", "flows/s", "share"), rows)
+
+
 def large_network(cluster: Cluster, bench: Bench, repeats: int) -> None:
     flows = _WARM_FLOWS + bench.flows(4 * 65_536)
     names = _filled(cluster, later_days(bench.data).flows, 1, flows)
