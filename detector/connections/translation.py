@@ -64,7 +64,7 @@ class Gateways:
 
     def __init__(self) -> None:
         self.forwarded = np.zeros(0, _FORWARDED)
-        """Which observer forwarded for which outside socket, in the last few periods."""
+        """Which observer forwarded to which outside socket, and for which host, in the last few periods."""
 
     def own_legs(self, headers: np.ndarray, periods: np.ndarray, opened: np.ndarray, present: int) -> np.ndarray:
         """Which records are such doubles. `opened` is the period in which each one's conversation began."""
@@ -72,16 +72,20 @@ class Gateways:
         if not (is_forwarded.any() or len(self.forwarded)):
             return is_forwarded
         is_leaving = PRIVATE_RANGES.hold(headers["src_ip"])
-        peers = np.where(is_leaving, address_digests(headers["dst_ip"]), address_digests(headers["src_ip"]))
-        ports = np.where(is_leaving, headers["dst_port"], headers["src_port"])
-        keys = digest(peers, ports, headers["protocol"], headers["observer"])
-        added = np.zeros(is_forwarded.sum(), _FORWARDED)
-        added["key"] = keys[is_forwarded]
+        peers = np.where(is_leaving, socket_digests(headers, "dst"), socket_digests(headers, "src"))
+        hosts = np.where(is_leaving, address_digests(headers["src_ip"]), address_digests(headers["dst_ip"]))
+        to_peer = digest(peers, headers["protocol"], headers["observer"])
+        for_host = digest(to_peer, hosts)
+        added = np.zeros((2, is_forwarded.sum()), _FORWARDED)
+        added["key"] = to_peer[is_forwarded], for_host[is_forwarded]
         added["period"] = periods[is_forwarded]
         forwarded = np.append(self.forwarded, added)
         known, places = np.unique(digest(forwarded["key"], forwarded["period"]), return_index=True)
         forwarded = forwarded[places]
         self.forwarded = forwarded[forwarded["period"] >= present - _REMEMBERED_PERIODS]
-        nearby = np.stack([digest(keys, opened + step) for step in (-1, 0, 1)])
-        is_known = known[np.searchsorted(known, nearby).clip(max=len(known) - 1)] == nearby
-        return is_known.any(axis=0) & ~is_forwarded
+
+        def was_forwarded(keys: np.ndarray) -> np.ndarray:
+            nearby = np.stack([digest(keys, opened + step) for step in (-1, 0, 1)])
+            return (known[np.searchsorted(known, nearby).clip(max=len(known) - 1)] == nearby).any(axis=0)
+
+        return was_forwarded(to_peer) & ~was_forwarded(for_host) & ~is_forwarded

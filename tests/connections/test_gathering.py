@@ -8,31 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from detector.analysers.finding import Conversation
-from detector.flows.batch import FlowBatch
 from detector.flows.outcomes import ACK, RST, SYN, Outcome, outcomes_of
 from detector.pipeline.arrivals import Arrivals
-from detector.state.sections import StoredSections
-from detector.wire.flows import Envelope
-from producers.topic_flows import decode_sensor_json
-from tests.support.flows import pieces
+from tests.support.exporters import arrived, records
 from tests.support.sources import START_S, WAYS, goflow2, suricata_netflow
 
 REPLY, REQUEST = WAYS
-
-
-def records(*lines):
-    [flows] = decode_sensor_json("t", [Envelope(line.encode(), offset=at) for at, line in enumerate(lines)]).records
-    return flows
-
-
-def arrived(flows, cuts=(), restores=False):
-    arrivals, found = Arrivals("t-0"), []
-    for piece in pieces(flows, cuts):
-        found.append(arrivals.read(piece))
-        if restores:
-            stored = {section.name: section.encode(content) for section, content in arrivals.save().items()}
-            (arrivals := Arrivals("t-0")).load(StoredSections(stored))
-    return FlowBatch.join([each.flows for each in found + arrivals.finish()])
 
 
 @pytest.mark.parametrize(
@@ -70,7 +51,7 @@ def test_a_conversation_that_suricata_logs_both_ways_counts_once():
 
 def test_waiting_is_bounded_by_count_and_ended_by_a_tick(tune):
     tune(pairing_period_records=10)
-    arrivals = Arrivals("t-0")
+    arrivals = Arrivals("lab")
     arrivals.read(records(*(goflow2("10.0.0.1", 40000, "10.0.0.2", port, 1, 60) for port in range(95))))
     assert 0 < arrivals.flows_waiting <= 20
     arrivals.tick((START_S + 70) * 10**6)
