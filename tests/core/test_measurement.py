@@ -6,6 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score, roc_auc_score
 
+from detector.analysers.window.methods.scores import WindowScores
+from detector.analysers.window.methods.thresholds import Scale
 from detector.flows.labels import LabelledFlows, Labels
 from detector.measurement.join import LabelJoin
 from detector.measurement.scoreboard import results
@@ -51,6 +53,15 @@ def test_figures_match_their_definitions(batches):
         delay + 1,
         delay,
     )
+
+
+def test_the_flows_of_a_flood_outrank_those_of_windows_that_novelty_flags_less():
+    """The network flags one flow of the first window and none of the second."""
+    scale = Scale(0, 0.5, 1)
+    unused = np.zeros(3)
+    of_flows = np.array([[1.5, 0.25], [0.5, 0.25], [1.5, 0.25]])
+    scores = WindowScores(unused, unused, scale, scale, unused[:, None], np.array([8, 2, 0.5]), of_flows=of_flows)
+    assert scores.final_by_flow.tolist() == [[8, 0.25], [2, 1.75], [1.5, 0.25]]
 
 
 @settings(max_examples=10)

@@ -68,10 +68,13 @@ class WindowScores:
     def final_by_flow(self) -> np.ndarray:
         if self.of_flows is not None:
             # Novelty flags a window without saying which flows, so it takes the network's word for their order.
-            final = self.final
-            highest = self.of_flows.max(axis=1)
-            lift = np.where((final > 1) & (highest <= 1) & (self.by_classifier <= 1), final - highest, 0)
-            return (self.of_flows + lift[:, None]).astype(np.float32)
+            # Flows that the network flags rise to their window's score too, or lesser windows would outrank them.
+            final = self.final[:, None]
+            highest = self.of_flows.max(axis=1, keepdims=True)
+            by_novelty_alone = (highest <= 1) & (self.by_classifier[:, None] <= 1)
+            by_both = (self.of_flows > 1) & (self.by_novelty[:, None] > 1)
+            rises = (final > np.maximum(highest, 1)) & (by_novelty_alone | by_both)
+            return np.where(rises, self.of_flows + (final - highest), self.of_flows).astype(np.float32)
         novelty = self.by_novelty[:, None] if self.novelty_by_flow is None else self.novelty_by_flow
         return combine(self.by_flow, novelty).astype(np.float32)
 
