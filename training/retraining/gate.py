@@ -14,7 +14,7 @@ from detector.models.fate import Fate
 from detector.models.sample import Sample
 from detector.settings import Settings
 from training.fitting.seen import is_seen, seen_by
-from training.retraining.trial import Trial
+from training.retraining.trial import OF_FLOWS, Trial
 from training.retraining.vouching import Breadth
 
 _FEWEST_FLOWS = 800  # 200 windows, in which one false alarm is the whole default budget
@@ -30,7 +30,12 @@ _STILL_FOUND = 0.5  # of the share of an incident's flows that the serving versi
 _LEARNED_EXCESS = 0.1  # of its training flows. A baseline sets aside less than that as outliers in clean traffic
 _BLIND_SHARE = 0.5  # of benign flows. A version that flags more tells nobody anything, so it has nothing to lose
 _FIRST_ALARM_SHARE = 0.05
-_WORDS = {"adapted": "the detector", "classifier": "its bare classifier", "static": "the model as it was trained"}
+_WORDS = {
+    "adapted": "the detector",
+    "classifier": "its bare classifier",
+    "static": "the model as it was trained",
+    OF_FLOWS: "flow by flow, its bare classifier",
+}
 
 
 @dataclass
@@ -77,6 +82,8 @@ def judge(
         tracks = ("adapted", "classifier") if both_classify else ("adapted",)
         _compare_alarms(case, old, new, (*tracks, "static"))
         _compare_recall(case, old, new, tracks, budget, "")
+        if both_classify and OF_FLOWS in old.scores and OF_FLOWS in new.scores:
+            _compare_recall(case, old, new, (OF_FLOWS,), budget, "")
         _compare_incidents(case, old, new)
         _check_what_it_learned(case, serving, old, sample, workers)
         if len(sample.held_out) and both_classify and _descends(challenger, serving):
@@ -116,6 +123,7 @@ def _compare_recall(case: _Case, old: Trial, new: Trial, tracks: Sequence[str], 
         found_before, found_after = _found_at_equal_alarms((old, new), track, budget)
         # Even inverted labels rank some unseen family first, by chance, at a threshold that no worker would use.
         is_blind = old.alarm_share(track) > _BLIND_SHARE
+        can_lose = not is_blind and track != OF_FLOWS  # no alert is lost with a flow's own score
         for family, flows in families.items():
             before = found_before[family] / flows
             after = found_after[family] / flows
@@ -124,7 +132,7 @@ def _compare_recall(case: _Case, old: Trial, new: Trial, tracks: Sequence[str], 
             words = f"{_WORDS[track]} finds {after:.0%} of {flows:,} {family} flows{when}, against {before:.0%}"
             words += ", at equal false alarms"
             error = 0.5 / np.sqrt(flows)
-            if after < before - _RECALL_SLACK - error and not is_blind:
+            if after < before - _RECALL_SLACK - error and can_lose:
                 case.against.append(words)
             elif after > before + _RECALL_GAIN + error and not when:
                 case.in_favour.append(words)

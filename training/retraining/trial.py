@@ -18,6 +18,9 @@ from detector.settings import Settings
 from detector.windows.table import WINDOW, members
 from training.retraining.candidate import Recent
 
+OF_FLOWS = "flows"
+"""A track of the bare classifier's own scores for each flow, from a network that judges flows apart from windows."""
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -57,6 +60,8 @@ class Trial:
                 for track, own in batch.scores.items():
                     alerting = batch.window_scores[track][:, None] if track in batch.window_scores else own
                     scores[track][rows[is_fresh]] = np.broadcast_to(alerting, rows.shape)[is_fresh]
+                if "classifier" in batch.window_scores:
+                    scores[OF_FLOWS][rows[is_fresh]] = batch.scores["classifier"][is_fresh]
             offset += len(stream)
         return cls(streams, labels, dict(scores), is_clear, register)
 
