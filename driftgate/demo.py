@@ -43,6 +43,7 @@ from training.fitting.trainer import TrainingPlan
 _REPLAY_S = 25
 _FASTEST_FLOWS_PER_S = 20_000
 _STANDING_EVERY_S = 5
+_GENERATED_EPOCHS = 4  # its six services are learned by then, and the demo starts three times sooner
 _SWAP_PATIENCE_S = 60
 
 
@@ -80,7 +81,9 @@ def run_demo(plan: DemoPlan) -> None:
         models = ModelFolder(scratch / "models")
         first = Playlist([data], Selection(parse_days(first_days)))
         files = [file.name for file in first.files]
-        retrain_with_progress(recents_of_files(first), files, TrainingPlan(key=plan.key), models, False, False)
+        epochs = None if plan.data else _GENERATED_EPOCHS
+        training = TrainingPlan(key=plan.key, epochs=epochs)
+        retrain_with_progress(recents_of_files(first), files, training, models, False, False)
 
         cluster = Cluster(stack.enter_context(embedded_broker()))
         names = Names()
@@ -99,7 +102,8 @@ def run_demo(plan: DemoPlan) -> None:
         incidents = stack.enter_context(_process(scratch, "incidents", "--json", *broker))
         last_day = Playlist([data], Selection(parse_days(days[-1])))
         retraining = ("--models", models.path, "--from", models.path, "--days", days[-1], "--hold", "--hold-out")
-        trainer = stack.enter_context(_process(scratch, "train", *retraining, "--", data))
+        length = ("--epochs", epochs) if epochs else ()
+        trainer = stack.enter_context(_process(scratch, "train", *retraining, *length, "--", data))
         say(
             f"Replaying {plan.replay_days} through {cluster.bootstrap_servers}, while a second model learns {days[-1]}",
             "bold",
@@ -136,8 +140,6 @@ def run_demo(plan: DemoPlan) -> None:
             "nothing at all, and classifier is the bare network.",
             soft_wrap=True,
         )
-        if drift:
-            out.print("What recovers from a change is the novelty baseline, learned again. BatchNorm adds little.")
         if not plan.exit:
             say(f"The page at {page} and the broker at {cluster.bootstrap_servers} stay up until Ctrl-C.")
             while True:

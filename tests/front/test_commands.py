@@ -13,7 +13,7 @@ import pytest
 import driftgate
 from driftgate.cli import build_command
 from driftgate.cli.options import connection
-from producers.generated import write_week
+from producers.generated import HTTP_FLOOD, UDP_FLOOD
 from tests.support.processes import Process, fetch, until
 
 
@@ -71,7 +71,7 @@ def test_evaluate_keeps_results_with_labels_apart_and_its_report_keeps_names_as_
         "evaluate", week, *flags, "--compare", "batch", "--label-delay", 100, "--report", tmp_path / "r.html"
     ).records()
     assert set(plain) == {"adapted", "frozen", "classifier", "provenance"}
-    assert set(full) == {*plain, "compared", "with_labels"}
+    assert set(full) == {*plain, "compared", "comparisons", "with_labels"}
     assert full["adapted"] == plain["adapted"] and full["with_labels"]["adapted"]["windows"]["count"] == 743
     assert "<svg" in (page := (tmp_path / "r.html").read_text()) and "<i>" not in page
     assert (tmp_path / "r.pdf").read_bytes().startswith(b"%PDF") and set(pd.read_csv(tmp_path / "r.csv").sensor) == {
@@ -94,9 +94,8 @@ def test_the_api_takes_tables_in_pieces_and_gives_the_alerts_of_score(convert, w
 
 
 def test_the_demo_brings_everything_up_and_ctrl_c_leaves_no_process(tmp_path):
-    write_week(week := tmp_path / "week", flows_per_day=4000)  # a quarter of Wednesday must be enough for the gate
     before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # inherited, as by a script's background job
-    demo = Process(tmp_path, "demo", "--data", week, start_new_session=True)
+    demo = Process(tmp_path, "demo", start_new_session=True)
     signal.signal(signal.SIGINT, before)
     try:
         address = demo.says(r"page is at (\S+)")[1]
@@ -108,8 +107,11 @@ def test_the_demo_brings_everything_up_and_ctrl_c_leaves_no_process(tmp_path):
     finally:
         demo.stop()
     assert done.status == 0 and "Traceback" not in done.err and not any(each.is_running() for each in children)
-    assert "8,000 flows replayed and all scored" in done.out and "by version 2" in done.out and "frozen" in done.out
-    assert "model version 2 is promoted" in done.err
+    assert "12,000 flows replayed and all scored" in done.out and "by version 2" in done.out and "frozen" in done.out
+    assert "model version 2 is promoted" in done.err and "published set-net" in done.err
+    queue = [line for line in done.out.splitlines() if line.startswith(("high ", "medium "))]
+    assert any(HTTP_FLOOD.source in line for line in queue), "Thursday's flood"
+    assert any(f"flows mostly to {UDP_FLOOD.destination}" in line for line in queue), "Friday's, from many hosts"
 
 
 def test_an_explicit_broker_wins_over_a_properties_file(tmp_path):
