@@ -8,6 +8,7 @@ import torch
 from detector.inference.scorer import Job, Scorer
 from detector.models.folder import ModelFolder
 from detector.networks import FlowNetwork, blueprints, build_network
+from detector.networks.network import ContextNetwork
 from detector.networks.tad_ids import GROUPS
 from detector.pipeline.detector import Detector
 from detector.settings import Settings
@@ -69,9 +70,14 @@ def test_a_network_trains_loads_scores_as_written_adapts_and_swaps_in(name, day,
     assert own.backend.description.split()[1:] in (["tuned", "float32"], ["compiled", "float32"])
     assert ("does nothing" in caplog.text) != has_norms
 
-    [[odds]], logits = own.score([job]), made.network(torch.from_numpy(job.scaled[job.members])).detach()
-    assert odds.max(axis=1) == pytest.approx((logits[:, 1] - logits[:, 0]).numpy(), abs=1e-3)
-    assert odds.shape[1] == (32 if isinstance(made.network, FlowNetwork) else 1)
+    [[odds]] = own.score([job])
+    windows = torch.from_numpy(job.scaled[job.members])
+    if isinstance(made.network, ContextNetwork):
+        assert odds == pytest.approx(made.network.odds(windows).detach().numpy(), abs=1e-3)
+    else:
+        logits = made.network(windows).detach()
+        assert odds.max(axis=1) == pytest.approx((logits[:, 1] - logits[:, 0]).numpy(), abs=1e-3)
+        assert odds.shape[1] == (32 if isinstance(made.network, FlowNetwork) else 1)
     moved = own.observe(job.scaled[job.members], lambda channels, seen: seen + 0.5)[0]
     [[same, adapted]] = own.score([Job(job.scaled, job.members, [own.trained_statistics, moved])])
     assert same == pytest.approx(odds, abs=1e-5) and (np.abs(adapted - odds).max() > 1e-5) == has_norms
@@ -97,11 +103,11 @@ def test_the_default_path_of_tch_net_agrees_with_the_plain_one_whatever_the_batc
     assert np.array_equal(tuned.score([Job(job.scaled, job.members[7:9], job.statistics[1:])])[0][0], found[1][7:9])
 
 
-def test_a_tuned_path_that_disagrees_is_not_used(scorer, monkeypatch, caplog):
+def test_a_tuned_path_that_disagrees_is_not_used(h_net, monkeypatch, caplog):
     monkeypatch.setattr(
         "detector.inference.layers.Affine.forward",
         lambda self, inputs: 1 + inputs @ torch.ones(inputs.shape[-1], len(self.bias)),
     )
     monkeypatch.setattr("detector.inference.h_net_backend.norm_and_gelu", lambda *given: None)
-    assert Scorer(scorer.checkpoint, "cpu").backend.description == "cpu, plain float32"
+    assert Scorer(h_net.checkpoint, "cpu").backend.description == "cpu, plain float32"
     assert caplog.text.count("is not used") == 2

@@ -9,9 +9,12 @@ from detector.inference.scorer import Scorer
 from detector.models.sample import Sample
 from producers.generated import SCAN
 from tests.support.flows import stream, traffic
+from training.fitting.baseline import BaselinePlan
 from training.retraining.candidate import Recent, renew_baseline
 from training.retraining.gate import judge
 from training.retraining.vouching import NO_VERDICT, Breadth, is_within_verdicts
+
+BARE = BaselinePlan(has_network=False)
 
 
 def over(hours, *parts):
@@ -21,7 +24,7 @@ def over(hours, *parts):
 def fate_of_baseline(flows, serving=None, code=UNKNOWN, labelled_until=None):
     labelled = LabelledFlows(flows, Labels(np.full(len(flows), code, np.int32), ()))
     recent = Recent(labelled, np.zeros(len(flows), bool), labelled_until)
-    challenger = Scorer(renew_baseline([recent], "sensor", [], holds_out=True), "cpu")
+    challenger = Scorer(renew_baseline([recent], "sensor", [], holds_out=True, plan=BARE), "cpu")
     return judge(challenger, serving, [labelled], Sample.empty())
 
 

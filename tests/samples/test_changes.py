@@ -6,10 +6,12 @@ import pytest
 import driftgate
 from producers.altering.drift import CHANGES
 
+EPOCHS = 4  # a third of the default, to keep these quick
+
 
 @pytest.fixture(scope="module")
 def old_extractor(samples, tmp_path_factory):
-    driftgate.train(samples / "cicids2017", folder := tmp_path_factory.mktemp("old"), days="mon-wed")
+    driftgate.train(samples / "cicids2017", folder := tmp_path_factory.mktemp("old"), days="mon-wed", epochs=EPOCHS)
     return folder
 
 
@@ -37,7 +39,7 @@ def test_the_corrected_extractor_takes_over_in_mid_stream(samples, old_extractor
 
 
 def test_the_default_does_no_harm_on_the_corrected_friday(samples, tmp_path):
-    driftgate.train(samples / "cicids2017-corrected", tmp_path, days="mon-wed")
+    driftgate.train(samples / "cicids2017-corrected", tmp_path, days="mon-wed", epochs=EPOCHS)
     figures = driftgate.evaluate(samples / "cicids2017-corrected", tmp_path, days="fri")
     adapted, bare = figures["adapted"], figures["classifier"]
     assert adapted["windows"]["f1"] >= bare["windows"]["f1"] - 0.03

@@ -76,7 +76,7 @@ def test_a_baseline_from_unlabelled_unsw_flows_finds_the_later_attacks(samples, 
     flows = pd.read_csv(next((samples / "unsw-nb15-raw").iterdir()), dtype=str)
     flows.iloc[:rows, :-2].to_csv(tmp_path / "early.csv", index=False)
     flows[rows:].to_csv(tmp_path / "late.csv", index=False)
-    driftgate.train_baseline(tmp_path / "early.csv", tmp_path / "m", key="src")
+    driftgate.train_baseline(tmp_path / "early.csv", tmp_path / "m", key="src", epochs=3)
     windows = driftgate.evaluate(tmp_path / "late.csv", tmp_path / "m")["adapted"]["windows"]
     assert windows["recall"] >= least_recall and windows["false_alarm_rate"] <= 0.02
 
@@ -87,7 +87,7 @@ def test_a_baseline_on_zeeks_slots_finds_fridays_scan_and_ddos(samples, tmp_path
         pd.read_csv(samples / f"cicids2017-corrected/{day}.csv.gz").filter(regex=kept).to_csv(
             tmp_path / f"{day}.csv", index=False
         )
-    driftgate.train_baseline(tmp_path / "monday.csv", tmp_path / "m")
+    driftgate.train_baseline(tmp_path / "monday.csv", tmp_path / "m", epochs=2)
     result = driftgate.evaluate(tmp_path / "friday.csv", tmp_path / "m")["adapted"]
     assert min(result["families"][name]["recall"] for name in ("Portscan", "DDoS")) > 0.9
     assert result["windows"]["false_alarm_rate"] <= 0.03

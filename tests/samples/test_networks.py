@@ -19,7 +19,7 @@ from driftgate.offline import ranked, register_of
 from tests.support import attacks
 from tests.support.attacks import hunted, laid_over, queue_of
 from tests.support.flows import END, read
-from training.fitting.baseline import train_baseline
+from training.fitting.baseline import BaselinePlan, train_baseline
 
 DESKTOP = "147.32.83.165"
 flows_in = cache(read)
@@ -53,7 +53,7 @@ def test_a_benign_log_gives_a_short_queue_each_day(samples, name, most_queued, m
     scorer = None
     if has_baseline:
         first_day = labelled[labelled.flows.ends_us() < np.median(labelled.flows.ends_us()[:9]) + DAY_US]
-        scorer = Scorer(train_baseline([first_day], len(first_day), "src", [name]), "cpu")
+        scorer = Scorer(train_baseline([first_day], len(first_day), "src", [name], BaselinePlan(epochs=2)), "cpu")
     incidents, _ = hunted(labelled.flows, scorer, home=home)
     days = truth.get("benign_host_days", 3)
     assert name == "server" or all(each.severity > 1 for each in incidents)
@@ -90,7 +90,7 @@ def test_the_corrected_days_attacks_get_their_kinds(samples, cli):
 @pytest.mark.parametrize("behaviour", [False, True])
 def test_the_corrected_days_incidents_equal_a_recount(samples, tmp_path, behaviour):
     days = samples / "cicids2017-corrected"
-    driftgate.train(days, tmp_path, days="mon-wed", key="src", epochs=3)
+    driftgate.train(days, tmp_path, days="mon-wed", key="src", epochs=1)
     flows = read(days, "thu,fri").flows
     detector = Detector(Scorer(ModelFolder(tmp_path).load()), Settings(behaviour=behaviour))
     register = register_of(detector.process([flows, END]).alerts)

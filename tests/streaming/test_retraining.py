@@ -39,7 +39,7 @@ def bare_recall(models, version, labelled, since=0):
 @pytest.mark.timeout(600)
 def test_a_tenth_of_the_labels_2000_flows_late_teach_a_missed_family_across_a_kill(apache, samples, tmp_path):
     days, models = samples / "cicids2017", tmp_path / "models"
-    driftgate.train(days, models, days="mon-wed")
+    driftgate.train(days, models, days="mon-wed", model="h-net")  # set-net finds the scan untaught
     later = read(days, "thu,fri")
     is_scan = later.labels.codes == later.labels.families.index("PortScan") + 1
     moment = int(np.flatnonzero(is_scan)[int(0.85 * is_scan.sum())])
