@@ -2,15 +2,19 @@
 
 import logging
 
-from detector.flows.batch import FlowBatch
+from detector.flows.batch import FlowBatch, Record
+from detector.pipeline.detector import MOST_SENSORS
 from detector.wire.envelope import Decoded, Envelope
 from detector.worker.metrics import Metrics
+from detector.worker.stream_checks import DirectionCheck, OrderCheck
 
 log = logging.getLogger(__name__)
 
 
 class InputLog:
-    def __init__(self, metrics: Metrics) -> None:
+    def __init__(self, metrics: Metrics, is_partition_a_sensor: bool) -> None:
+        self._orders: dict[str, OrderCheck] = {}
+        self._directions = DirectionCheck() if is_partition_a_sensor else None
         self._metrics = metrics
         self._has_said_or_seen_flows = False
 
@@ -30,3 +34,25 @@ class InputLog:
         if decoded.ignored and not flows and not self._has_said_or_seen_flows:
             log.warning("messages have come, and so far none is a flow; the first begins %s", first.excerpt())
         self._has_said_or_seen_flows |= bool(flows or decoded.ignored)
+        for record in decoded.records:
+            self._check(record)
+
+    def _check(self, record: Record) -> None:
+        if not isinstance(record, FlowBatch):
+            if record.kind != "tick":
+                self._orders.pop(record.sensor, None)
+            return
+        if record.sensor not in self._orders and len(self._orders) >= MOST_SENSORS:
+            del self._orders[next(iter(self._orders))]
+        if self._orders.setdefault(record.sensor, OrderCheck()).finds_disorder(record):
+            log.warning(
+                "%s: flows come too far out of time order, so beacons may be missed and replies not paired; "
+                "send them oldest first, or give their files to `hunt` or `replay`, which sort them",
+                record.sensor,
+            )
+        if self._directions and self._directions.finds_them_apart(record):
+            self._directions = None
+            log.warning(
+                "the two directions of a conversation come on different partitions, and cannot be paired; "
+                "give goflow2 -transport.kafka.hashing, or use a topic with one partition"
+            )

@@ -70,7 +70,7 @@ class Worker:
         restorer = Restorer(cluster, names, self._store, models, settings, accept_loss)
         self._intake = Intake(cluster, names, restorer, self._rules, metrics)
         self._drift_log = DriftLog()
-        self._input_log = InputLog(metrics)
+        self._input_log = InputLog(metrics, names.reads_foreign_topic)
         self._failures = 0
         self._last_message_at = math.inf
         self._stopping = threading.Event()

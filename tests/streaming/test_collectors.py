@@ -1,5 +1,7 @@
 """From packets, through a real exporter and real collectors."""
 
+import re
+import shlex
 import socket
 import struct
 import subprocess
@@ -9,6 +11,7 @@ import dpkt
 import pytest
 from confluent_kafka.admin import NewTopic
 
+from benchmarks.release import ROOT
 from detector.flows.addresses import format_address
 from detector.flows.batch import FlowBatch
 from detector.flows.outcomes import Outcome
@@ -74,6 +77,67 @@ def test_a_worker_sees_a_captures_conversations_through_softflowd_goflow2_and_ka
     names = type(apache.names)(apache.names.prefix, flows_topic=topic)
     flows = FlowBatch.join([flows for _, flows in conversations_since(apache.cluster, names, 0)])
     assert counted(flows) == expected and (flows.headers["outcome"] == Outcome.COMPLETED).all()
+
+
+def recipe(apache, port, topic):
+    """The two commands of docs/inputs.md, with this test's addresses and topic, and the mapping that it offers."""
+    page = (ROOT / "docs/inputs.md").read_text()
+    text = re.search(r"```sh\n(goflow2 .*?)```", page, re.DOTALL)[1].replace("\\\n", "")
+    own = {
+        "//:2055": f"//127.0.0.1:{port}",
+        "//:6343": f"//127.0.0.1:{free_udp_port()}",
+        "localhost:9092": apache.cluster.bootstrap_servers,
+        "topic netflow": f"topic {topic}",
+    }
+    for written, used in own.items():
+        assert written in text
+        text = text.replace(written, used)
+    collector, detect = map(shlex.split, text.splitlines())
+    assert detect[:2] == ["driftgate", "detect"] and collector[collector.index("-addr") + 1] == ""
+    return [program("goflow2"), *collector[1:]], detect[2:], re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]
+
+
+@pytest.mark.parametrize("change", ["none", "by exporter", "no hashing"])
+def test_the_goflow2_recipe_pairs_on_eight_partitions_and_leaving_its_flag_out_is_told(apache, models, capture, change):
+    path, expected = capture
+    topic, port = f"netflow-{apache.names.prefix}", free_udp_port()
+    apache.cluster.admin.create_topics([NewTopic(topic, 8)])[topic].result()
+    collector, flags, mapping = recipe(apache, port, topic)
+    if change == "by exporter":
+        (path.parent / "exporters.yaml").write_text(mapping)
+        collector += ["-mapping", path.parent / "exporters.yaml"]
+    elif change == "no hashing":
+        collector.remove("-transport.kafka.hashing")
+    worker = apache.start("detect", *flags, "--models", models, "--metrics-port", 0)
+    with listening(collector, port):
+        export(path, port, 10)
+        until(lambda: worker.metric("flows_consumed_total") == 160)
+    assert ("come on different partitions" in worker.stop().err) == (change == "no hashing")
+    names = type(apache.names)(apache.names.prefix, flows_topic=topic)
+    flows = FlowBatch.join([flows for _, flows in conversations_since(apache.cluster, names, 0)])
+    assert (counted(flows) == expected) == (change != "no hashing")
+
+
+def test_a_ping_sweep_in_nfcapds_file_is_a_scan(tmp_path, cli):
+    with (tmp_path / "sweep.pcap").open("wb") as file:
+        writer = dpkt.pcap.Writer(file)
+        for host in range(1, 121):
+            ping = dpkt.icmp.ICMP(type=8, data=dpkt.icmp.ICMP.Echo(id=1, seq=host))
+            packet = dpkt.ip.IP(src=bytes([10, 0, 0, 1]), dst=bytes([10, 0, 9, host]), p=1, data=ping)
+            writer.writepkt(bytes(dpkt.ethernet.Ethernet(data=packet)), time.time() - 600 + host)
+    port = free_udp_port()
+    (folder := tmp_path / "collected").mkdir()
+    with listening([program("nfcapd"), "-b", "127.0.0.1", "-p", port, "-w", folder], port):
+        export(tmp_path / "sweep.pcap", port, 5)
+        time.sleep(1)  # nfcapd does not say when it has read its socket empty
+    assert read(folder).flows.headers[["icmp_type", "icmp_code"]].tolist() == [(8, 0)] * 120
+    [incident] = cli("hunt", folder, "--json").records()
+    assert "120 hosts" in incident["title"]
+
+
+def test_a_worker_says_when_a_sensors_flows_come_newest_first(embedded, models):
+    embedded.send(messages(stream(traffic(1000), step_us=-1000)))
+    embedded.worker(models).says("lab: flows come too far out of time order")
 
 
 @pytest.mark.parametrize("version", [5, 9])
