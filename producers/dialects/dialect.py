@@ -72,6 +72,8 @@ class Dialect:
     """Patterns for whole labels, each with what it stands for. The first that matches counts."""
     only_rows: Mapping[str, str] = field(default_factory=dict)
     """Column to the pattern of its value in a flow's row. Other rows are events of another type."""
+    idle_rows: Mapping[str, str] = field(default_factory=dict)
+    """The same for rows that every sound log has, and whose traffic, if any, other rows count."""
     is_sensor: bool = False
     """Its records leave out what was not measured, so an empty cell is unknown, and needs no repair."""
     omitted_zeros: tuple[str, ...] = ()
@@ -89,6 +91,8 @@ class Dialect:
     gives_totals: bool = False
     """The replies are the totals less what the client sent."""
     has_hex_flags: bool = False
+    omits_ack: bool = False
+    """It logs ACK only beside SYN, though every packet after a connection's first carries it."""
     icmp_ports: IcmpPorts = "none"
     """Where in the port columns it puts ICMP's type and code."""
     protocols: Mapping[str, int] = field(default_factory=dict)
@@ -103,6 +107,8 @@ class Dialect:
     captures: tuple[Capture, ...] = ()
     header_row: tuple[str, ...] = ()
     """The columns of a file that comes without a header."""
+    shorter_rows: tuple[int, ...] = ()
+    """Other widths of such a file, which then has only the first columns."""
     bare_line: str = ""
     """How a line of such a file begins, as a pattern."""
     summary: str = ""
@@ -110,6 +116,13 @@ class Dialect:
     notes: tuple[str, ...] = ()
     own: Mapping[str, str] = field(default_factory=dict)
     """A user's own feature to column, in alphabetical order."""
+
+    @property
+    def whole_counts(self) -> list[str]:
+        """Its counts of packets and bytes. A data set's may be scaled or averaged, and a user's be in kB."""
+        if not (self.is_sensor or self.is_users):
+            return []
+        return [name for name in self.features if "_count_" in name and name not in self.units]
 
     def feature_columns(self, columns: Collection[str]) -> dict[str, str]:
         return _resolve(self.features, columns)
@@ -124,6 +137,7 @@ class Dialect:
         """Every column that it reads, each with its alternatives."""
         signature = [name for names in self.signature for name in names.split("|")]
         named = [*self.features.values(), *self.own.values(), *self.headers.values(), *signature, *self.only_rows]
+        named += self.idle_rows
         return [names for names in (*named, self.label, self.family) if names]
 
     def fits(self, columns: Collection[str]) -> bool:

@@ -18,7 +18,8 @@ DIALECTS = (
         signature=("time_received_ns|time_received|time_flow_start_ns", "src_addr|sampler_address"),
         features={"pkt_count_fwd": "packets", "byte_count_fwd": "bytes"},
         headers={
-            "time_us": "time_flow_start_ns|time_flow_start_ms|time_flow_start",
+            # Akvorado, which is built on goflow2, keeps no other time than that of receipt.
+            "time_us": "time_flow_start_ns|time_flow_start_ms|time_flow_start|time_received_ns|time_received",
             "end": "time_flow_end_ns|time_flow_end_ms|time_flow_end",
             "received": "time_received_ns|time_received",
             "src_ip": "src_addr",
@@ -30,7 +31,7 @@ DIALECTS = (
             "icmp_type": "icmp_type",
             "icmp_code": "icmp_code",
             "sampling": "sampling_rate",
-            "observer": "sampler_address",
+            "observer": "sampler_address|exporter_address",
         },
         is_sensor=True,
         is_one_way=True,

@@ -15,6 +15,7 @@ _EVE_HEADERS = {
     "service": "app_proto",
     "uid": "community_id|flow_id",
 }
+_PACKETBEAT_PROTOCOLS = "amqp|cassandra|dhcpv4|dns|http|icmp|memcache|mongodb|mysql|nfs|pgsql|redis|sip|thrift|tls"
 # fmt: off
 _BINETFLOW_COLUMNS = (
     "StartTime", "Dur", "Proto", "SrcAddr", "Sport", "Dir", "DstAddr", "Dport", "State", "sTos", "dTos", "TotPkts",
@@ -153,7 +154,9 @@ DIALECTS = (
             "sampling": "netflow.sampling_interval|netflow.sampling_packet_interval|netflow.sampler_random_interval",
         },
         label="",
-        only_rows={"flow.final": "|true", "event.kind": "|event"},  # Packetbeat repeats a flow until it is final
+        only_rows={"event.kind": "|event"},
+        # Packetbeat repeats a flow until it is final, and logs the requests within it besides.
+        idle_rows={"flow.final": "false", "type": _PACKETBEAT_PROTOCOLS},
         is_sensor=True,
         is_one_way=True,
         may_repeat_totals=True,

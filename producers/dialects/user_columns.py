@@ -29,6 +29,8 @@ _UNITS = {
     "bytes/s": {"bits/s": 1 / 8, "bytes/s": 1.0},
 }
 TIME_UNITS = _UNITS["us"]
+SYSLOG_TIME = "syslogtime"
+"""The column that a line gains from its syslog prefix."""
 
 
 class _Labels(msgspec.Struct, forbid_unknown_fields=True):
@@ -111,18 +113,24 @@ class UserColumns:
             near = "".join(f"; is it {each}?" for each in difflib.get_close_matches(name, known, n=1))
             raise ValueError(f"[columns] has the unknown name {name!r}{near} docs/inputs.md lists the names")
         features = {name: column for name, column in written.columns.items() if name in MEASUREMENTS}
-        if not (features or self.own_features):
-            raise ValueError("[columns] names no measurement, such as pkt_count_fwd, and there is no [features]")
+        if not (features or self.own_features or {"src_ip", "dst_ip"} <= written.columns.keys()):
+            raise ValueError(
+                "[columns] names neither a measurement, such as pkt_count_fwd, nor src_ip and dst_ip, "
+                "and there is no [features]"
+            )
         for name in written.units.keys() - features.keys():
             raise ValueError(f"[units] names {name}, and [columns] does not")
         for name in features.keys() - written.units.keys():
             if unit_of(name) == "us":
                 raise ValueError(f"[units] must give the unit of {name}: {', '.join(TIME_UNITS)}")
+        headers = {_HEADERS[name]: column for name, column in written.columns.items() if name in _HEADERS}
+        if "time_us" not in headers:
+            headers["time_us"] = headers.pop("end", SYSLOG_TIME)
         return Dialect(
             name=written.name,
             signature=tuple(written.columns.values()),
             features=features,
-            headers={_HEADERS[name]: column for name, column in written.columns.items() if name in _HEADERS},
+            headers=headers,
             units={name: _factor(name, unit) for name, unit in written.units.items()},
             label=written.labels.column or "label",
             family=written.labels.family,

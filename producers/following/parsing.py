@@ -8,14 +8,14 @@ from detector.flows.labels import LabelledFlows
 from producers.reading.delimited import HEADER_WITHIN_LINES, DelimitedLayout
 from producers.reading.lines import Lines, lines_of
 from producers.reading.mapping import ColumnMapping, ReadOptions
-from producers.reading.report import ReadReport
+from producers.reading.report import IDLE, NOT_A_FLOW, ReadReport
 from producers.reading.rows import TextLayout
 from producers.reading.tables import Columns, find_text_layout, text_blocks
 
 log = logging.getLogger(__name__)
 
 _BOM = b"\xef\xbb\xbf"
-_ORDINARY = ("not a flow event", "repeated header", "empty row")
+_ORDINARY = (NOT_A_FLOW, IDLE, "repeated header", "empty row")
 
 
 class LogParser:
@@ -29,6 +29,7 @@ class LogParser:
         self._layout: TextLayout | None = None
         self._mapping: ColumnMapping
         self._undecided = b""
+        self._warned: set[str] = set()
         if header:
             self._use(_past_header(find_text_layout(lines_of(header), path, options.columns)))
 
@@ -100,8 +101,9 @@ class LogParser:
         )
         for reason in _ORDINARY:
             report.skipped.pop(reason, None)
-        for summary in report.skip_summaries():
+        for summary in report.skip_summaries() + [each for each in report.warnings if each not in self._warned]:
             log.warning("%s: %s", self._path, summary)
+        self._warned.update(report.warnings)
         return [batch for batch in batches if len(batch)]
 
 

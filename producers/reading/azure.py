@@ -31,6 +31,7 @@ def _flow(cells: list[str]) -> dict[str, Any]:
     letters = cells[_DECISION : _SECURITY_GROUP_STATE + 1]
     if "D" in letters:
         return flow | {"azure_state": "denied", "pkt_count_bwd": "0", "byte_count_bwd": "0"}
+    # Version 1 has neither a state nor counts.
     counts = dict(zip(_COUNTS, cells[_FIRST_COUNT:], strict=False))
     state = next((word for letter, word in _STATES.items() if letter in letters), "allowed")
     return flow | counts | {"azure_state": state}

@@ -12,6 +12,10 @@ from producers.reading.times import NO_TIME
 Features = dict[str, np.ndarray]
 """In canonical units, by name."""
 LOOKS_SCALED = "packet counts are not whole numbers, so the features look scaled; driftgate needs the raw values"
+_NOT_WHOLE = (
+    "some counts of packets or bytes are not whole numbers, so 1.160 may have been read for 1160; "
+    "save the file without thousands separators"
+)
 _WAYS = ("fwd", "bwd")
 _COUNTS = tuple(f"{count}_{way}" for count in ("pkt_count", "byte_count") for way in (*_WAYS, "total"))
 _LARGEST_PACKET_BYTES = 1 << 19  # Linux's BIG TCP merges packets up to this size before a sensor sees them
@@ -48,6 +52,8 @@ def repair_impossible(
     if "pkt_count_fwd" in features and 2 * (features["pkt_count_fwd"] % 1 > 0).sum() > len(features["pkt_count_fwd"]):
         report.warn(LOOKS_SCALED)
         return
+    if any((features[name] % 1 > 0).any() for name in features.keys() & dialect.whole_counts):
+        report.warn(_NOT_WHOLE)
     if "flow_duration" in features:
         is_negative = features["flow_duration"] < 0
         replace("flow_duration", is_negative, 0, "negative duration")

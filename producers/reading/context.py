@@ -70,6 +70,9 @@ def read_headers(columns: Mapping[str, pa.ChunkedArray], dialect: Dialect, decim
     headers["has_rough_times"] = dialect.has_rough_times
     _read_hops(columns, headers)
     _read_outcomes(columns, dialect, headers)
+    if dialect.icmp_ports == "in destination" and "dst_port" in columns:
+        is_icmp = np.isin(headers["protocol"], ICMP)
+        headers["dst_port"][is_icmp] = map_texts(columns["dst_port"].filter(is_icmp), _icmp_port, np.int32)
     _take_icmp_from_ports(headers, dialect)
 
 
@@ -94,6 +97,9 @@ def _read_outcomes(columns: Mapping[str, pa.ChunkedArray], dialect: Dialect, hea
         for role in ("client_flags", "server_flags")
         if role in columns
     }
+    if dialect.omits_ack and "client_flags" in flags:
+        is_told = (headers["protocol"] == TCP) & ~is_empty(columns["client_flags"])
+        flags["client_flags"][is_told & (flags["client_flags"] & SYN == 0)] |= ACK
     if len(flags) == 2:
         headers["outcome"] = outcomes_by_flags(flags["client_flags"], flags["server_flags"])
     elif "client_flags" in flags:
@@ -115,6 +121,15 @@ def _flags(text: str, is_hex: bool) -> int:
         return (int(text, 16) if is_hex or text.startswith("0x") else int(float(text))) & 0xFF
     except (ValueError, OverflowError):
         return 0 if text in NO_VALUE else sum(flag for letter, flag in _FLAG_LETTERS.items() if letter in text)
+
+
+def _icmp_port(text: str) -> int:
+    """The type times 256, plus the code. nfdump prints `8.0` for that, which a spreadsheet saves as `8`."""
+    kind, _, code = text.replace(",", ".").partition(".")
+    number = _small_number(kind, {}, ".")
+    if 0 < number <= 0xFF:  # as a port it would be an echo reply with a code, and those have none
+        return number << 8 | max(_small_number(code, {}, "."), 0) & 0xFF
+    return number
 
 
 def _take_icmp_from_ports(headers: np.ndarray, dialect: Dialect) -> None:

@@ -1,19 +1,19 @@
 """CSV with any separator, and Zeek's tab-separated logs."""
 
-import csv
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from detector.errors import InputError, UnrelatedFileError
-from detector.flows.addresses import is_ip, parse_address
-from producers.dialects import DIALECTS
-from producers.dialects.dialect import Dialect, normalise
+from detector.errors import InputError
+from producers.dialects.dialect import Dialect
 from producers.dialects.user_columns import UserColumns
+from producers.reading import refusals
+from producers.reading.cells import cells_of, missing_header, separator_of, unique_names
 from producers.reading.lines import Lines
 from producers.reading.numbers import decimal_mark
 from producers.reading.report import ReadReport
@@ -21,8 +21,8 @@ from producers.reading.rows import MOST_COLUMNS, NO_VALUE, Rows
 
 HEADER_WITHIN_LINES = 50
 _SAMPLED_LINES = 200
+_SEARCHED_LINES = 2000  # for a first decimal or thousands mark. Later ones get a warning
 _SUMMARY_LINES = 3
-_SEPARATORS = ",;\t|"
 _FILLER = b' \t\r\n,;|"'
 _IS_FILLER = np.isin(np.arange(256), list(_FILLER))
 _TOTAL = re.compile(rb"(grand )?(totals?|sum):?\s*[,;|\t]", re.IGNORECASE)
@@ -119,7 +119,7 @@ class DelimitedLayout:
     def _well_formed(self, lines: Lines, report: ReadReport) -> Lines:
         faulty = []
         for index in range(len(lines)):
-            cells = _cells(self._tabbed(lines.line(index)), self.separator)
+            cells = cells_of(self._tabbed(lines.line(index)), self.separator)
             if cells is None:
                 report.skip("broken quoting", [lines.numbers[index]])
             elif len(cells) != len(self.columns):
@@ -137,25 +137,18 @@ def find_layout(head: Lines, path: str, own: UserColumns) -> DelimitedLayout:
     for index in searched:
         if layout := _layout_at(head, index, own, path):
             return layout
-    lines = [head.line(index) for index in searched]
-    widest = max((_cells(line, _separator_of(line)) or [] for line in lines), key=len, default=[])
-    if not own.written.order and any(map(is_ip, map(parse_address, widest))):
-        raise UnrelatedFileError(
-            f"{path}: has no header, so its {len(widest)} columns cannot be told apart; "
-            "keep the header (zeek-cut -c), or give their `order` with --columns FILE.toml"
-        )
-    raise unrecognised(path, widest, own)
+    raise refusals.of_lines(path, [head.line(index) for index in searched], own)
 
 
 def _layout_at(lines: Lines, index: int, own: UserColumns, path: str) -> DelimitedLayout | None:
     """If that line is a known header, or the first row of a known table without one."""
     line = lines.line(index).removeprefix(_BOM)
-    separator = _separator_of(line)
+    separator = separator_of(line)
     if line.count(separator.encode()) >= MOST_COLUMNS:
         raise InputError(f"{path}: line {index + 1} has more than the limit of {MOST_COLUMNS} columns")
     is_zeek = line.startswith(b"#fields")
-    cells = _cells(line.replace(b"   ", b"\t") if is_zeek else line, separator) or []
-    supplied = _missing_header(line, cells, own)
+    cells = cells_of(line.replace(b"   ", b"\t") if is_zeek else line, separator) or []
+    supplied = missing_header(line, cells, own)
     names = list(supplied) or (cells[1:] if is_zeek else cells)
     columns = unique_names(names)
     if not (dialect := own.recognise(columns)):
@@ -163,19 +156,35 @@ def _layout_at(lines: Lines, index: int, own: UserColumns, path: str) -> Delimit
     numeric = dialect.feature_columns(columns) | dialect.own_columns(columns)
     places = [columns.index(column) for column in numeric.values()]
     first_row = index if supplied else index + 1
-    sample = range(first_row, min(len(lines), first_row + _SAMPLED_LINES))
-    rows = [row for each in sample if len(row := _cells(lines.line(each), separator) or []) == len(columns)]
     return DelimitedLayout(
         dialect=dialect,
         columns=columns,
         separator=separator,
         header=b"" if supplied else line,
         header_line=int(lines.numbers[index]) - bool(supplied),
-        decimal=decimal_mark((row[place].strip() for row in rows for place in places), path),
+        decimal=_decimal_mark(lines, first_row, separator, columns, dialect, path),
         spaces_as_tabs=is_zeek and b"   " in line,
         own=own,
         header_word=b"#fields" if is_zeek else _header_word(line, names, places),
     )
+
+
+def _decimal_mark(lines: Lines, first_row: int, separator: str, columns: list[str], dialect: Dialect, path: str) -> str:
+    numeric = dialect.feature_columns(columns) | dialect.own_columns(columns)
+    counts = {column for name, column in numeric.items() if name in dialect.whole_counts}
+    cells: dict[str, list[str]] = {column: [] for column in numeric.values()}
+    places = {column: columns.index(column) for column in cells}
+    # Spreadsheets write no spaces between cells. In their files, the first number of four digits may come late.
+    most = _SEARCHED_LINES if counts and separator != " " else _SAMPLED_LINES
+    has_mark = False
+    for index in range(min(len(lines) - first_row, most)):
+        if has_mark and index >= _SAMPLED_LINES:
+            break
+        if len(row := cells_of(lines.line(first_row + index), separator) or []) == len(columns):
+            for column, place in places.items():
+                cells[column].append(row[place].strip())
+                has_mark |= "." in row[place] or "," in row[place]
+    return decimal_mark(chain.from_iterable(cells.values()), [cells[column] for column in counts], path)
 
 
 def _header_word(line: bytes, names: list[str], numeric_places: list[int]) -> bytes:
@@ -189,50 +198,8 @@ def _header_word(line: bytes, names: list[str], numeric_places: list[int]) -> by
 
 def row_shape(line: bytes, own: UserColumns) -> tuple:
     """The same for all rows of one table that needs no header, and for headers alike. Empty for other lines."""
-    separator = _separator_of(line)
-    cells = _cells(line.rstrip(b"\r\n"), separator) or []
-    if supplied := _missing_header(line, cells, own):
+    separator = separator_of(line)
+    cells = cells_of(line.rstrip(b"\r\n"), separator) or []
+    if supplied := missing_header(line, cells, own):
         return separator, *supplied
     return (line,) if len(cells) < MOST_COLUMNS and own.recognise(unique_names(cells)) else ()
-
-
-def _separator_of(line: bytes) -> str:
-    """Spaces separate only where nothing else does, as in AWS's logs."""
-    separator = max(_SEPARATORS, key=lambda each: line.count(each.encode()))
-    return separator if separator.encode() in line else " "
-
-
-def unrecognised(path: str, columns: list[str], own: UserColumns) -> InputError:
-    shown = ", ".join(repr(column.strip()[:30]) for column in columns[:5]) + (", ..." if len(columns) > 5 else "")
-    if missing := own.missing_from(unique_names(columns)):
-        return UnrelatedFileError(f"{path}: lacks the column {missing[0]!r}, which --columns names; it has {shown}")
-    return UnrelatedFileError(
-        f"{path}: holds no flows that driftgate knows: its columns ({shown}) fill 0 of the 46 slots; "
-        "map them with --columns FILE.toml, or name them there as your own [features], as docs/inputs.md shows"
-    )
-
-
-def unique_names(names: list[str]) -> list[str]:
-    """Normalised names. The second of two alike, such as CICFlowMeter's `Fwd Header Length`, is set aside."""
-    normalised = [normalise(name) for name in names]
-    return [name if name and normalised.index(name) == at else f"_{at}" for at, name in enumerate(normalised)]
-
-
-def _missing_header(line: bytes, cells: list[str], own: UserColumns) -> tuple[str, ...]:
-    """The columns of a row that needs no header above it."""
-    if order := own.written.order:
-        is_row = len(cells) == len(order) and unique_names(cells) != unique_names(order) and not line.startswith(b"#")
-        return tuple(order) if is_row else ()
-    for dialect in DIALECTS:
-        if cells and len(cells) == len(dialect.header_row) and re.match(dialect.bare_line.encode(), line):
-            return dialect.header_row
-    return ()
-
-
-def _cells(line: bytes, separator: str) -> list[str] | None:
-    if re.search(rb"\r.", line):  # Arrow would end the row there
-        return None
-    try:
-        return next(csv.reader([line.decode(errors="replace")], delimiter=separator, strict=True), [])
-    except csv.Error:
-        return None

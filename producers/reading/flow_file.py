@@ -15,7 +15,7 @@ from producers.dialects.user_columns import label_word
 from producers.reading.ids import DIGEST_FLOWS, with_ids
 from producers.reading.mapping import ColumnMapping, ReadOptions
 from producers.reading.order import Lateness, by_start_and_line
-from producers.reading.report import ReadReport
+from producers.reading.report import IDLE, ReadReport
 from producers.reading.rows import Rows, distinct_texts
 from producers.reading.sorting import SortedFlows
 from producers.reading.sources import Source
@@ -25,6 +25,7 @@ from producers.reading.times import NO_TIME, date_orders, is_year_first
 
 log = logging.getLogger(__name__)
 
+_NO_USABLE_TIME = "no usable time"
 _SAMPLED_TIMES = 256  # one program writes all its times alike
 
 
@@ -109,12 +110,22 @@ class FlowFile:
         if not has_flows:
             cause = "; ".join(self.report.skip_summaries()) or "it has only a header"
             raise NoFlowsError(f"{self.path}: holds no flows; {cause}")
+        self._warn_of_invented_times()
         if unseen:
             self.report.warn(f"no flow has a value for these own features: {', '.join(sorted(unseen))}")
 
     def warn_of_skipped_rows(self) -> None:
-        for summary in self.report.skip_summaries() + self.report.warnings:
+        for summary in self.report.skip_summaries(but=IDLE) + self.report.warnings:
             log.warning("%s: %s", self.path, summary)
+
+    def _warn_of_invented_times(self) -> None:
+        """Data sets are known to lack them. Elsewhere, what hosts did when is the whole point."""
+        if self.dialect.is_data_set or not (self.dialect.is_sensor or "src_ip" in self.header_fields):
+            return
+        if not self.has_clock:
+            self.report.warn("no column is known as the time, so all dates and intervals are invented")
+        elif count := self.report.repairs[_NO_USABLE_TIME]:
+            self.report.warn(f"{count:,} flows have no usable time, and were given that of the flow before them")
 
     def _timed(self, after_us: int) -> Iterator[LabelledFlows]:
         last_us = None
@@ -205,7 +216,7 @@ def fill_missing_times(times: np.ndarray, last_us: int, report: ReadReport) -> i
     """Give each flow without a usable time that of the flow before it, in place. Returns the last time."""
     missing = times == NO_TIME
     if missing.any():
-        report.repair("no usable time", int(missing.sum()))
+        report.repair(_NO_USABLE_TIME, int(missing.sum()))
         known = np.maximum.accumulate(np.where(missing, 0, np.arange(1, len(times) + 1)))
         times[:] = np.concatenate([[last_us], times])[known]
     return int(times[-1])

@@ -1,7 +1,9 @@
 """A sensor's JSON events, taken out of whatever shipped them, and made into columns."""
 
+import json
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
@@ -12,15 +14,18 @@ import numpy as np
 import pyarrow as pa
 
 from producers.dialects.dialect import normalise
+from producers.dialects.user_columns import UserColumns
 from producers.reading import azure
+from producers.reading.text_events import Event, event_in_line, event_in_message, row_in
 
-Event = dict[str, Any]
 _TAGS = ("conn", "jsonPayload", "_source")  # Zeek's Kafka plug-in, Google Cloud Logging, and Elasticsearch's exports
-_TEXTS = ("message", "log", "_raw")  # Filebeat and Vector, Fluent Bit, and Splunk keep the sensor's line as text
-_LISTS = ("records",)  # Azure
-_WRAPPERS = frozenset((*_TAGS, *_TEXTS, *_LISTS, "flowRecords", "category"))
+MESSAGE_KEYS = ("message", "@message", "log", "_raw")  # shippers and CloudWatch keep the sensor's line as text
+_LISTS = ("records", "logEvents")  # Azure, and CloudWatch's subscriptions
+_WRAPPERS = frozenset((*_TAGS, *MESSAGE_KEYS, *_LISTS, "flowRecords", "category", "hits", "_index", "events"))
 _SYSLOG_PREFIX = re.compile(rb'(<\d+>|[A-Z][a-z]{2} +\d|\d{4}-\d\d-\d\dT)[^{",\t]{0,300}(?=\{ ?")')
-_DEEPEST_NESTING = 3  # as in zeek.connection.state
+_KNOWN_LEVELS = 3  # as in zeek.connection.state
+_USERS_LEVELS = 8  # twice as many as Hubble's flow.l4.TCP.source_port
+_SPACE = re.compile(r"\s*")
 _decode = msgspec.json.Decoder().decode
 _decode_object = msgspec.json.Decoder(dict).decode
 _normalise = lru_cache(maxsize=4096)(normalise)
@@ -32,33 +37,38 @@ class Events:
     places: np.ndarray
     """For each event, the text that it came from."""
     broken: list[int]
-    """Texts that are no JSON objects."""
+    """Texts that hold no event."""
 
 
 def looks_like_json(text: bytes) -> bool:
     return text.lstrip().startswith((b"{", b"[")) or bool(_SYSLOG_PREFIX.match(text))
 
 
-def events_in(texts: Sequence[bytes]) -> Events:
+def events_in(texts: Sequence[bytes], own: UserColumns) -> Events:
     try:
         events = list(map(_decode_object, texts))
         if all(map(_WRAPPERS.isdisjoint, events)):
             return Events(events, np.arange(len(texts)), [])
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         pass  # some text needs a closer look
-    found = list(map(_events_in_text, texts))
+    found = [_events_in_text(text, own) for text in texts]
     places = np.repeat(np.arange(len(texts)), [len(each or ()) for each in found])
     broken = [place for place, each in enumerate(found) if each is None]
     return Events([event for each in found for event in each or ()], places, broken)
 
 
-def names_in(events: Iterable[Event], depth: int = 1) -> list[str]:
+def levels_for(own: UserColumns) -> int:
+    """How deep in an event a column may lie."""
+    return _USERS_LEVELS if own.dialect else _KNOWN_LEVELS
+
+
+def names_in(events: Iterable[Event], levels: int) -> list[str]:
     """Normalised, in the order in which they first come. `{"flow": {"start": 1}}` has `flowstart`."""
     names: dict[str, None] = {}
     for event in events:
         for key, value in event.items():
-            if isinstance(value, dict) and depth < _DEEPEST_NESTING:
-                names |= {_normalise(key) + inner: None for inner in names_in([value], depth + 1)}
+            if isinstance(value, dict) and levels > 1:
+                names |= {_normalise(key) + inner: None for inner in names_in([value], levels - 1)}
             else:
                 names[_normalise(key)] = None
     return list(names)
@@ -75,26 +85,60 @@ def table_of(events: Sequence[Event], wanted: Mapping[str, Sequence[str]]) -> pa
     return pa.table(columns)
 
 
-def _events_in_text(text: bytes) -> list[Event] | None:
+def _events_in_text(text: bytes, own: UserColumns) -> list[Event] | None:
+    text = text.removeprefix(b"\xef\xbb\xbf")
+    if not looks_like_json(text):
+        return [event] if (event := event_in_line(text, own)) else None
     prefix = _SYSLOG_PREFIX.match(text)
     try:
-        parsed = _decode(text[prefix.end() if prefix else 0 :].decode("utf-8-sig", errors="replace"))
-        return _unwrapped(parsed) if isinstance(parsed, dict | list) else None
-    except (msgspec.DecodeError, RecursionError):
-        return None
+        return _unwrapped(_values_in(text[prefix.end() if prefix else 0 :].decode(errors="replace")), own)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return [event] if (event := event_in_line(text, own)) else None  # the kernel begins its lines with [uptime]
 
 
-def _unwrapped(parsed: Any) -> list[Event] | None:
+def _values_in(text: str) -> Any:
+    """Firehose writes one value straight after another, and `jq` one below another."""
+    with suppress(msgspec.DecodeError):
+        return _decode(text)
+    decoder = json.JSONDecoder(parse_constant=_decode)  # which refuses NaN, as it does in a single value
+    values = []
+    at = 0
+    while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]  # it matches anywhere
+        value, at = decoder.raw_decode(text, at)
+        values.append(value)
+    return _decode(json.dumps(values))  # which refuses lone surrogates
+
+
+def _unwrapped(parsed: Any, own: UserColumns) -> list[Event] | None:
     if isinstance(parsed, list):
-        return [event for each in parsed if isinstance(each, dict) for event in _unwrapped(each) or ()] or None
+        inner = (_unwrapped(each, own) for each in parsed if isinstance(each, dict | list))
+        return [event for events in inner for event in events or ()] or None
     if azure.is_azure(parsed):
         return list(azure.flows_in(parsed))
-    for key, value in parsed.items():
-        if (key in _TAGS and isinstance(value, dict)) or (key in _LISTS and isinstance(value, list)):
-            return _unwrapped(value)
-        if key in _TEXTS and isinstance(value, str) and looks_like_json(inner := value.encode(errors="replace")):
-            return _events_in_text(inner) or [parsed]
+    if (content := _content_of(parsed)) is not None:
+        return _unwrapped(content, own)
+    for key in MESSAGE_KEYS:
+        if isinstance(value := parsed.get(key), str):
+            message = value.encode(errors="replace")
+            if looks_like_json(message) and (events := _events_in_text(message, own)):
+                return events
+            if event := event_in_message(message, own) if own.dialect else row_in(message.strip(), own):
+                return [event | parsed]  # a shipper may have parsed the line already, and --columns name its fields
     return [parsed]
+
+
+def _content_of(wrapper: Event) -> Event | list | None:
+    match wrapper:
+        case {"hits": {"hits": list(hits)}}:  # Elasticsearch's answer to a search
+            return hits
+        case {"_index": _, "fields": dict(fields)} if "_source" not in wrapper:  # a hit that has every value in a list
+            return {name: value[0] if isinstance(value, list) and value else value for name, value in fields.items()}
+        case {"events": [{"message": _, "ingestionTime": _}, *_] as events}:  # as `aws logs` prints them
+            return events
+    for key, value in wrapper.items():
+        if (key in _TAGS and isinstance(value, dict)) or (key in _LISTS and isinstance(value, list)):
+            return value
+    return None
 
 
 def _gather(events: Sequence[Event], prefix: str, wanted: Collection[str], found: dict[str, list]) -> None:

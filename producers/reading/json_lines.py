@@ -1,5 +1,6 @@
-"""One JSON object on each line, as most sensors write."""
+"""One event on each line: a JSON object, as most sensors write, or text that holds one."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,17 +10,22 @@ import pyarrow as pa
 from detector.errors import InputError
 from producers.dialects.dialect import Dialect, spellings
 from producers.dialects.user_columns import UserColumns
-from producers.reading.delimited import unrecognised
-from producers.reading.json_events import Event, events_in, names_in, table_of
+from producers.reading import refusals
+from producers.reading.json_events import events_in, levels_for, looks_like_json, names_in, table_of
 from producers.reading.lines import Lines
 from producers.reading.report import ReadReport
 from producers.reading.rows import MOST_COLUMNS, Rows
+from producers.reading.text_events import Event, event_in_line
+
+_CONSOLE_HEADER = re.compile(rb'([@\w"]+,)*"?(@?message|_raw)"?(,[@\w"]+)*', re.IGNORECASE)
+_FIRST_LINES = 10  # a log may begin with some that are about the device itself
 
 
 @dataclass(frozen=True)
 class JsonLayout:
     dialect: Dialect
     columns: list[str]
+    own: UserColumns
     unseen_columns: frozenset[str] = frozenset()
     decimal: str = "."
 
@@ -27,13 +33,13 @@ class JsonLayout:
     def of(cls, names: list[str], own: UserColumns) -> "JsonLayout | None":
         if not (dialect := own.recognise(names, are_events=True)):
             return None
-        declared = cls.of_sensor(dialect).columns if dialect.is_sensor else []
-        return cls(dialect, list(dict.fromkeys(declared + names)), frozenset(declared) - set(names))
+        declared = cls.of_sensor(dialect, own).columns if dialect.is_sensor else []
+        return cls(dialect, list(dict.fromkeys(declared + names)), own, frozenset(declared) - set(names))
 
     @classmethod
-    def of_sensor(cls, dialect: Dialect) -> "JsonLayout":
+    def of_sensor(cls, dialect: Dialect, own: UserColumns) -> "JsonLayout":
         """With all its columns, since no event need show every field."""
-        return cls(dialect, list(dict.fromkeys(spellings(each)[0] for each in dialect.declared())))
+        return cls(dialect, list(dict.fromkeys(spellings(each)[0] for each in dialect.declared())), own)
 
     def split(self, lines: Lines) -> Iterator[tuple["JsonLayout", Lines]]:
         yield self, lines
@@ -42,21 +48,33 @@ class JsonLayout:
         suspects = np.flatnonzero(lines.byte_at(0) != ord("{")).tolist()
         empty = [index for index in suspects if not lines.line(index).strip()]
         report.skip("empty row", lines.numbers[empty])
-        return lines.without(empty)
+        headers = [index for index in suspects if _CONSOLE_HEADER.fullmatch(lines.line(index))]
+        return lines.without(empty + headers)
 
     def parse(self, lines: Lines, numbers: Collection[str], texts: Collection[str], report: ReadReport) -> Rows:
-        events = events_in(lines.data.split(b"\n")[:-1])
-        report.skip("not a JSON object", lines.numbers[events.broken])
+        events = events_in(lines.data.split(b"\n")[:-1], self.own)
+        for index in events.broken:
+            is_among_json = looks_like_json(lines.line(index)) or lines.data.startswith(b"{")
+            report.skip("not a JSON object" if is_among_json else "no record in the line", [lines.numbers[index]])
         return Rows(self.table(events.each, [*numbers, *texts]), lines.numbers[events.places])
 
     def table(self, events: Sequence[Event], columns: list[str]) -> pa.Table:
-        declared = self.dialect.declared() if self.dialect.is_sensor else []
-        alternatives = {spellings(each)[0]: spellings(each) for each in reversed(declared)}
+        alternatives: dict[str, tuple[str, ...]] = {}
+        for names in map(spellings, reversed(self.dialect.declared())):
+            if self.dialect.is_sensor:
+                alternatives[names[0]] = names
+            elif self.dialect.is_users:  # whose columns go by any spelling that the first events have
+                alternatives |= dict.fromkeys(names, names)
         return table_of(events, {name: alternatives.get(name, (name,)) for name in columns})
 
 
+def holds_events(head: Lines, own: UserColumns) -> bool:
+    """In lines that are no JSON."""
+    return any(event_in_line(head.line(index), own) for index in range(min(len(head), _FIRST_LINES)))
+
+
 def find_layout(head: Lines, path: str, own: UserColumns) -> JsonLayout:
-    if not (events := events_in(head.data.split(b"\n")[:-1]).each):
+    if not (events := events_in(head.data.split(b"\n")[:-1], own).each):
         raise InputError(f"{path}: is not JSON lines: each line must hold one whole JSON object")
     return layout_of(events, path, own)
 
@@ -64,7 +82,7 @@ def find_layout(head: Lines, path: str, own: UserColumns) -> JsonLayout:
 def layout_of(events: Sequence[Event], path: str, own: UserColumns) -> JsonLayout:
     if max(map(len, events)) > MOST_COLUMNS:
         raise InputError(f"{path}: an object has more than the limit of {MOST_COLUMNS} columns")
-    names = names_in(events)
+    names = names_in(events, levels_for(own))
     if not (layout := JsonLayout.of(names, own)):
-        raise unrecognised(path, names, own)
+        raise refusals.of_events(path, events, names, own)
     return layout

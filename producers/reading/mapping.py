@@ -17,12 +17,12 @@ from detector.flows.labels import LabelledFlows, Labels
 from detector.flows.outcomes import ACK, PSH
 from detector.flows.vocabulary import COLUMN, FEATURES, TIME_FEATURES
 from producers.dialects.dialect import first_present, spellings
-from producers.dialects.user_columns import NO_COLUMNS, UserColumns
+from producers.dialects.user_columns import NO_COLUMNS, SYSLOG_TIME, UserColumns
 from producers.reading import checks
 from producers.reading.context import read_headers
 from producers.reading.numbers import read_durations_us, read_numbers
 from producers.reading.own_columns import read_own
-from producers.reading.report import NOT_A_FLOW, ReadReport
+from producers.reading.report import IDLE, NOT_A_FLOW, ReadReport
 from producers.reading.rows import Rows, is_empty, map_texts
 from producers.reading.tables import Columns
 from producers.reading.times import NO_TIME, DateOrder, TimeFormat
@@ -57,6 +57,7 @@ class ColumnMapping:
         self._family = present(dialect.family)
         self._labels = LabelReader(options.attempted_is_attack, own, dialect.label_words, all_labels)
         self._kinds = {column: pattern for names, pattern in dialect.only_rows.items() if (column := present(names))}
+        self._idle = {column: pattern for names, pattern in dialect.idle_rows.items() if (column := present(names))}
         self._time_unit: str | None = None
         self._signature = [
             [each for each in spellings(names) if each in table.columns]
@@ -64,8 +65,9 @@ class ColumnMapping:
         ]
         self.label_column = present(dialect.label) or self._family
         self.time_column = self._headers.get("time_us")
+        pattern = "" if self.time_column == SYSLOG_TIME else own.written.time_format
         self.time_format = TimeFormat(
-            options.date_order or "dmy", dialect.captures, dialect.may_start_in_1970, own.written.time_format, own.zone
+            options.date_order or "dmy", dialect.captures, dialect.may_start_in_1970, pattern, own.zone
         )
         ip_bytes = [column for role, column in self._headers.items() if role.startswith("ip_bytes")]
         self.numbers = list(dict.fromkeys([*self._features.values(), *self._own.values(), *ip_bytes]))
@@ -73,7 +75,7 @@ class ColumnMapping:
             if column in (self.label_column, self._family):
                 raise InputError(f"{table.path}: the own feature {name} is the label; take it out of [features]")
         signature = [column for alternatives in self._signature for column in alternatives]
-        wanted = (*self._headers.values(), self.label_column, self._family, *self._kinds, *signature)
+        wanted = (*self._headers.values(), self.label_column, self._family, *self._kinds, *self._idle, *signature)
         self.texts = [column for column in dict.fromkeys(wanted) if column and column not in self.numbers]
 
     def apply(self, rows: Rows, report: ReadReport) -> LabelledFlows:
@@ -108,10 +110,19 @@ class ColumnMapping:
         )
         measurements = [*features.values(), *(() if self._dialect.features else by_feature[len(FEATURES) :])]
         is_empty_flow = np.all([np.isnan(values) for values in measurements], axis=0) | np.zeros(len(table), bool)
+        if is_empty_flow.any() and (not measurements or "state" in columns):  # a firewall's verdict needs no counts
+            is_told = ~is_empty(columns["state"]) if measurements else True
+            is_empty_flow &= ~(is_told & (flows.headers["src_ip"] != b"") & (flows.headers["dst_ip"] != b""))
         report.skip("no measurement", rows.lines[is_empty_flow])
         return labelled[~is_empty_flow] if is_empty_flow.any() else labelled
 
     def _flow_rows(self, rows: Rows, report: ReadReport) -> Rows:
+        for column, pattern in self._idle.items():
+            is_idle = map_texts(rows.table[column], re.compile(pattern, re.IGNORECASE).fullmatch, bool)
+            rows = rows.without(is_idle, IDLE, report)
+        if self._dialect.is_users and "src_ip" in self._headers:  # a firewall logs logins and updates among its traffic
+            mapped = [self._headers["src_ip"], *self._features.values(), *self._own.values()]
+            rows = rows.without(np.all([is_empty(rows.table[each]) for each in mapped], axis=0), NOT_A_FLOW, report)
         for column, pattern in self._kinds.items():
             is_flow = map_texts(rows.table[column], re.compile(pattern, re.IGNORECASE).fullmatch, bool)
             rows = rows.without(~is_flow, NOT_A_FLOW, report)
@@ -165,6 +176,8 @@ class ColumnMapping:
     ) -> np.ndarray:
         """The starts. `features` gains the durations that follow from the ends."""
         starts_us = self.time_format.read(columns["time_us"]) if "time_us" in columns else np.full(count, NO_TIME)
+        if self.time_column == SYSLOG_TIME:
+            report.warn("flows are dated by their syslog prefix; where it names no year, the latest possible is taken")
         if "end" in columns:
             ends_us = self.time_format.read(columns["end"])
             spans_us = np.where((ends_us == NO_TIME) | (starts_us == NO_TIME), np.nan, ends_us - starts_us)

@@ -14,18 +14,20 @@ from detector.wire.arrow import MOST_MESSAGE_BYTES
 from detector.wire.envelope import Decoded, Envelope
 from producers.dialects.dialect import Dialect
 from producers.reading import delimited
-from producers.reading.json_events import Event, events_in, looks_like_json, names_in
+from producers.reading.json_events import events_in, levels_for, looks_like_json, names_in
 from producers.reading.json_lines import JsonLayout
 from producers.reading.lines import lines_of
 from producers.reading.mapping import ColumnMapping, ReadOptions
-from producers.reading.report import NOT_A_FLOW, ReadReport
+from producers.reading.report import IDLE, NOT_A_FLOW, ReadReport
 from producers.reading.rows import MOST_COLUMNS, Rows
 from producers.reading.tables import Columns
+from producers.reading.text_events import Event
 from producers.reading.times import NO_TIME
 
 log = logging.getLogger(__name__)
 
 _ROWS_PER_MESSAGE = 1 << 20  # more than fit into one
+_SIGNATURE_LEVELS = 2  # no known sensor is told by a field that lies deeper in its events
 _OTHER_EVENTS = (b'"ts"', b'"event_type"', b'"ecs"')  # the other logs of Zeek, Suricata and Elastic's shippers
 _UNKNOWN = "holds no flow that driftgate knows; docs/inputs.md lists the sources, and --columns maps others"
 
@@ -70,7 +72,7 @@ def _tell_once(sensor: str, remark: str) -> None:
 
 def _read(values: list[bytes], options: ReadOptions) -> _Found:
     found = _Found()
-    events = events_in([value if len(value) <= MOST_MESSAGE_BYTES else b"" for value in values])
+    events = events_in([value if len(value) <= MOST_MESSAGE_BYTES else b"" for value in values], options.columns)
     for layout, chosen in _by_layout(events.each, options):
         places = events.places[chosen]
         if layout:
@@ -93,23 +95,32 @@ def _by_layout(events: list[Event], options: ReadOptions) -> Iterator[tuple[Json
     by_keys: dict[tuple, list[int]] = defaultdict(list)
     for at, keys in enumerate(map(tuple, events)):
         by_keys[keys].append(at)
+    levels = levels_for(options.columns) if options.columns.dialect else _SIGNATURE_LEVELS
     layouts: dict[tuple, tuple[JsonLayout | None, list[int]]] = {}
     for keys, alike in by_keys.items():
         by_shape: dict[tuple, list[int]] = {(): alike}
         if not _stands_alone(keys, options):
             by_shape = defaultdict(list)
             for at in alike:
-                by_shape[tuple(tuple(each) for each in events[at].values() if type(each) is dict)].append(at)
+                by_shape[_shape(events[at], levels)].append(at)
         for chosen in by_shape.values():
-            layout = _layout(tuple(names_in([events[chosen[0]]], depth=2)), options)
+            layout = _layout(tuple(names_in([events[chosen[0]]], levels)), options)
             layouts.setdefault((layout.dialect, *layout.columns) if layout else (), (layout, []))[1].extend(chosen)
     return ((layout, sorted(chosen)) for layout, chosen in layouts.values())
+
+
+def _shape(event: Event, levels: int) -> tuple:
+    """The keys of its nested objects, down to that level."""
+    nests = [each for each in event.values() if type(each) is dict]
+    if levels > _SIGNATURE_LEVELS:
+        return tuple((*each, _shape(each, levels - 1)) for each in nests)
+    return tuple(map(tuple, nests))
 
 
 @lru_cache(1024)
 def _stands_alone(keys: tuple[str, ...], options: ReadOptions) -> bool:
     """Whether the outer keys name a sensor's measurements, so that no nested object need be looked at."""
-    names = names_in([dict.fromkeys(keys)])
+    names = names_in([dict.fromkeys(keys)], levels=1)
     layout = _layout(tuple(names), options)
     return bool(layout and layout.dialect.is_sensor and layout.dialect.feature_columns(names))
 
@@ -117,7 +128,7 @@ def _stands_alone(keys: tuple[str, ...], options: ReadOptions) -> bool:
 @lru_cache(1024)
 def _layout(names: tuple[str, ...], options: ReadOptions) -> JsonLayout | None:
     layout = JsonLayout.of(list(names), options.columns) if len(names) <= MOST_COLUMNS else None
-    return JsonLayout.of_sensor(layout.dialect) if layout and layout.dialect.is_sensor else layout
+    return JsonLayout.of_sensor(layout.dialect, options.columns) if layout and layout.dialect.is_sensor else layout
 
 
 def _mapping(dialect: Dialect, columns: list[str], decimal: str, options: ReadOptions) -> ColumnMapping:
@@ -151,7 +162,7 @@ def _map(mapping: ColumnMapping, rows: Rows, report: ReadReport, found: _Found) 
     found.flows.append(mapping.apply(rows, report).flows)
     found.remarks += [*report.notes, *(f"some values were repaired: {fault}" for fault in report.repairs)]
     for reason, places in (report.skipped_lines or {}).items():
-        if reason != NOT_A_FLOW:
+        if reason not in (NOT_A_FLOW, IDLE):
             found.faults |= dict.fromkeys(places, reason)
 
 

@@ -1,7 +1,7 @@
 """Numbers as spreadsheets and people write them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -19,8 +19,11 @@ _SPAN = re.compile(r"(?:(\d+) days?,? )?(\d+):(\d\d):(\d\d(?:\.\d+)?)")
 _NUMERIC = re.compile(r"[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?")
 
 
-def decimal_mark(cells: Iterable[str], path: str) -> str:
-    """Whether these cells of numeric columns write 1.5 or 1,5. Where only 1,234 is seen, nobody can tell."""
+def decimal_mark(cells: Iterable[str], counts: Sequence[Sequence[str]], path: str) -> str:
+    """Whether these cells of numeric columns write 1.5 or 1,5. `counts` are those columns that hold whole numbers.
+
+    Where only 1,234 is seen, and in no count, nobody can tell.
+    """
     proof: dict[str, str] = {}
     doubtful = None
     for cell in cells:
@@ -37,11 +40,21 @@ def decimal_mark(cells: Iterable[str], path: str) -> str:
                 doubtful = cell
     if len(proof) > 1:
         raise InputError(f"{path}: numbers are written both as {proof['.']} and as {proof[',']}; use one decimal mark")
+    if not proof and (thousands := next(filter(None, map(_thousands_mark, counts)), None)):
+        return _OTHER_MARK[thousands]
     if doubtful and not proof:
         raise InputError(
             f"{path}: in {doubtful} the comma may mark decimals or thousands; save it without thousands separators"
         )
     return next(iter(proof), ".")
+
+
+def _thousands_mark(counts: Sequence[str]) -> str | None:
+    """A column of nothing but 5.000 and 60.000 may as well be whole numbers, written with three decimals."""
+    for mark, grouped in _GROUPED.items():
+        if any(map(grouped.fullmatch, counts)) and not all(cell.endswith(f"{mark}000") for cell in counts):
+            return mark
+    return None
 
 
 def read_numbers(column: pa.ChunkedArray, decimal: str) -> tuple[np.ndarray, dict[int, str]]:

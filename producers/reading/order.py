@@ -9,6 +9,7 @@ from detector.flows.batch import HEADER, MINUTE_US, FlowBatch, as_bytes
 _FAR_US = 10 * MINUTE_US  # twice as long as Zeek waits before it logs a silent TCP connection
 _MOST_FAR_SHARE = 0.2  # long connections begin far behind too, but they are a few in a hundred
 _CONTENT = slice(HEADER.fields["time_us"][1], None)  # type: ignore[index]  # a header's bytes after its id
+_LARGEST_KEY = 2.0**63
 _WORD = np.dtype("<u4")
 
 
@@ -18,7 +19,9 @@ def by_start_and_line(flows: FlowBatch) -> list[np.ndarray]:
 
 
 def by_start(flows: FlowBatch) -> list[np.ndarray]:
-    return [flows.headers["time_us"], _digests(flows)]
+    """Of a request and a reply that share their times, the smaller comes first, and so is taken for the request."""
+    sizes = np.nan_to_num(flows.column("byte_count_fwd")).clip(0, _LARGEST_KEY)
+    return [flows.headers["time_us"], sizes, _digests(flows)]
 
 
 def by_end(flows: FlowBatch) -> list[np.ndarray]:

@@ -10,6 +10,8 @@ from producers.reading.order import Lateness
 
 _EXAMPLES = 5
 NOT_A_FLOW = "not a flow event"
+IDLE = "nothing to count"
+"""Such rows are no fault, so only `inspect` tells of them."""
 
 
 @dataclass
@@ -51,8 +53,9 @@ class ReadReport:
         if text not in self.warnings:
             self.warnings.append(text)
 
-    def skip_summaries(self) -> list[str]:
+    def skip_summaries(self, but: str = "") -> list[str]:
         return [
             f"{count:,} skipped, {reason}: {', '.join(self.examples[reason])}{', ...' if count > _EXAMPLES else ''}"
             for reason, count in self.skipped.items()
+            if reason != but
         ]

@@ -31,9 +31,14 @@ class Rows:
 class TextLayout(Protocol):
     """How the lines of one text file divide into columns."""
 
-    dialect: Dialect
-    columns: list[str]
-    decimal: str
+    @property
+    def dialect(self) -> Dialect: ...
+
+    @property
+    def columns(self) -> list[str]: ...
+
+    @property
+    def decimal(self) -> str: ...
 
     def split(self, lines: Lines) -> Iterator[tuple["TextLayout", Lines]]:
         """Stretches of these lines, each with its layout. A later header may change the columns."""

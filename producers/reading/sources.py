@@ -27,8 +27,9 @@ from producers.reading.lines import BLOCK_BYTES
 log = logging.getLogger(__name__)
 
 STDIN = "-"
+_GZIP = b"\x1f\x8b"
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
-    b"\x1f\x8b": gzip.open,
+    _GZIP: gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
     b"\x28\xb5\x2f\xfd": lambda stream: pa.CompressedInputStream(stream, "zstd"),
@@ -64,6 +65,8 @@ class Source:
                 for prefix, decompress in _DECOMPRESSORS.items():
                     if magic.startswith(prefix):
                         stream = stack.enter_context(decompress(stream))
+                if magic.startswith(_GZIP) and stream.peek(2).startswith(_GZIP):  # type: ignore[attr-defined]
+                    stream = stack.enter_context(_DECOMPRESSORS[_GZIP](stream))  # as Firehose packs CloudWatch's
                 yield stream
         except EOFError as error:
             raise InputError(f"{self.path}: the compressed file is truncated; fetch it again") from error

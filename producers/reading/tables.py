@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 
@@ -11,18 +11,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from detector.errors import InputError
+from detector.errors import InputError, UnrelatedFileError
 from producers.dialects.dialect import Dialect
 from producers.dialects.user_columns import NO_COLUMNS, UserColumns
-from producers.reading import captures, delimited, json_lines, nfcapd
+from producers.reading import captures, delimited, json_lines, nfcapd, refusals
+from producers.reading.cells import unique_names
 from producers.reading.json_events import events_in, looks_like_json
-from producers.reading.lines import Lines, line_blocks
+from producers.reading.lines import LONGEST_LINE_BYTES, Lines, line_blocks, lines_of
 from producers.reading.report import ReadReport
 from producers.reading.rows import MOST_COLUMNS, Rows, TextLayout
 from producers.reading.sources import Source
 
 _MOST_DOCUMENT_BYTES = 256 << 20  # it is parsed whole, which takes about eight times as much memory
-_DOCUMENT = re.compile(rb'\s*(\[\s*\{|\{[ \t\r]*\n|\{\s*"records")')
+# A list, an indented object, a wrapper of many records, or values that follow one another without a newline.
+_DOCUMENT = re.compile(rb'\s*(\[\s*\{|\{[ \t\r]*\n|\{\s*"(records|took|_scroll_id|pit_id|messageType)"|\{[^\n]*\}\{")')
 _LOG_NAME = re.compile(rb"^#path\t(\S+)", re.MULTILINE)
 _BATCH_ROWS = 8192
 _BINARY_FORMATS = {
@@ -56,7 +58,7 @@ class Table(Columns, ABC):
 
 
 def open_table(source: Source, own: UserColumns = NO_COLUMNS) -> Table:
-    head = source.head(256)
+    head = source.head(4096)
     if head.startswith(captures.MAGIC):
         return MemoryTable(captures.flows_in(source), source.path)
     if head.startswith(nfcapd.MAGIC):
@@ -70,7 +72,16 @@ def find_text_layout(head: Lines, path: str, own: UserColumns) -> TextLayout:
     text = head.data.removeprefix(b"\xef\xbb\xbf").lstrip()
     if not text:
         raise InputError(f"{path}: the file is empty")
-    return (json_lines if looks_like_json(text) else delimited).find_layout(head, path, own)
+    if looks_like_json(text):
+        return json_lines.find_layout(head, path, own)
+    if not json_lines.holds_events(head, own):
+        return delimited.find_layout(head, path, own)
+    try:
+        return json_lines.find_layout(head, path, own)
+    except UnrelatedFileError:
+        with suppress(InputError):  # a table may have key=value in a cell or a title
+            return delimited.find_layout(head, path, own)
+        raise
 
 
 def text_blocks(chunks: Iterable[bytes], path: str) -> Iterator[Lines]:
@@ -91,7 +102,9 @@ class TextTable(Table):
         self._source = source
         blocks = text_blocks(source.chunks(), source.path)
         head = next(blocks)
-        self._layout = find_text_layout(head if len(head) else next(blocks, head), source.path, own)
+        if len(head.data) < LONGEST_LINE_BYTES:  # so the file ends here, and its last line may have had no newline
+            head = lines_of(head.data + next(blocks, lines_of(b"")).data)
+        self._layout = find_text_layout(head, source.path, own)
         super().__init__(source.path, self._layout.dialect, self._layout.columns, self._layout.decimal)
         if isinstance(self._layout, json_lines.JsonLayout):
             self.unseen_columns = self._layout.unseen_columns
@@ -116,6 +129,7 @@ class JsonDocumentTable(Table):
 
     def __init__(self, source: Source, own: UserColumns) -> None:
         self._source = source
+        self._own = own
         self._layout = json_lines.layout_of(self._events(), source.path, own)
         super().__init__(source.path, self._layout.dialect, self._layout.columns)
         self.unseen_columns = self._layout.unseen_columns
@@ -133,7 +147,8 @@ class JsonDocumentTable(Table):
         path = self._source.path
         if len(text := self._source.head(_MOST_DOCUMENT_BYTES + 1)) > _MOST_DOCUMENT_BYTES:
             raise InputError(f"{path}: is one JSON value of over {_MOST_DOCUMENT_BYTES:,} bytes; save it as JSON lines")
-        events = events_in([text]).each or events_in(text.splitlines()).each  # one such value may be on each line
+        # One such value may be on each line, and a line that is cut must not cost the others.
+        events = events_in([text], self._own).each or events_in(text.splitlines(), self._own).each
         if not events:
             raise InputError(f"{path}: is neither JSON lines nor one whole JSON value with flows; is it cut?")
         return events
@@ -142,20 +157,28 @@ class JsonDocumentTable(Table):
 class _TypedTable(Table):
     """A table whose columns have types of their own."""
 
-    def __init__(self, path: str, names: list[str], own: UserColumns) -> None:
+    def __init__(self, path: str, schema: pa.Schema, own: UserColumns) -> None:
+        names = _flattened(schema.empty_table()).column_names
         if len(names) > MOST_COLUMNS:
             raise InputError(f"{path}: has more than the limit of {MOST_COLUMNS} columns")
-        columns = delimited.unique_names(names)
+        columns = unique_names(names)
         if not (dialect := own.recognise(columns)):
-            raise delimited.unrecognised(path, names, own)
+            raise refusals.of_columns(path, names, own)
         super().__init__(path, dialect, columns)
 
     def _numbered(self, batches: Iterable[pa.RecordBatch], wanted: list[str]) -> Iterator[Rows]:
         first = 1
         for batch in batches:
-            table = pa.Table.from_batches([batch]).rename_columns(self.columns)
+            table = _flattened(pa.Table.from_batches([batch])).rename_columns(self.columns)
             yield Rows(table.select(wanted), np.arange(first, first + len(batch)))
             first += len(batch)
+
+
+def _flattened(table: pa.Table) -> pa.Table:
+    """The field `ip` of a nested column `source` becomes the column `source.ip`."""
+    while any(map(pa.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    return table
 
 
 class ParquetTable(_TypedTable):
@@ -163,7 +186,7 @@ class ParquetTable(_TypedTable):
         self._source = source
         with self._open() as file:
             self._count: int = file.metadata.num_rows
-            super().__init__(source.path, file.schema_arrow.names, own)
+            super().__init__(source.path, file.schema_arrow, own)
 
     def rows(self, numbers: Collection[str], texts: Collection[str], report: ReadReport) -> Iterator[Rows]:
         with self._open() as file:
@@ -185,7 +208,7 @@ class MemoryTable(_TypedTable):
     """An Arrow table from a program or from a flow meter."""
 
     def __init__(self, table: pa.Table, name: str, own: UserColumns = NO_COLUMNS) -> None:
-        super().__init__(name, table.column_names, own)
+        super().__init__(name, table.schema, own)
         self._table = table
 
     def rows(self, numbers: Collection[str], texts: Collection[str], report: ReadReport) -> Iterator[Rows]:

@@ -126,7 +126,8 @@ class TimeFormat:
             parsed = pd.Series(pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce").as_unit("us"))
             for index in np.flatnonzero(parsed.isna()):
                 if re.search(r"\d{4}|[A-Za-z]{3}", texts[index]):  # a bare time of day would be given today's date
-                    moment = pd.to_datetime(texts[index], dayfirst=self.order == "dmy", utc=True, errors="coerce")
+                    text = texts[index].replace(" @ ", " ")  # as Kibana writes
+                    moment = pd.to_datetime(text, dayfirst=self.order == "dmy", utc=True, errors="coerce")
                     parsed[index] = moment if pd.isna(moment) else moment.as_unit("us")
         times = np.where(parsed.isna(), NO_TIME, parsed.dt.tz_localize(None).to_numpy().astype(np.int64))
         zoned = np.array([bool(re.search(r":\d\d(\.\d+)? ?(Z|UTC|GMT|[-+]\d\d:?\d*)$", text)) for text in texts])
