@@ -1,7 +1,7 @@
 """`set-net` judges each flow against its sensor's usual flows, and in the light of its window.
 
 All that it knows of a sensor is in its BatchNorm statistics: the level and spread of each feature, and how common each
-kind of flow and each port is. docs/adaptation.md gives the design, and `training/episodes` trains it to rely on them.
+kind of flow and each port is. docs/set-net.md gives the design, and `training/episodes` trains it to rely on them.
 """
 
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from detector.networks.network import ContextNetwork
 
-HIDDEN = 48  # with 32, and two views, a tenth of the sparse floods' flows are lost
+HIDDEN = 48  # with 32, and two views, a fifth fewer of a sparse flood's flows are found
 VIEWS = 4
 """Each sorts flows into kinds in its own way, so that a flow which is usual in one can be rare in another."""
 KINDS = 16
