@@ -199,11 +199,12 @@ def test_a_method_can_score_single_flows(scorer, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "give", [lambda windows: np.full(len(windows), np.nan), lambda windows: windows.means.T[0, 1:]]
+    ("give", "fault"),
+    [(lambda windows: np.full(len(windows), np.nan), "gave NaN"), (lambda windows: windows.means.T[0, 1:], "shape")],
 )
-def test_scores_that_would_read_as_all_clear_are_refused(scorer, monkeypatch, give):
+def test_scores_that_would_read_as_all_clear_are_refused(scorer, monkeypatch, give, fault):
     monkeypatch.setattr(Given, "give", give)
-    with pytest.raises(InputError, match="the method given must score"):
+    with pytest.raises(InputError, match=f"the method given must score .*{fault}"):
         Detector(scorer, Settings(method="given")).process([stream(traffic(200))])
 
 

@@ -129,11 +129,11 @@ class Method:
         """The scores of all the windows, or of those up to a change. The rest then come again."""
         scores = np.asarray(self.score(self.setup.batch_of(stretch.windows)), np.float32)
         count = len(stretch.windows)
-        if scores.shape not in ((count,), (count, WINDOW)) or np.isnan(scores).any():
-            raise InputError(
-                f"the method {self.setup.settings.method} must score {count} windows with an array of shape "
-                f"({count},) or ({count}, {WINDOW}) that holds no NaN; it gave one of shape {scores.shape}"
-            )
+        demand = f"the method {self.setup.settings.method} must score {count} windows with"
+        if scores.shape not in ((count,), (count, WINDOW)):
+            raise InputError(f"{demand} an array of shape ({count},) or ({count}, {WINDOW}), not {scores.shape}")
+        if np.isnan(scores).any():
+            raise InputError(f"{demand} numbers, and it gave NaN")
         yield from ()
         return WindowScores.of_novelty(scores), None
 
