@@ -39,7 +39,10 @@ class Model:
     """A detector to feed with tables. It keeps open windows and what it has learned from one call to the next."""
 
     def __init__(self, detector: "Detector", *, columns: str | Path | None = None) -> None:
+        from detector.analysers.drift_events import DriftLog
+
         self._detector = detector
+        self._drift_log = DriftLog()
         self._options = read_options(columns)
         self._sensors: dict[str, FedSensor] = {}
         self._last_scores: list[ScoreBatch] = []
@@ -82,7 +85,7 @@ class Model:
     def _process(self, records: "Iterable[Record]") -> list[dict[str, Any]]:
         from driftgate.offline import outputs_of
 
-        outputs = list(outputs_of(self._detector, records))
+        outputs = list(outputs_of(self._detector, records, self._drift_log))
         self._last_scores = [batch for output in outputs for batch in output.scores]
         return _plain([alert for output in outputs for alert in output.alerts])
 

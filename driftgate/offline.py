@@ -62,8 +62,9 @@ def alerts_of(detector: Detector, records: Iterable[Record]) -> Iterator[Alert]:
     return (alert for output in outputs_of(detector, records) for alert in output.alerts)
 
 
-def outputs_of(detector: Detector, records: Iterable[Record]) -> Iterator[Output]:
-    drift = DriftLog()
+def outputs_of(detector: Detector, records: Iterable[Record], drift: DriftLog | None = None) -> Iterator[Output]:
+    """`drift` remembers what earlier calls have warned of."""
+    drift = drift or DriftLog()
     suppressed = Counter[str]()
     for record in records:
         output = detector.process([record])
