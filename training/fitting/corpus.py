@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from detector.analysers.window.methods.gaussian import FOLDS
 from detector.analysers.window.windower import Windower
 from detector.errors import InputError
 from detector.flows.batch import FlowBatch, Mark, equal_runs, text_of
@@ -140,7 +141,8 @@ def split(corpus: Corpus, seed: int) -> tuple[Corpus, Corpus]:
         sides = np.isin(first, held_out).astype(int) + np.isin(last, held_out)
         training = corpus.subset(sides == 0)
         validation = corpus.subset(sides == 2)
-        if all(part.targets().any() and (part.attack_share() == 0).any() for part in (training, validation)):
+        has_both = all(part.targets().any() and (part.attack_share() == 0).any() for part in (training, validation))
+        if has_both and (training.attack_share() == 0).sum() >= FOLDS:  # the baseline needs a benign window in each
             return training, validation
         stretch_flows //= 2
     raise InputError(
