@@ -71,6 +71,25 @@ def test_one_flow_of_a_known_attack_raises_an_alert_that_names_it_and_its_family
     assert [(each.value, each.flows) for each in details.destination_ports] == [(80, 1)]
 
 
+def test_a_known_attack_among_a_sensors_first_flows_raises_an_alert(scorer):
+    alerts = run(scorer, stream(traffic(60), traffic(3, HTTP_FLOOD), traffic(60, seed=1))).alerts
+    assert alerts and alerts[-1].driftgate.family == "HTTP flood"
+
+
+def test_but_not_amid_traffic_that_is_unlike_the_training_traffic(scorer):
+    flows = stream(traffic(200, HTTP_FLOOD, 0.1))
+    flows.values[:, columns_of(["iat_mean", "iat_std", "iat_max"])] *= 1e4
+    assert not run(scorer, flows).alerts
+
+
+@pytest.mark.parametrize(("source", "family"), [(HTTP_FLOOD.source, "HTTP flood"), (BEACON.source, None)])
+def test_a_run_keeps_its_family_while_the_same_hosts_lead_it(scorer, source, family):
+    unseen = replace(BEACON, port=80, source=source, destination=HTTP_FLOOD.destination)
+    alerts = run(scorer, stream(traffic(2000), traffic(100, HTTP_FLOOD), traffic(600, unseen))).alerts
+    last = alerts[-1].driftgate
+    assert last.flows.count > 600 and last.family == family
+
+
 def test_an_unseen_attack_is_not_given_the_name_of_a_known_one(scorer):
     last = run(scorer, stream(traffic(2000), traffic(600, BEACON, 0.9)), novelty=False).alerts[-1]
     assert last.driftgate.family is None and "stand out" in last.driftgate.title
@@ -89,6 +108,12 @@ def test_the_same_trickle_raises_an_alert_once_it_lasts(scorer):
     output = run(scorer, stream(traffic(2000), traffic(3000, BEACON, 0.12)), novelty=False)
     assert flagged_windows(output)[-300:].mean() > 0.8
     assert {alert.src_ip for alert in output.alerts if alert.driftgate.flows.last.row > 2000} == {BEACON.source}
+
+
+def test_by_source_a_trickle_accuses_only_the_host_that_sends_it(scorer):
+    flows = stream(traffic(4000), traffic(6000, BEACON, 0.12))
+    output = run(scorer, flows, key="src", novelty=False)
+    assert {alert.src_ip for alert in output.alerts if alert.driftgate.flows.last.row > 4000} == {BEACON.source}
 
 
 def test_a_trickle_that_is_labelled_benign_raises_no_more(scorer):

@@ -82,9 +82,15 @@ class Run:
         self.last_flow_clock_us = clock_us
 
     def report(self, sensor: str, key_type: Key, explanation: Explanation) -> Finding:
-        if explanation.is_vague and (last := self.reported) and last.window:
-            return self._report(sensor, key_type, last.conversation, last.window, final=False)
-        return self._report(sensor, key_type, explanation.conversation, explanation.evidence, final=False)
+        conversation = explanation.conversation
+        evidence = explanation.evidence
+        if (last := self.reported) and last.window:
+            if explanation.is_vague:
+                return self._report(sensor, key_type, last.conversation, last.window, final=False)
+            # A report replaces the earlier ones, and the network is not sure of a family in each of its windows.
+            if not evidence.family and _is_same_exchange(conversation, last.conversation):
+                evidence = msgspec.structs.replace(evidence, family=last.window.family)
+        return self._report(sensor, key_type, conversation, evidence, final=False)
 
     def _report(
         self, sensor: str, key_type: Key, conversation: Conversation, window: WindowEvidence, final: bool
@@ -162,6 +168,10 @@ class Run:
     @property
     def _next_update(self) -> int:
         return self.reported.update + 1 if self.reported else 0
+
+
+def _is_same_exchange(one: Conversation, other: Conversation) -> bool:
+    return (one.src_ip, one.dst_ip, one.dst_port) == (other.src_ip, other.dst_ip, other.dst_port)
 
 
 def title_of(

@@ -40,7 +40,7 @@ class Adaptive(Method):
         self._corrections = Corrections(self.model)
         self._changes = ChangeWatch(PartTest(self.change_test(setup)) if self.change_test else TwoSampleTest())
         self._crowds = CrowdWatch()
-        self._trickles = TrickleWatch(setup.settings.false_alarm_budget)
+        self._trickles = TrickleWatch(setup.settings)
         self._encoded = EncodedFlows(setup.scorer.backend)
 
     def work(self, stretch: Stretch) -> Scoring:
@@ -84,7 +84,7 @@ class Adaptive(Method):
     def follow(self, change: Change) -> None:
         self._changes.follow(self.model, change)
         self._crowds = CrowdWatch()
-        self._trickles = TrickleWatch(self.setup.settings.false_alarm_budget)
+        self._trickles = TrickleWatch(self.setup.settings)
         self._corrections.accept(self._corrections.accepted)
 
     def inherit(self, earlier: Self, needed: frozenset[str] | None) -> None:
@@ -163,7 +163,7 @@ class Adaptive(Method):
         if self.model.memory.is_on_probation:
             self.model.tolerate_on_probation(scores, observed.windows, partial(self._changes.has_usual_mix, windows))
         elif self.model.memory.is_learning:
-            self.model.tolerate_while_learning(scores, observed.windows)
+            self.model.tolerate_while_learning(scores, observed)
         self._corrections.tolerate(observed, scores)
         return scores
 

@@ -17,6 +17,7 @@ from detector.analysers.window.methods.parts import Baseline, Threshold
 from detector.analysers.window.methods.scores import WindowScores
 from detector.analysers.window.methods.unfamiliarity import distance_from_training
 from detector.analysers.window.policies.registry import policy_named
+from detector.inference.answers import odds_of_known_attack
 from detector.inference.scorer import KnownAttacks
 from detector.networks import NO_CLASSIFIER
 from detector.state.sections import Plain
@@ -78,16 +79,19 @@ class SensorModel:
         is_likely = known.odds > self.normal.sure_odds - TUNING.accepted_odds_margin
         return is_likely.mean(axis=1) >= TUNING.known_attack_share
 
-    def tolerate_while_learning(self, scores: WindowScores, windows: WindowBatch) -> None:
+    def tolerate_while_learning(self, scores: WindowScores, observed: Observed) -> None:
         """On a new network everything is novel. Until there is a baseline, only what looks like a flood is."""
         flagged = np.flatnonzero(scores.final > 1)
-        tolerated = flagged[self._is_varied(windows[flagged])]
+        tolerated = flagged[self._is_varied(observed.windows[flagged])]
         scores.by_novelty[tolerated] = scores.by_novelty[tolerated].clip(max=0)
         if self.setup.settings.threshold is None and not self.calibration.is_covered:
             scores.by_flow[tolerated] = 0
             scores.cap_classifier(tolerated, 0)
-        elif self.setup.settings.threshold is None and scores.of_flows is not None:  # it has no statistics yet
-            scores.cap_classifier(tolerated, 0)
+        elif self.setup.settings.threshold is None and (known := odds_of_known_attack(observed.answer)) is not None:
+            # It has no statistics of this sensor yet. The trained ones can name an attack amid traffic like their own.
+            is_familiar = self.calibration.trained.novelty.relative(scores.novelty) <= 1
+            is_named = is_familiar & (known > self.normal.sure_odds)
+            scores.cap_classifier(tolerated[~is_named[tolerated]], 0)
 
     def tolerate_on_probation(
         self, scores: WindowScores, windows: WindowBatch, has_usual_mix: Callable[[np.ndarray], np.ndarray]

@@ -7,7 +7,7 @@ import numpy as np
 
 from detector.analysers.window.batch import WindowBatch
 from detector.analysers.window.methods.scores import WindowScores
-from detector.settings import DEFAULT_BUDGET
+from detector.settings import DEFAULT_BUDGET, Settings
 from detector.state.sections import Plain
 from detector.tuning import TUNING
 from detector.windows.table import WINDOW
@@ -18,9 +18,10 @@ _LEAST_SCORE = 1.01
 
 
 class TrickleWatch:
-    def __init__(self, budget: float) -> None:
-        self._share = TUNING.trickle_share * max(budget / DEFAULT_BUDGET, 1)
+    def __init__(self, settings: Settings) -> None:
+        self._share = TUNING.trickle_share * max(settings.false_alarm_budget / DEFAULT_BUDGET, 1)
         """Of the flows. It grows with the budget, which is the share of benign ones that are flagged."""
+        self._is_by_host = settings.key != "sensor"
         self._counts = np.zeros((_QUARTERS * TUNING.trickle_quarter_windows, 2), np.int64)
         """For each of the latest windows: its flagged flows, and 1 if it was flagged itself."""
         self._is_on = False
@@ -41,8 +42,10 @@ class TrickleWatch:
         by_quarter = -np.diff(totals[ends], axis=0) / TUNING.trickle_quarter_windows  # (quarters, windows, 2)
         excess = by_quarter[..., 0].min(axis=0) / WINDOW / self._share
         is_unseen = by_quarter[..., 1].mean(axis=0) < TUNING.crowd_unseen_share  # or else alerts tell of it already
-        begins = (excess > 1) & is_unseen & (flagged_flows >= TUNING.fewest_trickle_flows)
-        is_on = self._while_it_lasts(begins, ends=excess <= _ENDING_EXCESS)
+        holds_part = flagged_flows >= TUNING.fewest_trickle_flows
+        is_on = self._while_it_lasts(begins=(excess > 1) & is_unseen & holds_part, ends=excess <= _ENDING_EXCESS)
+        if self._is_by_host:  # a flagged window accuses its host, and most hosts have no part in the trickle
+            is_on &= holds_part
         return np.where(is_on, excess.clip(min=_LEAST_SCORE), -np.inf).astype(np.float32)
 
     def _while_it_lasts(self, begins: np.ndarray, ends: np.ndarray) -> np.ndarray:
