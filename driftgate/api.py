@@ -138,7 +138,7 @@ def train_baseline(
     `plan` takes `has_network`, `seed`, `epochs` and `device`.
     """
     from detector.models.folder import ModelFolder
-    from driftgate.training_run import Sieve, baseline_of_files
+    from driftgate.retraining.training_run import Sieve, baseline_of_files
     from training.fitting.baseline import BaselinePlan
 
     sieve = Sieve(suppress, [home] if isinstance(home, str) else list(home))
@@ -252,7 +252,7 @@ def alerts(
     """Committed alerts as they come, from this call on, until none has come for `until_idle` seconds."""
     from detector.kafka.cluster import Cluster, Names
     from detector.kafka.reader import Reader
-    from driftgate.subscribing import json_records
+    from driftgate.triage.subscribing import json_records
 
     names = Names(prefix, name)
     reader = Reader(Cluster(bootstrap_servers, properties or {}), names, [names.own("alerts")], from_start)

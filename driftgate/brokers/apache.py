@@ -17,7 +17,7 @@ from pathlib import Path
 from detector.errors import BrokerError
 from detector.kafka.cluster import Cluster
 from detector.kafka.traits import APACHE
-from driftgate.children import bound_to_parent
+from driftgate.brokers.children import bound_to_parent
 
 log = logging.getLogger(__name__)
 

@@ -73,9 +73,9 @@ def train(
     With --flows-topic, labels and verdicts come from the labels topic, and no flow in an incident counts as normal.
     """
     from detector.models.folder import ModelFolder
-    from driftgate import training_run
-    from driftgate.incident_flows import Topics
-    from driftgate.recent_flows import recents_of_files, recents_of_topics
+    from driftgate.retraining import training_run
+    from driftgate.retraining.recent_flows import recents_of_files, recents_of_topics
+    from driftgate.triage.incident_flows import Topics
     from producers.playlist import Playlist
     from training.fitting.baseline import BaselinePlan
     from training.fitting.trainer import TrainingPlan
@@ -143,9 +143,9 @@ def retrain(
 ) -> None:
     """Train on a schedule, after an accepted change or after new labels, and let only a better model serve."""
     from detector.models.folder import ModelFolder
-    from driftgate.incident_flows import Topics
-    from driftgate.retrainer import Retrainer, RetrainingPlan
-    from driftgate.training_run import Sieve
+    from driftgate.retraining.retrainer import Retrainer, RetrainingPlan
+    from driftgate.retraining.training_run import Sieve
+    from driftgate.triage.incident_flows import Topics
 
     plan = RetrainingPlan(
         every_s=seconds_of("--every", every) or 0,

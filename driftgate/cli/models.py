@@ -79,9 +79,9 @@ def gate(
     import msgspec
 
     from detector.models.folder import ModelFolder
-    from driftgate import training_run
-    from driftgate.incident_flows import Topics
-    from driftgate.recent_flows import recents_of_files, recents_of_topics
+    from driftgate.retraining import training_run
+    from driftgate.retraining.recent_flows import recents_of_files, recents_of_topics
+    from driftgate.triage.incident_flows import Topics
     from producers.playlist import Playlist
 
     if bool(paths) == bool(flows_topic):

@@ -13,10 +13,10 @@ from typer import Argument, Option
 
 from detector.errors import InputError
 from driftgate.api import read_options
+from driftgate.brokers.connection import Connection, connection_to
 from driftgate.views.terminal import say
 
 if TYPE_CHECKING:
-    from detector.kafka.cluster import Cluster, Names
     from detector.settings import Settings
     from producers.altering.drift import Drift
     from producers.altering.thinning import Thinning
@@ -235,19 +235,6 @@ def as_workers(
     return detection(adapt=adapt, key=key, false_alarm_budget=false_alarm_budget, novelty=novelty, method=method)
 
 
-@dataclass(frozen=True)
-class Connection:
-    cluster: "Cluster"
-    prefix: str
-    is_given: bool = False
-    """The user named a broker."""
-
-    def names(self, worker: str = "", flows_topic: str = "") -> "Names":
-        from detector.kafka.cluster import Names
-
-        return Names(self.prefix, worker, flows_topic)
-
-
 def connection(
     bootstrap_servers: Annotated[
         str | None,
@@ -261,23 +248,7 @@ def connection(
         Path | None, _kafka("--properties-file", "-F", help="A file of such properties.")
     ] = None,
 ) -> Connection:
-    from detector.kafka.cluster import Cluster
-
-    lines = properties_file.read_text("utf-8-sig", "replace").splitlines() if properties_file else []
-    places = [(f"{properties_file} line {number}", line) for number, line in enumerate(lines, 1)]
-    settings = {}
-    for place, line in places + [("-X", each) for each in properties or ()]:
-        if line.strip() and not line.lstrip().startswith("#"):
-            name, equals, value = line.partition("=")
-            if not equals:  # the line is not shown: it may be a password
-                raise InputError(f"{place}: a Kafka property is written key=value")
-            settings[name.strip()] = value.strip()
-    from_file = settings.pop("bootstrap.servers", "localhost:9092")
-    return Connection(
-        Cluster(bootstrap_servers or from_file, settings),
-        prefix,
-        bool(bootstrap_servers or properties_file or properties),
-    )
+    return connection_to(bootstrap_servers, prefix, properties_file, properties or ())
 
 
 _GROUPS: dict[str, Callable[..., Any]] = {
@@ -336,7 +307,7 @@ def models_or_default(models: Path | None) -> Path | None:
 
 
 def seconds_of(flag: str, span: str | None) -> float | None:
-    from driftgate.searching import seconds_in
+    from driftgate.triage.searching import seconds_in
 
     if span is not None and seconds_in(span) is None:
         raise InputError(f"{flag} takes a span such as 90m, 24h or 7d, not {span!r}")

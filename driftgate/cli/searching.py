@@ -14,7 +14,7 @@ from driftgate.views.terminal import print_json, say
 if TYPE_CHECKING:
     from detector.flows.batch import FlowBatch
     from detector.settings import Settings
-    from driftgate.incident_flows import Topics
+    from driftgate.triage.incident_flows import Topics
     from producers.playlist import Playlist, Selection
 
 _CLOCK_SLACK_MS = 86_400_000  # a sensor's clock may be set to another zone
@@ -45,8 +45,8 @@ def flows(
     import numpy as np
 
     from detector.flows.batch import FlowBatch
-    from driftgate.incident_flows import Topics
-    from driftgate.searching import Hosts, moment_us
+    from driftgate.triage.incident_flows import Topics
+    from driftgate.triage.searching import Hosts, moment_us
     from producers.playlist import Playlist
     from producers.topic_flows import conversations_since
 
@@ -96,8 +96,8 @@ def _behind_hunted(
     typed: str, playlist: "Playlist", settings: "Settings", models: Path | None, device: str
 ) -> Iterator["FlowBatch"]:
     from detector.incidents.finder import FlowFinder
-    from driftgate.finding_runs import runs_named
     from driftgate.offline import alerts_of, for_hunting, load_detector, records_of, register_of
+    from driftgate.triage.finding_runs import runs_named
 
     detector = load_detector(models, for_hunting(settings), device)
     register = register_of(alerts_of(detector, records_of(playlist, detector)))
@@ -106,14 +106,14 @@ def _behind_hunted(
 
 
 def _behind_alerts(typed: str, topics: "Topics") -> Iterator["FlowBatch"]:
-    from driftgate.finding_runs import register_on_topic, runs_named
+    from driftgate.triage.finding_runs import register_on_topic, runs_named
 
     runs = runs_named(typed, register_on_topic(topics), f"on {topics.names.own('alerts')}")
     return (batch for _, batch in topics.flows_of(runs))
 
 
 def _print(batches: Iterable["FlowBatch"], as_json: bool, as_csv: bool) -> int:
-    from driftgate.flow_table import FLOW_COLUMNS, csv_lines, flow_rows
+    from driftgate.triage.flow_table import FLOW_COLUMNS, csv_lines, flow_rows
     from driftgate.views.incidents import FLOW_HEADER, flow_line
 
     rows = (row for batch in batches for row in flow_rows(batch))

@@ -52,7 +52,7 @@ def demo(
     keep_attacks: KeepAttacks = None,
 ) -> None:
     """Everything at once on a local broker: train, replay later days, detect, hot-load, and show it on a page."""
-    from driftgate.demo import DemoPlan, run_demo
+    from driftgate.cli.demo import DemoPlan, run_demo
     from producers.altering.thinning import parse_share
 
     change = (drift or ("none" if data else "one-direction")).lower()

@@ -58,9 +58,9 @@ def feedback(
     columns: ColumnsFile = None,
 ) -> None:
     """Mark an incident. Its flows are labelled, and workers that run with --feedback learn from that."""
-    from driftgate.finding_runs import group_named, register_on_topic
-    from driftgate.incident_flows import Topics
-    from driftgate.verdicts import publish_verdict
+    from driftgate.triage.finding_runs import group_named, register_on_topic
+    from driftgate.triage.incident_flows import Topics
+    from driftgate.triage.verdicts import publish_verdict
 
     topics = Topics(kafka.cluster, kafka.names(name, flows_topic), read_options(columns))
     group = group_named(incident, register_on_topic(topics), f"on {topics.names.own('alerts')}")
@@ -83,7 +83,7 @@ def notify(
 ) -> None:
     """Send each incident in the queue to chat, mail, syslog or a webhook: when it opens, and when it escalates."""
     from detector.kafka.saved_state import default_state_folder
-    from driftgate.notifications import Notifier, receivers_of
+    from driftgate.service.notifications import Notifier, receivers_of
 
     receivers = receivers_of(receiver)
     notifier = Notifier(kafka.cluster, kafka.names(name), severity, page_url, state_dir or default_state_folder())

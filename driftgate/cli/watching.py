@@ -51,8 +51,8 @@ def alerts(
 ) -> None:
     """Follow the alerts topic: a table on a terminal, JSON lines in a pipe. --since and --until imply --from-start."""
     from detector.kafka.reader import Reader
-    from driftgate.searching import Hosts, moment_us
-    from driftgate.subscribing import json_records
+    from driftgate.triage.searching import Hosts, moment_us
+    from driftgate.triage.subscribing import json_records
     from driftgate.views.incidents import ALERT_HEADER, alert_line
 
     earliest_us = moment_us(since) if since else -math.inf
@@ -115,8 +115,8 @@ def monitor(
     """Serve the live page, and measure workers against the labels topic. Run them with --twin to compare."""
     from detector.kafka.saved_state import default_state_folder
     from detector.measurement.scoreboard import on_same_windows
-    from driftgate.incident_flows import Topics
-    from driftgate.monitor import Monitor
+    from driftgate.triage.incident_flows import Topics
+    from driftgate.triage.monitor import Monitor
     from driftgate.views.live import final_view, live_view
     from driftgate.views.tables import recovery_view, same_windows_view
     from driftgate.web.server import check_address, serve_page

@@ -11,10 +11,11 @@ from detector.kafka.cluster import Names
 from detector.kafka.topics import MOST_MESSAGE_BYTES, partitions_of, setting_of
 from detector.models.folder import ModelFolder
 from detector.suppression.rules import Rules
+from driftgate.api import read_options
 from driftgate.brokers.apache import check_installed
-from driftgate.cli.options import Connection, connection, read_options
-from driftgate.notifications import receivers_of
+from driftgate.brokers.connection import Connection, connection_to
 from driftgate.service.config import Config, Source
+from driftgate.service.notifications import receivers_of
 from producers.reading.collection import files_in
 
 _KINDS = ("flows", "labels", "alerts", "scores", "drift", "rejects", "state", "incidents")
@@ -63,7 +64,7 @@ def of_model(models: Path, device: str, is_needed: bool) -> Iterator[Check]:
 
 def connection_of(config: Config, servers: str | None) -> Connection:
     properties = config.kafka.properties_file
-    return connection(servers, config.kafka.prefix, properties_file=config.path(properties) if properties else None)
+    return connection_to(servers, config.kafka.prefix, config.path(properties) if properties else None)
 
 
 def _source(config: Config, source: Source) -> str:

@@ -9,7 +9,7 @@ import msgspec
 from detector.errors import InputError
 from detector.flows.batch import check_sensor
 from detector.flows.home import PRIVATE, Home
-from driftgate.searching import seconds_in
+from driftgate.triage.searching import seconds_in
 from driftgate.web.server import DEFAULT_PORT, check_address
 
 TEMPLATE = Path(__file__).with_name("driftgate.toml")

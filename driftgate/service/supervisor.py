@@ -12,7 +12,7 @@ from typing import IO
 
 from detector.errors import BrokerError
 from driftgate.brokers.apache import ApacheKafka
-from driftgate.children import bound_to_parent
+from driftgate.brokers.children import bound_to_parent
 from driftgate.service.parts import Part
 from driftgate.views.terminal import say
 

@@ -2,7 +2,7 @@
 
 from rich.console import Group
 
-from driftgate.monitor import Monitor
+from driftgate.triage.monitor import Monitor
 from driftgate.views.comparisons import comparison_view, described, with_method, worker_name
 from driftgate.views.tables import number, results_view, table
 

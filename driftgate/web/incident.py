@@ -12,9 +12,9 @@ from detector.incidents.grouping import Group
 from detector.incidents.runs import Run
 from detector.incidents.summary import leading_first
 from detector.kinds import KINDS
-from driftgate.flow_table import flow_rows
-from driftgate.incident_flows import Topics
-from driftgate.monitor import Monitor
+from driftgate.triage.flow_table import flow_rows
+from driftgate.triage.incident_flows import Topics
+from driftgate.triage.monitor import Monitor
 from driftgate.web.queue import with_standing
 
 FINDING_COLUMNS = (

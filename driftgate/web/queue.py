@@ -11,8 +11,8 @@ from detector.errors import InputError
 from detector.incidents.grouping import Group
 from detector.incidents.queue import seriousness
 from detector.incidents.record import Incident
-from driftgate.monitor import Monitor
-from driftgate.searching import Hosts, moment_us
+from driftgate.triage.monitor import Monitor
+from driftgate.triage.searching import Hosts, moment_us
 
 PAGE_INCIDENTS = 25
 

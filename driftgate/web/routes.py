@@ -18,10 +18,10 @@ from detector.incidents.marks import Verdict
 from detector.incidents.runs import Run
 from detector.models.folder import ModelFolder
 from detector.models.history import history_of
-from driftgate.flow_table import FLOW_COLUMNS, csv_lines, flow_rows
-from driftgate.incident_flows import Topics
-from driftgate.monitor import Monitor
-from driftgate.verdicts import publish_verdict
+from driftgate.triage.flow_table import FLOW_COLUMNS, csv_lines, flow_rows
+from driftgate.triage.incident_flows import Topics
+from driftgate.triage.monitor import Monitor
+from driftgate.triage.verdicts import publish_verdict
 from driftgate.views.feature_names import PLAIN_NAMES
 from driftgate.web import incident, queue, state
 from driftgate.web.lag import LagWatch

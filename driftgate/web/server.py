@@ -11,8 +11,8 @@ from pathlib import Path
 from aiohttp import web
 
 from detector.errors import InputError
-from driftgate.incident_flows import Topics
-from driftgate.monitor import Monitor
+from driftgate.triage.incident_flows import Topics
+from driftgate.triage.monitor import Monitor
 from driftgate.web.guard import guard, is_loopback
 from driftgate.web.lag import LagWatch
 from driftgate.web.routes import Routes

@@ -6,7 +6,7 @@ from typing import Any
 from detector.analysers.drift_events import DriftEvent, cautions_of
 from detector.analysers.finding import LOW
 from detector.measurement.scoreboard import SensorScores, results
-from driftgate.monitor import RECENT_S, Monitor
+from driftgate.triage.monitor import RECENT_S, Monitor
 from driftgate.views.comparisons import described, worker_name
 from driftgate.web.queue import Search, page_of
 

@@ -13,7 +13,7 @@ from detector.connections.stage import Connections
 from detector.flows.batch import FlowBatch, Piece, Seen
 from detector.flows.outcomes import ACK, FIN, PSH, RST, SYN
 from detector.state.sections import Section, StoredSections
-from driftgate.flow_table import flow_rows
+from driftgate.triage.flow_table import flow_rows
 from tests.support.exporters import arrived, iso, records, write
 from tests.support.flows import read
 from tests.support.sources import AWS_HEADER, ECS, START_S, azure, goflow2, zeek

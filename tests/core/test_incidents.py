@@ -16,7 +16,7 @@ from detector.incidents.marks import Marks, Standing
 from detector.incidents.register import Register
 from detector.pipeline.detector import Detector
 from detector.settings import Settings
-from driftgate.incident_flows import WindowFinder
+from driftgate.triage.incident_flows import WindowFinder
 from producers.generated import HTTP_FLOOD, SCAN, UDP_FLOOD
 from tests.support.flows import END, START_US, stream, traffic
 

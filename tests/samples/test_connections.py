@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import driftgate
-from driftgate.flow_table import flow_rows
+from driftgate.triage.flow_table import flow_rows
 from tests.conftest import unavailable
 from tests.support.attacks import hunted
 from tests.support.flows import read

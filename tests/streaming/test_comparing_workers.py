@@ -5,7 +5,7 @@ import json
 from playwright.sync_api import expect
 
 from detector.kafka.topics import ensure_topics
-from driftgate.monitor import Monitor
+from driftgate.triage.monitor import Monitor
 from tests.released.stored import stored_topic
 from tests.support.processes import fetch, until
 

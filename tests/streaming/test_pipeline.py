@@ -17,9 +17,9 @@ from detector.pipeline.detector import Detector
 from detector.settings import Settings
 from detector.wire.flows import encode_json, encode_mark
 from detector.wire.labels import decode_labels
-from driftgate.finding_runs import register_on_topic
-from driftgate.incident_flows import Topics
 from driftgate.offline import ranked
+from driftgate.triage.finding_runs import register_on_topic
+from driftgate.triage.incident_flows import Topics
 from producers.generated import BEACON, write_week
 from tests.support.flows import END, messages, pieces, plain, read
 from tests.support.hostile import HOSTILE

@@ -16,9 +16,9 @@ from detector.models.folder import ModelFolder
 from detector.models.manifest import Tail
 from detector.wire.flows import encode_mark
 from detector.wire.labels import encode_labels
-from driftgate.finding_runs import register_on_topic
-from driftgate.incident_flows import Topics
 from driftgate.offline import ranked
+from driftgate.triage.finding_runs import register_on_topic
+from driftgate.triage.incident_flows import Topics
 from producers.generated import HTTP_FLOOD
 from tests.support.attacks import connections
 from tests.support.flows import END, messages, read, stream, traffic

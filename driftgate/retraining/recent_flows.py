@@ -17,8 +17,8 @@ from detector.incidents.register import Register
 from detector.incidents.runs import Run
 from detector.kafka.reader import Reader
 from detector.wire.labels import decode_labels
-from driftgate.finding_runs import register_on_topic
-from driftgate.incident_flows import Topics, header_of
+from driftgate.triage.finding_runs import register_on_topic
+from driftgate.triage.incident_flows import Topics, header_of
 from producers.topic_flows import conversations_since
 from training.retraining.candidate import Recent
 from training.retraining.vouching import NO_VERDICT, is_within_verdicts

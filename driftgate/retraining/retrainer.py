@@ -26,9 +26,9 @@ from detector.settings import Settings
 from detector.state.files import write_whole
 from detector.wire.labels import decode_labels
 from detector.wire.scores import decode_scores
-from driftgate import training_run
-from driftgate.incident_flows import Topics, header_of
-from driftgate.recent_flows import recents_of_files, recents_of_topics
+from driftgate.retraining import training_run
+from driftgate.retraining.recent_flows import recents_of_files, recents_of_topics
+from driftgate.triage.incident_flows import Topics, header_of
 from producers.playlist import Playlist
 from training.fitting.trainer import TrainingPlan
 from training.retraining.candidate import Recent

@@ -14,7 +14,7 @@ from detector.incidents.runs import Run
 from detector.kafka.topics import ensure_topics, partitions_of
 from detector.kafka.writer import Writer
 from detector.wire.labels import encode_labels
-from driftgate.incident_flows import Topics
+from driftgate.triage.incident_flows import Topics
 
 CONFIRMED = "Confirmed by an analyst"
 _CODES = {"benign": BENIGN, "attack": 1, "clear": UNKNOWN}

@@ -7,7 +7,7 @@ from detector.incidents.grouping import Group
 from detector.incidents.register import Register
 from detector.incidents.runs import Run
 from detector.kafka.reader import Reader
-from driftgate.incident_flows import Topics
+from driftgate.triage.incident_flows import Topics
 
 _LATEST_ALERTS = 4096  # of one run, among which an alert's id is looked for
 

@@ -31,7 +31,7 @@ from detector.settings import DEFAULT_BUDGET
 from detector.state.sections import Plain, Section
 from detector.wire.labels import decode_labels
 from detector.wire.scores import decode_scores
-from driftgate.incident_flows import header_of
+from driftgate.triage.incident_flows import header_of
 
 log = logging.getLogger(__name__)
 

@@ -23,11 +23,11 @@ from detector.kafka.reader import Reader
 from detector.models.folder import ModelFolder
 from detector.windows.table import Key
 from driftgate.brokers.embedded import embedded_broker
-from driftgate.incident_flows import Topics
-from driftgate.monitor import Monitor
 from driftgate.offline import ranked
-from driftgate.recent_flows import recents_of_files
-from driftgate.training_run import gate, retrain_with_progress
+from driftgate.retraining.recent_flows import recents_of_files
+from driftgate.retraining.training_run import gate, retrain_with_progress
+from driftgate.triage.incident_flows import Topics
+from driftgate.triage.monitor import Monitor
 from driftgate.views.incidents import ALERT_HEADER, alert_line, queue_view
 from driftgate.views.tables import number, recovery_view, results_view
 from driftgate.views.terminal import out, say

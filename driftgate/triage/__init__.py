@@ -1,0 +1,1 @@
+"""From an incident to a decision: its flows, searches, and verdicts."""
