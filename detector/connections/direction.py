@@ -3,12 +3,13 @@
 import numpy as np
 
 from detector.flows.batch import TCP, FlowBatch
+from detector.flows.home import PRIVATE_RANGES
 from detector.flows.outcomes import ACK, FIN, PSH, SYN, Outcome
 
 COUNTS = ("pkt_count", "byte_count")
 _FIRST_HIGH_PORT = 1024
 _FIRST_EPHEMERAL_PORT = 32_768  # Linux picks clients' ports from here up, and other systems from higher still
-_PAYLOAD_PACKET_BYTES = 100  # more than the headers of a bare SYN
+PAYLOAD_PACKET_BYTES = 100  # more than the headers of a bare SYN
 _HANDSHAKE_AND_DATA_PACKETS = 3
 _MOST_RETRIES = 10  # Linux sends a SYN seven times before it gives up
 
@@ -29,7 +30,7 @@ def turn_round(flows: FlowBatch, chosen: np.ndarray) -> None:
 def shows_a_connection(flags: np.ndarray, packets: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """Whether one side of a TCP flow must have heard the other: it sent data, or closed in good order."""
     is_bare_syn = (flags & (SYN | ACK) == SYN) & (packets < _HANDSHAKE_AND_DATA_PACKETS)
-    has_data = (packets > 0) & (sizes > _PAYLOAD_PACKET_BYTES * packets) & ~is_bare_syn
+    has_data = (packets > 0) & (sizes > PAYLOAD_PACKET_BYTES * packets) & ~is_bare_syn
     return has_data | ((flags & ACK > 0) & (flags & (PSH | FIN) > 0))
 
 
@@ -44,13 +45,16 @@ def began_with_the_reply(flows: FlowBatch, flags: np.ndarray, starts_us: np.ndar
     sent_bare_syn = flags & (SYN | ACK) == SYN
     saw_handshake = (flags & SYN > 0).all(axis=1)
     other_was_first = starts_us[:, 1] < starts_us[:, 0]
+    is_to_private = PRIVATE_RANGES.hold(headers["dst_ip"])
     signs = [
         (sent_bare_syn[:, 0] != sent_bare_syn[:, 1], sent_bare_syn[:, 1]),
         (is_lone & ~_may_answer_an_unseen_request(flows, flags[:, 0]), False),
         (saw_handshake & (starts_us[:, 0] != starts_us[:, 1]), other_was_first),
         (_rank(headers["src_port"]) != _rank(headers["dst_port"]), source_looks_like_server(headers)),
+        (starts_us[:, 0] != starts_us[:, 1], other_was_first),
+        (PRIVATE_RANGES.hold(headers["src_ip"]) != is_to_private, is_to_private),  # on a coarse clock, they tie
     ]
-    return np.select([tells for tells, _ in signs], [verdict for _, verdict in signs], other_was_first)
+    return np.select([tells for tells, _ in signs], [verdict for _, verdict in signs], False)
 
 
 def _may_answer_an_unseen_request(flows: FlowBatch, flags: np.ndarray) -> np.ndarray:
@@ -58,7 +62,7 @@ def _may_answer_an_unseen_request(flows: FlowBatch, flags: np.ndarray) -> np.nda
     headers = flows.headers
     packets = flows.column("pkt_count_fwd")
     is_connected = shows_a_connection(flags, packets, flows.column("byte_count_fwd"))
-    is_connected |= is_more_than_an_attempt(flags, packets) | (flags == ACK) & (headers["sampling"] > 1)
+    is_connected |= (flags == ACK) & (headers["sampling"] > 1)
     return is_connected & (headers["protocol"] == TCP) & (headers["outcome"] != Outcome.REFUSED)
 
 

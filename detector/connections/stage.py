@@ -17,7 +17,7 @@ from detector.connections.gathering import Gathering
 from detector.connections.merging import Observed
 from detector.connections.pieces import Pieces
 from detector.connections.visibility import Visibility
-from detector.flows.batch import FlowBatch, Piece
+from detector.flows.batch import FlowBatch, Piece, Reporting
 from detector.state.sections import Plain, Section, StoredSections
 
 _GATHERING = Section("pairing", upgrades=[lambda old: old | {"gateways": None}])
@@ -76,9 +76,10 @@ class Connections:
         if self._features_only:
             is_raw &= (flows.headers["is_one_way"] | flows.headers["reporting"] | flows.headers["observer"]) > 0
         if is_raw.any():
+            is_counted_only = (flows.headers["is_one_way"] > 0) | (flows.headers["reporting"] == Reporting.FINAL)
             flows = replace(flows, headers=flows.headers.copy())  # the caller may give its records to others too
             flows, is_double = self._pieces.mark(Observed(flows, observed.observers), is_raw)
-            self._visibility.judge(flows, is_raw & ~is_double)
+            self._visibility.judge(flows, is_raw & ~is_double, is_counted_only)
             flows = flows[~is_double] if is_double.any() else flows
         self.account.flows += len(flows)
         return flows

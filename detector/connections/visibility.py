@@ -3,7 +3,7 @@
 import numpy as np
 
 from detector.connections.account import Account
-from detector.connections.direction import is_more_than_an_attempt, shows_a_connection
+from detector.connections.direction import PAYLOAD_PACKET_BYTES, is_more_than_an_attempt, shows_a_connection
 from detector.flows.batch import TCP, FlowBatch, Piece, Seen
 from detector.flows.outcomes import ACK, SYN, Outcome, outcomes_of
 
@@ -17,9 +17,14 @@ class Visibility:
         self.votes = np.zeros(_VOTES, np.int8)
         """Of the latest connections that tell: 1 where only one side was seen, and -1 where both were."""
 
-    def judge(self, flows: FlowBatch, is_raw: np.ndarray) -> None:
-        """Sets `seen` and `outcome` of the raw flows, in place."""
+    def judge(self, flows: FlowBatch, is_raw: np.ndarray, is_counted_only: np.ndarray) -> None:
+        """Sets `seen` and `outcome` of the raw flows, in place.
+
+        `is_counted_only` marks those from a router or a cloud, which may count a reset like any other reply.
+        """
         headers = flows.headers
+        if (is_unjudged := is_raw & is_counted_only & (headers["outcome"] == Outcome.UNKNOWN)).any():
+            headers["outcome"][is_unjudged & _looks_refused(flows)] = Outcome.REFUSED
         flags = headers["tcp_flags"]
         outcomes = outcomes_of(flows)
         sent = flows.column("pkt_count_fwd")
@@ -60,3 +65,16 @@ class Visibility:
 
         is_patchy = recent(votes > 0) >= _PATCHY_VOTES
         return is_patchy & (recent(votes) > 0), is_patchy
+
+
+def _looks_refused(flows: FlowBatch) -> np.ndarray:
+    """TCP without flags, and with one empty packet each way: too few for a handshake, so a SYN and its reset.
+
+    A keepalive can look the same, so later pieces do not count.
+    """
+    headers = flows.headers
+    sent = flows.column("byte_count_fwd")
+    is_one_each = (flows.column("pkt_count_fwd") == 1) & (flows.column("pkt_count_bwd") == 1)
+    is_empty = (sent <= PAYLOAD_PACKET_BYTES) & (flows.column("byte_count_bwd") <= sent)
+    is_flagless = (headers["protocol"] == TCP) & (headers["tcp_flags"] == 0)
+    return is_flagless & is_one_each & is_empty & (headers["piece"] == Piece.FIRST)

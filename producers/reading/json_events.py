@@ -1,6 +1,7 @@
 """A sensor's JSON events, taken out of whatever shipped them, and made into columns."""
 
 import json
+import logging
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -18,10 +19,13 @@ from producers.dialects.user_columns import UserColumns
 from producers.reading import azure
 from producers.reading.text_events import Event, event_in_line, event_in_message, row_in
 
+log = logging.getLogger(__name__)
+
 _TAGS = ("conn", "jsonPayload", "_source")  # Zeek's Kafka plug-in, Google Cloud Logging, and Elasticsearch's exports
 MESSAGE_KEYS = ("message", "@message", "log", "_raw")  # shippers and CloudWatch keep the sensor's line as text
 _LISTS = ("records", "logEvents")  # Azure, and CloudWatch's subscriptions
-_WRAPPERS = frozenset((*_TAGS, *MESSAGE_KEYS, *_LISTS, "flowRecords", "category", "hits", "_index", "events"))
+_ANSWERS = ("hits", "_index", "events", "response", "responses", "results", "values", "entries")  # see `_content_of`
+_WRAPPERS = frozenset((*_TAGS, *MESSAGE_KEYS, *_LISTS, *_ANSWERS, "flowRecords", "category"))
 _SYSLOG_PREFIX = re.compile(rb'(<\d+>|[A-Z][a-z]{2} +\d|\d{4}-\d\d-\d\dT)[^{",\t]{0,300}(?=\{ ?")')
 _KNOWN_LEVELS = 3  # as in zeek.connection.state
 _USERS_LEVELS = 8  # twice as many as Hubble's flow.l4.TCP.source_port
@@ -130,7 +134,21 @@ def _unwrapped(parsed: Any, own: UserColumns) -> list[Event] | None:
 def _content_of(wrapper: Event) -> Event | list | None:
     match wrapper:
         case {"hits": {"hits": list(hits)}}:  # Elasticsearch's answer to a search
+            match wrapper["hits"].get("total"):
+                case int(total) | {"value": int(total)} if total > len(hits):
+                    _tell_of_other_pages(total)
             return hits
+        case {"response": {"hits": _} as answer}:  # to an asynchronous one
+            return answer
+        case {"took": _, "responses": list(answers)}:  # to several at once
+            return answers
+        case {"columns": [{"name": _}, *_] as columns, "values": list(rows)}:  # and to ES|QL
+            names = [str(each.get("name")) if isinstance(each, dict) else "" for each in columns]
+            return [dict(zip(names, row, strict=False)) for row in rows if isinstance(row, list)]
+        case {"entries": [{"jsonPayload": _}, *_] as entries}:  # Google's logging API
+            return entries
+        case {"results": [[{"field": _}, *_], *_] as rows}:  # CloudWatch Logs Insights
+            return [_fields_of(row) for row in rows if isinstance(row, list)]
         case {"_index": _, "fields": dict(fields)} if "_source" not in wrapper:  # a hit that has every value in a list
             return {name: value[0] if isinstance(value, list) and value else value for name, value in fields.items()}
         case {"events": [{"message": _, "ingestionTime": _}, *_] as events}:  # as `aws logs` prints them
@@ -139,6 +157,15 @@ def _content_of(wrapper: Event) -> Event | list | None:
         if (key in _TAGS and isinstance(value, dict)) or (key in _LISTS and isinstance(value, list)):
             return value
     return None
+
+
+def _fields_of(row: list) -> Event:
+    return {str(each.get("field")): each.get("value") for each in row if isinstance(each, dict)}
+
+
+@lru_cache(64)  # once for a search, however many pages of it are read
+def _tell_of_other_pages(total: int) -> None:
+    log.warning("an answer of Elasticsearch holds only some of its %s hits; give all its pages", f"{total:,}")
 
 
 def _gather(events: Sequence[Event], prefix: str, wanted: Collection[str], found: dict[str, list]) -> None:

@@ -21,7 +21,7 @@ def by_start_and_line(flows: FlowBatch) -> list[np.ndarray]:
 def by_start(flows: FlowBatch) -> list[np.ndarray]:
     """Of a request and a reply that share their times, the smaller comes first, and so is taken for the request."""
     sizes = np.nan_to_num(flows.column("byte_count_fwd")).clip(0, _LARGEST_KEY)
-    return [flows.headers["time_us"], sizes, _digests(flows)]
+    return [flows.headers["time_us"], sizes, content_digests(flows)]
 
 
 def by_end(flows: FlowBatch) -> list[np.ndarray]:
@@ -56,7 +56,7 @@ class Lateness:
         return self.far > _MOST_FAR_SHARE * self.count
 
 
-def _digests(flows: FlowBatch) -> np.ndarray:
+def content_digests(flows: FlowBatch) -> np.ndarray:
     """Of all but the id, so that flows of one moment have an order that their place in a file does not change."""
     content = as_bytes(flows.headers).view(np.uint8).reshape(len(flows), HEADER.itemsize)[:, _CONTENT]
     words = np.pad(content, ((0, 0), (0, -content.shape[1] % _WORD.itemsize))).view(_WORD)

@@ -24,7 +24,9 @@ from producers.reading.sources import Source
 
 _MOST_DOCUMENT_BYTES = 256 << 20  # it is parsed whole, which takes about eight times as much memory
 # A list, an indented object, a wrapper of many records, or values that follow one another without a newline.
-_DOCUMENT = re.compile(rb'\s*(\[\s*\{|\{[ \t\r]*\n|\{\s*"(records|took|_scroll_id|pit_id|messageType)"|\{[^\n]*\}\{")')
+_DOCUMENT = re.compile(
+    rb'\s*(\[\s*\{|\{[ \t\r]*\n|\{\s*"(records|results|entries|took|_scroll_id|pit_id|messageType)"|\{[^\n]*\}\{")'
+)
 _LOG_NAME = re.compile(rb"^#path\t(\S+)", re.MULTILINE)
 _BATCH_ROWS = 8192
 _BINARY_FORMATS = {

@@ -16,7 +16,8 @@ _FEWEST_PAIRS = 3  # two addresses and a time. Prose has a stray `=` or two
 _PAIR = re.compile(r'(?<![^\s,;|>])([A-Za-z_][\w.-]*+)=(?:"((?:[^"\\]|\\.)*+)"|(.*?)(?=[\s,;][\w.-]++=|$))')
 _ISO_TIME = r"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[-+][\d:]+)?"
 _SYSLOG = re.compile(rf"(?:<\d+>(?:1 )?)?(?:(?P<dated>{_ISO_TIME})|(?P<yearless>[A-Z][a-z]{{2}} +\d\d? [\d:]{{8}})) ")
-_EXPORT_TIME = re.compile(rf"^{_ISO_TIME} ".encode())  # before each line that CloudWatch exports to S3
+# Before each line that CloudWatch exports to S3. `aws logs tail` adds the name of the stream.
+_EXPORT_TIME = re.compile(rf"^{_ISO_TIME} (eni-\S+ (?=\d ))?".encode())
 _LEAP_YEARS_APART = 8  # at most
 
 
@@ -27,8 +28,9 @@ def event_in_line(line: bytes, own: UserColumns) -> Event | None:
         return None
     if event := event_in_message(line, own):
         return event
-    # A console's CSV has the message for one of its cells.
-    cells = [cell.encode() for cell in cells_of(line, ",") or () if " " in cell and not _SYSLOG.match(cell)]
+    # A console's CSV has the message for one of its cells, and so has `aws logs --output text`.
+    separator = "\t" if line.startswith(b"EVENTS\t") else ","
+    cells = [cell.encode() for cell in cells_of(line, separator) or () if " " in cell and not _SYSLOG.match(cell)]
     return next(filter(None, (row_in(each, own) for each in (_EXPORT_TIME.sub(b"", line), *cells))), None)
 
 

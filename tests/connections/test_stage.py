@@ -156,7 +156,7 @@ def test_running_totals_become_increments(reports, expected):
         (back(0, ACK, 1, 40, sampling_rate=100), HOST, "answered", Seen.IN_PART),
         (back(0, ACK | FIN, 1, 40), HOST, "answered", Seen.IN_PART),
         (back(0, 0), HOST, "answered", Seen.IN_PART),
-        (back(0, 0, 11, 440), HOST, "answered", Seen.WHOLE),
+        (back(0, 0, 11, 440), PEER, "unknown", Seen.UNCONFIRMED),  # or a reflected flood
         (out(0, 0, 10, 600), HOST, "unanswered", Seen.WHOLE),
         (out(0, 0, 11, 660), HOST, "unknown", Seen.UNCONFIRMED),
         (out(0, SYN, 5000, 300_000), HOST, "unanswered", Seen.WHOLE),
@@ -173,6 +173,38 @@ def test_a_lone_record_is_a_reply_or_answered_only_if_it_shows_a_connection(line
     flows, account = settled(line)
     assert (*shown(flows, "src_ip", "outcome"), flows.headers["seen"][0]) == ((client, outcome), seen)
     assert account.partly_seen == (seen != Seen.WHOLE)
+
+
+@pytest.mark.parametrize(
+    ("lines", "outcomes"),
+    [
+        ([out(0, 0, 1, 60), back(0, 0, 1, 40)], ["refused"]),
+        ([by_azure(0, "E", counts="1,60,1,60")], ["refused"]),
+        ([out(0, 0, 2, 100), back(0, 0, 1, 40)], ["answered"]),
+        ([out(0, 0, 1, 90), back(0, 0, 2, 80)], ["answered"]),
+        ([out(0, 0, 1, 101), back(0, 0, 1, 40)], ["answered"]),
+        ([out(0, 0, 1, 41), back(0, 0, 1, 52)], ["answered"]),
+        (both(0, 0, 1, 60, **UDP), ["answered"]),
+        (both(0, ACK, 1, 52), ["answered"]),
+        (both(0, 0) + both(200, 0, 1, 52), ["answered", "answered"]),
+        (
+            [json.dumps(ECS | {end: ECS[end] | {"bytes": 0, "packets": 1} for end in ("source", "destination")})],
+            ["answered"],
+        ),
+    ],
+)
+def test_without_flags_one_empty_packet_each_way_is_a_probe_of_a_closed_port(lines, outcomes):
+    assert [outcome for (outcome,) in shown(settled(*lines)[0], "outcome")] == outcomes
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize(("reply_after_s", "client"), [(0, HOST), (1, HOST), (-1, PEER)])
+def test_between_high_ports_the_first_to_speak_is_the_client_or_else_the_private_host(step, reply_after_s, client):
+    lines = [
+        goflow2(HOST, 40000, PEER, 50050, 5, 900, START_S, tcp_flags=0),
+        goflow2(PEER, 50050, HOST, 40000, 4, 600, START_S + reply_after_s, tcp_flags=0),
+    ]
+    assert shown(settled(*lines[::step])[0], "src_ip") == [(client,)]
 
 
 @pytest.mark.parametrize(

@@ -149,9 +149,9 @@ def test_a_file_counts_once_beside_its_gz_its_earlier_copy_or_itself(tmp_path, c
     assert f"passed over {log}.gz: it repeats {log}" in caplog.text
 
 
-def test_files_that_only_begin_alike_both_count(tmp_path):
+def test_files_that_only_begin_alike_each_give_what_is_their_own(tmp_path):
     records = office()
-    assert len(read(saved(tmp_path / "logs", records[:300], [*records[:299], *records[400:]]))) == len(records) + 199
+    assert len(read(saved(tmp_path / "logs", records[:300], [*records[:299], *records[400:]]))) == len(records) - 100
 
 
 def test_a_data_set_may_come_again_under_one_sensor_or_on_another_day(tmp_path):
@@ -170,3 +170,13 @@ def test_inspect_says_what_was_reordered_and_which_file_is_a_double(tmp_path, cl
     assert [each["reordered"]["flows"] for each in found] == [2, 2, 0]
     shown = " ".join(cli("inspect", folder).out.split())
     assert shown.count("2 flows stood behind a later one, by up to 60.0 s") == 2 and shown.count("it repeats") == 1
+
+
+@pytest.mark.parametrize("batch_flows", [1, 2, 1000])
+def test_records_that_overlapping_files_share_count_once(tmp_path, caplog, monkeypatch, batch_flows):
+    monkeypatch.setattr(sorting, "_BATCH_FLOWS", batch_flows)
+    a, b, c, d = (zeek(at_s, uid=uid) for at_s, uid in ((0, "a"), (1, "b"), (1, "c"), (2, "d")))
+    flows = played(saved(tmp_path / "logs", [a, b, c, d], [b, d, d], [c]))
+    assert sorted(uids(flows)) == ["a", "b", "c", "d", "d"], "equal records of one file may be equal packets"
+    assert flows.flows.headers["row"].tolist() == [0, 1, 2, 3, 4]
+    assert caplog.text.count("the files overlap: passed over 3 ") == 1

@@ -95,6 +95,16 @@ WRAPPED = {
     ),
     "CloudWatch's export": "".join(f"2023-11-14T22:15:00.000Z {row}\n" for row in AWS),
     **{f"version {number}": "\n".join(later_version(row, number) for row in AWS) for number in (3, 4, 5)},
+    "aws logs tail": "".join(f"2023-11-14T22:15:00.000000+00:00 eni-1-all {row}\n" for row in AWS),
+    "aws logs as text": "".join(f"EVENTS\t{START_S}000\t{row}\t{START_S}000\n" for row in AWS),
+    "a query's results": json.dumps({"results": [[{"field": "@message", "value": row}] for row in AWS]}),
+    "Google's API": json.dumps({"entries": [{"jsonPayload": each} for each in GOOGLE]}),
+    "several searches": json.dumps({"took": 1, "responses": [json.loads(answer({"_source": ECS}))]}),
+    "an asynchronous search": json.dumps({"id": "a", "response": json.loads(answer({"_source": ECS}))}),
+    "ES|QL": json.dumps(
+        {"columns": [{"name": name} for name in ECS_FIELDS], "values": [[value for [value] in ECS_FIELDS.values()]]}
+    ),
+    "an event with lists of its own": lines([ECS | {"entries": [{"a": 1}], "responses": [], "results": [[1]]}]),
     "a search": answer({"_index": "a", "_source": ECS}),
     "pages of a search": answer(indent=2) + "\n" + answer({"_index": "a", "_source": ECS, "fields": {}}, indent=2),
     "a search for fields": answer({"_index": "a", "fields": ECS_FIELDS}),
@@ -110,6 +120,12 @@ WRAPPED = {
 @pytest.mark.parametrize("name", WRAPPED)
 def test_a_wrapped_record_is_read_quietly(flows_of, name, caplog):
     assert told(flows_of(WRAPPED[name])) == CONVERSATION and not caplog.text
+
+
+@pytest.mark.parametrize("total", [{"value": 5001}, 5002])
+def test_a_search_that_has_more_hits_than_it_holds_is_told_once(flows_of, caplog, total):
+    assert told(flows_of(json.dumps({"took": 1, "hits": {"total": total, "hits": [{"_source": ECS}]}}))) == CONVERSATION
+    assert caplog.text.count("only some of its 5,00") == 1
 
 
 def test_a_wrapper_may_be_longer_than_a_line_may(flows_of):
