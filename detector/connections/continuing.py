@@ -98,11 +98,16 @@ def are_others(observers: np.ndarray, known: np.ndarray) -> np.ndarray:
     return observers.any(axis=1) & known.any(axis=1) & ~(observers & known).any(axis=1)
 
 
-def repeats_totals(pieces: np.ndarray, before: np.ndarray) -> np.ndarray:
+def repeats_totals(headers: np.ndarray, pieces: np.ndarray, before: np.ndarray) -> np.ndarray:
     """A running total covers the report before it. It keeps the start, or is dated as much later as it is longer."""
-    longer_us = (pieces["end_us"] - pieces["start_us"]) - (before["end_us"] - before["start_us"])
+    lasted_us = before["end_us"] - before["start_us"]
+    longer_us = (pieces["end_us"] - pieces["start_us"]) - lasted_us
     later_us = pieces["start_us"] - before["start_us"]
     is_covering = (np.abs(later_us) <= ROUNDING_US) | (np.abs(later_us - longer_us) <= ROUNDING_US)
-    is_covering &= longer_us > ROUNDING_US
+    # A closing report may be hardly longer, and some firewalls give no durations. Two sockets have one connection at a
+    # time, so it is enough that both reports tell of the same time. Without ports, they may be two connections.
+    has_more_packets = pieces["counts"][:, 0] > before["counts"][:, 0]
+    is_same_time = (longer_us >= 0) & ((lasted_us > ROUNDING_US) | ((later_us == 0) & has_more_packets))
+    is_covering &= (longer_us > ROUNDING_US) | (is_same_time & (headers["src_port"] > 0))
     has_grown = ~(pieces["counts"] < before["counts"]).any(axis=1)
     return (pieces["reporting"] == Reporting.MAY_BE_TOTALS) & is_covering & has_grown

@@ -85,8 +85,9 @@ class Pieces:
         if not len(rows):
             return rows
         before = chosen(pieces, np.arange(len(pieces)) - 1)
-        is_total = continuing.repeats_totals(pieces, before) & ~is_new
-        is_later = (continuing.continues(flows.headers_at(rows), pieces, before) | is_total) & ~is_new
+        headers = flows.headers_at(rows)
+        is_total = continuing.repeats_totals(headers, pieces, before) & ~is_new
+        is_later = (continuing.continues(headers, pieces, before) | is_total) & ~is_new
         chains = _Chains(np.maximum.accumulate(np.arange(len(pieces)) * ~is_later))
         for name in ("is_client_lower", "began_us", "reporters"):
             pieces[name] = pieces[name][chains.heads]

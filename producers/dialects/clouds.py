@@ -12,8 +12,11 @@ _AWS_FIELDS = (
 )
 # fmt: on
 """Of versions 2, 3, 4 and 5, each of which adds a line of them."""
-# A custom format may have the same fields in another order, so the later ones must look as they should.
-_AWS_ROW = r"[2-5] \S+ eni-\S+( \S+){9} (ACCEPT|REJECT|-) \S+( (vpc-\S+|-) \S+ \S+ (\d+|-) (IPv[46]|EFA|-) |\s*$)"
+# A custom format may have the same fields in another order, so they must look as they should.
+_AWS_ROW = (
+    r"[2-5] \S+ eni-\S+( (\w*[.:]\S+|-)){2}( (\d{1,5}|-)){2} (\d{1,3}|-)( \S+){4} (ACCEPT|REJECT|-) \S+"
+    r"( (vpc-\S+|-) \S+ \S+ (\d+|-) (IPv[46]|EFA|-) |\s*$)"
+)
 
 
 def _in_payload(columns: dict[str, str]) -> dict[str, str]:

@@ -146,6 +146,26 @@ def test_running_totals_become_increments(reports, expected):
 
 
 @pytest.mark.parametrize(
+    ("reports", "port", "sent"),
+    [
+        ([(0, 120, 900, 5), (0, 121, 950, 6)], 40000, 950),
+        ([(0, 120, 900, 5), (0, 120, 900, 5)], 40000, 900),
+        ([(0, 0, 900, 5), (0, 0, 1800, 10)], 40000, 1800),
+        ([(0, 120, 900, 5), (0, 121, 950, 6)], None, 1850),
+        ([(0, 120, 900, 5), (0, 119, 950, 6)], 40000, 1850),
+        ([(0, 0, 60, 1), (0, 0, 1500, 1)], 40000, 1560),
+        ([(0, 0, 900, 5), (1, 0, 1800, 10)], 40000, 2700),
+    ],
+)
+def test_a_total_need_not_be_longer_if_it_tells_of_the_same_time_and_sockets(reports, port, sent):
+    def line(at_s, lasted_s, size, packets):
+        record = json.loads(by_firewall(at_s, lasted_s, size))
+        return json.dumps(record | {"source": record["source"] | {"packets": packets, "port": port}})
+
+    assert settled(*(line(*each) for each in reports))[0].column("byte_count_fwd").sum() == sent
+
+
+@pytest.mark.parametrize(
     ("line", "client", "outcome", "seen"),
     [
         (back(**UDP), PEER, "unanswered", Seen.WHOLE),

@@ -268,6 +268,13 @@ def test_columns_is_advised_only_where_it_can_help(flows_of, text, cause, can_co
     assert ("--columns" in str(refusal.value)) == can_columns_help
 
 
+def test_aws_fields_in_another_order_are_not_taken_for_the_default(flows_of):
+    cells = AWS[0].split()
+    cells[4:6] = cells[5], cells[4]
+    with pytest.raises(InputError, match="has no header"):
+        flows_of(" ".join(cells))
+
+
 def test_an_order_of_the_wrong_length_is_told(flows_of):
     with pytest.raises(InputError, match="has 3 columns, and `order` names 2"):
         flows_of("10.0.0.1,10.0.0.2,5", 'order = ["src", "dst"]\n' + ENDS)
