@@ -46,11 +46,15 @@ class Settings:
     """What scores windows and learns from them. `adapt` and `follow_changes` are settings of the default one."""
     also_by: Sequence[Key] = ()
     """More keys to cut windows by, beside `key`. Each raises alerts, but only `key` is measured."""
+    indicators: Sequence[str | Path] = ()
+    """Files of hostile addresses, networks and domains, for the behaviour analysers."""
 
     def __post_init__(self) -> None:
         if self.home:
             written = [self.home] if isinstance(self.home, str) else self.home
             object.__setattr__(self, "home", tuple(Home(written).written))
+        lists = [self.indicators] if isinstance(self.indicators, str | Path) else self.indicators or ()
+        object.__setattr__(self, "indicators", tuple(map(str, lists)))
         if self.key not in (None, "sensor", "src", "dst"):
             raise InputError(f"--key takes sensor, src or dst, not {self.key!r}")
         also_by = [self.also_by] if isinstance(self.also_by, str) else self.also_by

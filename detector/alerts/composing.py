@@ -84,6 +84,7 @@ def _details(finding: Finding) -> Details:
         family=window.family if window else None,
         totals=totals,
         evidence=finding.evidence,
+        names=finding.names,
         selector=finding.selector,
         reach_s=finding.reach_s,
     )

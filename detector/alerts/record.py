@@ -78,6 +78,8 @@ class Details(msgspec.Struct, frozen=True, kw_only=True):
     totals: Totals | None = None
     """Exact counts over all the flows."""
     evidence: Figures = {}
+    names: list[str] = []
+    """The domains that it is about, the chief one first."""
     selector: Selector | None = None
     """Picks its flows out of the input, from the first to the last."""
     reach_s: int = 1800

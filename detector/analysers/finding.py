@@ -140,6 +140,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     severity: int = LOW
     evidence: Figures = {}
     """The numbers that show it, by name."""
+    names: list[str] = []
+    """The domains that it is about, the chief one first."""
     window: WindowEvidence | None = None
     reach_s: int = 1800
     """How far apart in time it and another finding on the same host may lie, and still be one incident."""

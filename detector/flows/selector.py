@@ -10,7 +10,7 @@ from detector.flows.batch import FlowBatch
 from detector.flows.home import Direction, Home, is_chatter, is_failed
 from detector.flows.outcomes import outcomes_of
 
-_CONDITIONS = ("src_ip", "dst_ip", "dst_port", "protocol", "outcome", "direction")
+_CONDITIONS = ("src_ip", "dst_ip", "dst_port", "protocol", "outcome", "direction", "name")
 
 
 class Selector(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -25,9 +25,14 @@ class Selector(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     without: Literal["chatter", "noise"] | None = None
     """Chatter is multicast and the like. Noise is that, and failed flows from outside."""
     home: list[str] = []
+    name: str | None = None
+    """The flow's peer has this name, or one below it."""
 
-    def holds(self, flows: FlowBatch) -> np.ndarray:
+    def holds(self, flows: FlowBatch, names: np.ndarray | None = None) -> np.ndarray:
+        """Without the flows' `names`, the other conditions decide alone."""
         found = self.has_hosts_and_port(flows.headers)
+        if self.name and names is not None:
+            found[found] = [f".{each}".endswith(f".{self.name}") for each in names[found]]
         rows = np.flatnonzero(found)
         found[rows] = self._meets_the_rest(flows[rows])
         return found

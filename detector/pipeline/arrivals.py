@@ -1,8 +1,11 @@
-"""A sensor's records on their way to the analysers: turned into connections, and then given their event time."""
+"""A sensor's records on their way to the analysers: turned into connections, given their event time, and named."""
 
 from detector.connections.stage import Connections
 from detector.flows.batch import FlowBatch
-from detector.flows.event_time import EventClock, TimedFlows
+from detector.flows.event_time import EventClock
+from detector.names.batch import NameBatch
+from detector.names.named import NamedFlows
+from detector.names.stage import Naming
 from detector.state.columns import load_clock, save_clock
 from detector.state.sections import Plain, Section, StoredSections
 
@@ -13,25 +16,32 @@ class Arrivals:
     def __init__(self, sensor: str, features_only: bool = False) -> None:
         self._connections = Connections(sensor, features_only)
         self._clock = EventClock.of(sensor)
+        self._naming = Naming(sensor)
 
     @property
     def flows_waiting(self) -> int:
-        return sum(map(len, self._connections.waiting)) + len(self._clock.held)
+        return sum(map(len, self._connections.waiting)) + len(self._clock.held) + self._naming.flows_waiting
 
-    def read(self, records: FlowBatch) -> TimedFlows:
-        return self._clock.read(self._connections.read(records))
+    def read(self, records: FlowBatch | NameBatch) -> list[NamedFlows]:
+        if isinstance(records, NameBatch):
+            return self._naming.take_names(records)
+        return self._timed(self._connections.read(records))
 
-    def tick(self, time_us: int) -> list[TimedFlows]:
-        gathered = [self._clock.read(self._connections.tick(time_us))] if self._connections.is_gathering else []
-        return [*gathered, self._clock.tick(time_us)]
+    def tick(self, time_us: int) -> list[NamedFlows]:
+        gathered = self._timed(self._connections.tick(time_us)) if self._connections.is_gathering else []
+        return gathered + self._naming.take_flows(self._clock.tick(time_us), time_us)
 
-    def finish(self) -> list[TimedFlows]:
-        gathered = [self._clock.read(self._connections.finish())] if self._connections.is_gathering else []
-        return [*gathered, self._clock.finish()]
+    def finish(self) -> list[NamedFlows]:
+        gathered = self._timed(self._connections.finish()) if self._connections.is_gathering else []
+        return gathered + self._naming.take_flows(self._clock.finish()) + self._naming.finish()
 
     def save(self) -> dict[Section, Plain]:
-        return {_CLOCK: save_clock(self._clock)} | self._connections.save()
+        return {_CLOCK: save_clock(self._clock)} | self._connections.save() | self._naming.save()
 
     def load(self, stored: StoredSections) -> None:
         load_clock(self._clock, stored.require(_CLOCK))
         self._connections.load(stored)
+        self._naming.load(stored, self._clock)
+
+    def _timed(self, flows: FlowBatch) -> list[NamedFlows]:
+        return self._naming.take_flows(self._clock.read(flows))

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from detector.analysers.interface import Rounds
-from detector.flows.batch import FlowBatch, Mark, Record
+from detector.flows.batch import FlowBatch, Mark
 from detector.flows.home import Home
 from detector.flows.labels import LabelBatch
 from detector.inference.job import Job, Odds
+from detector.names.batch import SensorRecord
 from detector.pipeline.output import Output
 from detector.pipeline.sensor import Sensor
 from detector.pipeline.snapshot import Snapshot
@@ -62,7 +63,7 @@ class Detector:
         """Flows taken in that no scored window holds yet."""
         return sum(sensor.flows_waiting for sensor in self._sensors.values())
 
-    def process(self, records: Iterable[Record]) -> Output:
+    def process(self, records: Iterable[SensorRecord]) -> Output:
         return process_together([(self, records)])[0]
 
     def swap(self, scorer: "Scorer") -> Output:
@@ -101,8 +102,8 @@ class Detector:
     def restore(self, stored: bytes) -> None:
         self.load(Snapshot.decode(stored))
 
-    def work(self, records: Iterable[Record], output: Output) -> list[Rounds]:
-        queues: dict[Sensor, list[Record]] = defaultdict(list)
+    def work(self, records: Iterable[SensorRecord], output: Output) -> list[Rounds]:
+        queues: dict[Sensor, list[SensorRecord]] = defaultdict(list)
         for record in records:
             if self.rules.each and isinstance(record, FlowBatch):
                 record = record[self.rules.kept(record.headers, output.suppressed, self._home)]
@@ -118,7 +119,7 @@ class Detector:
         return Sensor(name, self.settings, self.scorer, self.key, self._shadow)
 
 
-def process_together(batches: Sequence[tuple[Detector, Iterable[Record]]]) -> list[Output]:
+def process_together(batches: Sequence[tuple[Detector, Iterable[SensorRecord]]]) -> list[Output]:
     """Each detector's output for its records. All sensors that share a model share its micro-batches."""
     outputs = [Output() for _ in batches]
     works_by_scorer: dict[Scorer | None, list[Rounds]] = defaultdict(list)

@@ -1,6 +1,7 @@
 """One sensor: its event clock, and the analysers that watch its flows."""
 
 import heapq
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -10,9 +11,11 @@ from detector.alerts.composing import alert_of
 from detector.analysers.interface import Analyser, Report, Rounds, side_by_side
 from detector.analysers.registry import behaviour_analysers
 from detector.analysers.window.sieve import WindowSieve
-from detector.flows.batch import FlowBatch, Record
-from detector.flows.event_time import TimedFlows
+from detector.flows.batch import FlowBatch, Mark
+from detector.flows.home import Home
 from detector.flows.labels import LabelBatch
+from detector.names.batch import NameBatch, SensorRecord
+from detector.names.named import NamedFlows
 from detector.pipeline.arrivals import Arrivals
 from detector.pipeline.output import Output
 from detector.settings import Settings
@@ -41,6 +44,7 @@ class Sensor:
         self._scorer = scorer
         self._key = key
         self._rules = Rules()
+        self._home = Home(settings.home)
         self._sieve = WindowSieve(settings)
         self._replay = 0
         self._start(afresh=False)
@@ -49,23 +53,19 @@ class Sensor:
     def flows_waiting(self) -> int:
         return self._arrivals.flows_waiting + (self._windows.flows_waiting if self._windows else 0)
 
-    def work(self, records: Iterable[Record], rules: Rules, output: Output) -> Rounds:
+    def work(self, records: Iterable[SensorRecord], rules: Rules, output: Output) -> Rounds:
         self._rules = rules
+        ready: list[NamedFlows] = []
         for record in _joined(records):
-            if isinstance(record, FlowBatch):
-                yield from self._analyse(self._arrivals.read(record), output)
-            elif record.kind == "tick":
-                for timed in self._arrivals.tick(record.time_us):
-                    yield from self._analyse(timed, output)
-            else:
-                remaining = self._arrivals.finish()
-                for timed in remaining:
-                    yield from self._analyse(timed, output, is_last=timed is remaining[-1])
-                if record.kind == "start":
-                    self._replay = record.time_us
-                    self._start(afresh=True)
-                elif self._windows:
-                    output.events += self._windows.end_events()
+            if not isinstance(record, Mark):
+                ready += self._arrivals.read(record)
+                continue
+            if ready:
+                yield from self._analyse(NamedFlows.join(ready), output)
+                ready = []
+            yield from self._heed(record, output)
+        if ready:
+            yield from self._analyse(NamedFlows.join(ready), output)
 
     def swap(self, scorer: "Scorer", key: Key, output: Output) -> None:
         self._scorer = scorer
@@ -112,7 +112,32 @@ class Sensor:
     def _analysers(self) -> "Sequence[Analyser | WindowKeys]":
         return [self._windows, *self._behaviour] if self._windows else self._behaviour
 
-    def _analyse(self, timed: TimedFlows, output: Output, is_last: bool = False) -> Rounds:
+    def _heed(self, mark: Mark, output: Output) -> Rounds:
+        if mark.kind == "tick":
+            for timed in self._arrivals.tick(mark.time_us):
+                yield from self._analyse(timed, output)
+            return
+        remaining = self._arrivals.finish()
+        for timed in remaining:
+            yield from self._analyse(timed, output, is_last=timed is remaining[-1])
+        if mark.kind == "start":
+            self._replay = mark.time_us
+            self._start(afresh=True)
+        elif self._windows:
+            output.events += self._windows.end_events()
+
+    def _unsuppressed(self, timed: NamedFlows, output: Output) -> NamedFlows:
+        """Rules that give no name have dropped their flows before now. A name record first had its flows to name."""
+        if self._rules.gives_names:
+            timed = timed[self._rules.kept(timed.flows.headers, output.suppressed, self._home, names=timed.names)]
+        if self._rules.each and len(timed.records):
+            batch = timed.records.batch
+            is_kept = self._rules.kept(batch.headers, Counter(), self._home, names=batch.names)
+            timed = replace(timed, records=timed.records[is_kept])
+        return timed
+
+    def _analyse(self, timed: NamedFlows, output: Output, is_last: bool = False) -> Rounds:
+        timed = self._unsuppressed(timed, output)
         reports = []
         for analyser in self._analysers():
             reports.append(report := Report())
@@ -128,10 +153,10 @@ class Sensor:
         output.alerts += map(alert_of, findings)
 
 
-def _joined(records: Iterable[Record]) -> Iterator[Record]:
-    """Flows that no mark divides, as one batch."""
-    for are_flows, alike in groupby(records, key=lambda record: isinstance(record, FlowBatch)):
-        if are_flows:
-            yield FlowBatch.join([record for record in alike if isinstance(record, FlowBatch)])
+def _joined(records: Iterable[SensorRecord]) -> Iterator[SensorRecord]:
+    """Flows that nothing else divides as one batch, and name records likewise."""
+    for kind, alike in groupby(records, key=type):
+        if issubclass(kind, FlowBatch | NameBatch):
+            yield kind.join(list(alike))  # type: ignore[arg-type]  # all are of that kind
         else:
             yield from alike

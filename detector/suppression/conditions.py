@@ -1,5 +1,6 @@
 """The conditions of a suppression rule. Each takes values, and values after a `!` that a flow must not have."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ import numpy as np
 from detector.flows.batch import PROTOCOLS
 from detector.flows.home import Direction, Home
 from detector.flows.networks import Networks
+from detector.names.text import domains_above, typed_name
 
 Test = Callable[[np.ndarray, Home], np.ndarray]
 """For each header, whether it has one of some values."""
@@ -75,3 +77,31 @@ class Condition:
     def is_met(self, headers: np.ndarray, home: Home) -> np.ndarray:
         is_met = self.wanted(headers, home) if self.wanted else np.ones(len(headers), bool)
         return is_met & ~self.unwanted(headers, home) if self.unwanted else is_met
+
+
+@dataclass(frozen=True)
+class Domains:
+    """The condition on a flow's name. A domain covers its subdomains."""
+
+    wanted: frozenset[str]
+    unwanted: frozenset[str]
+
+    @classmethod
+    def of(cls, words: list[str]) -> "Domains":
+        wanted, unwanted = (frozenset(map(_domain, each)) for each in split_negated(words))
+        return cls(wanted, unwanted)
+
+    def are_met(self, names: np.ndarray) -> np.ndarray:
+        verdicts = {name: self._is_met(name) for name in set(names.tolist())}
+        return np.fromiter(map(verdicts.get, names.tolist()), bool, len(names))
+
+    def _is_met(self, name: str) -> bool:
+        above = domains_above(name)
+        return self.unwanted.isdisjoint(above) and not (self.wanted and self.wanted.isdisjoint(above))
+
+
+def _domain(word: str) -> str:
+    name = typed_name(word)
+    if not name or "*" in name or re.search(r"[/\s]", word):
+        raise ValueError(f"{word[:80]!r} is no domain; write example.org, which also covers its subdomains")
+    return name

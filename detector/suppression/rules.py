@@ -17,7 +17,7 @@ from detector.errors import InputError
 from detector.flows.batch import LATEST_TIME_US, MINUTE_US, SECOND_US
 from detector.flows.home import Home
 from detector.kinds import KINDS
-from detector.suppression.conditions import TESTS, Condition, split_negated
+from detector.suppression.conditions import TESTS, Condition, Domains, split_negated
 
 MOST_RULES = 1000
 _MOST_BYTES = 1 << 20
@@ -30,6 +30,9 @@ class _Written(msgspec.Struct, forbid_unknown_fields=True):
     src: str | list[str] | None = None
     dst: str | list[str] | None = None
     host: str | list[str] | None = None
+    name: str | list[str] | None = None
+    domain: str | list[str] | None = None
+    """Another word for `name`."""
     port: int | str | list[int | str] | None = None
     protocol: int | str | list[int | str] | None = None
     direction: str | list[str] | None = None
@@ -50,13 +53,19 @@ class Rule:
     minutes: tuple[int, int] | None
     zone: tzinfo
     expires_us: int
+    domains: Domains | None = None
 
-    def matches(self, headers: np.ndarray, home: Home) -> np.ndarray:
-        """The places of the flows that match. Times are the flows' own, so a replay gives the same result."""
+    def matches(self, headers: np.ndarray, home: Home, names: np.ndarray | None = None) -> np.ndarray:
+        """The places of the flows that match. Times are the flows' own, so a replay gives the same result.
+
+        Where the `names` are not known yet, a rule that gives any matches nothing.
+        """
         found = headers["time_us"] < self.expires_us
         for condition in self.conditions:
             found &= condition.is_met(headers, home)
         rows = np.flatnonzero(found)
+        if self.domains:
+            rows = rows[:0] if names is None else rows[self.domains.are_met(names[rows])]
         if self.minutes:
             distinct, places = np.unique(headers["time_us"][rows] // MINUTE_US, return_inverse=True)
             local = [datetime.fromtimestamp(60 * each, self.zone) for each in distinct.tolist()]
@@ -98,19 +107,30 @@ class Rules:
     def names_kinds(self) -> bool:
         return any(rule.kinds for rule in self.each)
 
-    def kept(self, headers: np.ndarray, counts: Counter[str], home: Home = _PRIVATE, kind: str = "") -> np.ndarray:
+    @cached_property
+    def gives_names(self) -> bool:
+        return any(rule.domains for rule in self.each)
+
+    def kept(
+        self,
+        headers: np.ndarray,
+        counts: Counter[str],
+        home: Home = _PRIVATE,
+        kind: str = "",
+        names: np.ndarray | None = None,
+    ) -> np.ndarray:
         """Which flows no rule drops, or with a `kind` hides from it. `counts` gains the others, by the first reason."""
         kept = np.ones(len(headers), bool)
         for rule in self.each:
             if kind in rule.kinds or not (kind or rule.kinds):
-                rows = rule.matches(headers, home)
+                rows = rule.matches(headers, home, names)
                 if len(rows := rows[kept[rows]]):
                     counts[rule.reason] += len(rows)
                     kept[rows] = False
         return kept
 
-    def hidden_from(self, kind: str, headers: np.ndarray, home: Home) -> np.ndarray:
-        return ~self.kept(headers, Counter(), home, kind)
+    def hidden_from(self, kind: str, headers: np.ndarray, home: Home, names: np.ndarray | None = None) -> np.ndarray:
+        return ~self.kept(headers, Counter(), home, kind, names)
 
 
 def _lowered(table: dict[str, Any]) -> dict[str, Any]:
@@ -126,9 +146,11 @@ def _checked(written: _Written) -> Rule:
     conditions = [Condition.of(name, words) for name, words in given.items() if words]
     kinds = _kinds(_words(written.kind))
     minutes = _minutes(written.hours) if written.hours else None
-    if not (conditions or minutes or kinds):
-        raise ValueError(f"it would suppress every flow; give {', '.join(TESTS)}, kind or hours")
-    return Rule(written.reason, conditions, kinds, minutes, zone, _expiry(written.expires, zone))
+    names = _words(written.name) + _words(written.domain)
+    domains = Domains.of(names) if names else None
+    if not (conditions or minutes or kinds or domains):
+        raise ValueError(f"it would suppress every flow; give {', '.join(TESTS)}, name, kind or hours")
+    return Rule(written.reason, conditions, kinds, minutes, zone, _expiry(written.expires, zone), domains)
 
 
 def _kinds(words: list[str]) -> list[str]:

@@ -39,7 +39,7 @@ def decode_arrow(envelope: Envelope) -> FlowBatch:
     headers["time_us"] = envelope.time_us
     for field, name in WIRE_NAMES.items():
         if name in names:
-            headers[field] = _header_column(field, table[name])
+            headers[field] = header_column(field, table[name])
     if "row" not in names:
         headers["source"] = b"partition-%d-arrow" % envelope.partition
         headers["row"] = envelope.offset * MOST_ROWS + np.arange(len(table))
@@ -60,7 +60,7 @@ def _wire_names(features: Iterable[str], own: Iterable[str]) -> list[str]:
     return [*features, *(_OWN_PREFIX + name for name in own)]
 
 
-def _header_column(field: str, column: pa.Array) -> np.ndarray:
+def header_column(field: str, column: pa.Array) -> np.ndarray:
     kind = HEADER[field]
     if field in ADDRESS_FIELDS:
         return parse_addresses(fixed_width(column, LONGEST_SPELLING, field))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from detector.flows.batch import Record
+from detector.names.batch import SensorRecord
 
 _SHOWN_BYTES = 120
 
@@ -35,7 +35,7 @@ class Envelope(msgspec.Struct, frozen=True, gc=False):
 
 
 class Decoded(NamedTuple):
-    records: list[Record]
+    records: list[SensorRecord]
     """In order."""
     rejects: list[tuple[Envelope, str]]
     """With the reason."""

@@ -1,4 +1,4 @@
-"""The flows topic: Arrow batches, one JSON object for each flow, and marks."""
+"""The flows topic: Arrow batches, one JSON object for each flow, name records, and marks."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -9,12 +9,14 @@ import msgspec
 import pyarrow as pa
 
 from detector.errors import InputError, MessageError
-from detector.flows.batch import FlowBatch, Mark, Record, check_sensor
+from detector.flows.batch import FlowBatch, Mark, check_sensor
 from detector.flows.vocabulary import FEATURES
+from detector.names.batch import SensorRecord
 from detector.wire.arrow import FORMAT, MOST_MESSAGE_BYTES, check_format, is_arrow
 from detector.wire.arrow_flows import decode_arrow, encode_arrow
 from detector.wire.envelope import Decoded, Decoder, Envelope
 from detector.wire.json_flows import batch_of, decode_json, encode_json, encode_mark
+from detector.wire.names import names_after_flows, names_of_json
 
 __all__ = ["Decoded", "Decoder", "Envelope", "decode_flows", "encode_arrow", "encode_json", "encode_mark"]
 
@@ -32,7 +34,7 @@ class _JsonFlows:
     envelopes: list[Envelope] = field(default_factory=list)
 
 
-_Part = Record | _JsonFlows
+_Part = SensorRecord | _JsonFlows
 _Rejects = list[tuple[Envelope, str]]
 
 
@@ -51,7 +53,7 @@ def _decode(envelopes: list[Envelope]) -> Decoded:
     whole = _as_one_part(envelopes)
     parts: list[_Part]
     parts, rejects = ([whole], []) if whole else _one_by_one(envelopes)
-    records: list[Record] = []
+    records: list[SensorRecord] = []
     for part in parts:
         if isinstance(part, _JsonFlows):
             batch, faults = batch_of(part.sensor, part.flows, part.envelopes)
@@ -71,7 +73,7 @@ def _as_one_part(envelopes: list[Envelope]) -> _JsonFlows | None:
         flows = list(map(decode_json, values))
         kinds = set(map(attrgetter("sensor", "mark", "format_version"), flows))
         sensor = flows[0].sensor
-        if kinds != {(sensor, None, FORMAT)}:
+        if kinds != {(sensor, None, FORMAT)} or any(map(attrgetter("name_records"), flows)):
             return None
         if not sensor and len(set(map(attrgetter("key", "partition"), envelopes))) > 1:
             return None
@@ -89,20 +91,24 @@ def _one_by_one(envelopes: list[Envelope]) -> tuple[list[_Part], _Rejects]:
             if len(envelope.value) > MOST_MESSAGE_BYTES:
                 raise MessageError(f"larger than the limit of {MOST_MESSAGE_BYTES:,} bytes")
             if is_arrow(envelope.value):
-                record: Record = decode_arrow(envelope)
+                flows = decode_arrow(envelope)
+                record: SensorRecord = flows or names_after_flows(envelope) or flows
             else:
                 flow = decode_json(envelope.value)
                 if flow.format_version != FORMAT:
                     check_format(flow.format_version)
                 sensor = flow.sensor or envelope.sensor()
-                if not flow.mark:
+                if not (flow.mark or flow.name_records):
                     if sensor not in gathering:
                         gathering[sensor] = _JsonFlows(check_sensor(sensor))
                         parts.append(gathering[sensor])
                     gathering[sensor].flows.append(flow)
                     gathering[sensor].envelopes.append(envelope)
                     continue
-                record = Mark(check_sensor(sensor), flow.mark, max(flow.time_us, 0))
+                if flow.mark:
+                    record = Mark(check_sensor(sensor), flow.mark, max(flow.time_us, 0))
+                else:
+                    record = names_of_json(flow.name_records, flow.names_version, sensor, envelope)
             gathering.pop(record.sensor, None)
             parts.append(record)
         except (MessageError, InputError, pa.ArrowException, UnicodeError) as error:

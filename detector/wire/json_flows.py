@@ -57,6 +57,8 @@ JsonFlow: Any = msgspec.defstruct(
         ("sensor", str, ""),
         ("mark", Literal["start", "tick", "end"] | None, None),
         ("format_version", int, FORMAT),
+        ("name_records", list[dict[str, Any]] | None, None),
+        ("names_version", int, 1),
     ],
     gc=False,
 )

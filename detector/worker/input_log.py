@@ -2,7 +2,8 @@
 
 import logging
 
-from detector.flows.batch import FlowBatch, Record
+from detector.flows.batch import FlowBatch
+from detector.names.batch import NameBatch, SensorRecord
 from detector.pipeline.detector import MOST_SENSORS
 from detector.wire.envelope import Decoded, Envelope
 from detector.worker.metrics import Metrics
@@ -37,7 +38,9 @@ class InputLog:
         for record in decoded.records:
             self._check(record)
 
-    def _check(self, record: Record) -> None:
+    def _check(self, record: SensorRecord) -> None:
+        if isinstance(record, NameBatch):
+            return
         if not isinstance(record, FlowBatch):
             if record.kind != "tick":
                 self._orders.pop(record.sensor, None)

@@ -138,7 +138,7 @@ def arrived(flows, cuts=(), restores=False):
     arrivals = Arrivals("lab")
     found = []
     for piece in pieces(flows, cuts):
-        found.append(arrivals.read(piece))
+        found += arrivals.read(piece)
         if restores:
             stored = {section.name: section.encode(content) for section, content in arrivals.save().items()}
             (arrivals := Arrivals("lab")).load(StoredSections(stored))

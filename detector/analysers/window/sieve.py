@@ -8,9 +8,9 @@ import numpy as np
 
 from detector.analysers.finding import Finding
 from detector.flows.batch import FlowBatch
-from detector.flows.event_time import TimedFlows
 from detector.flows.home import Home
 from detector.kinds import UNUSUAL
+from detector.names.named import NamedFlows
 from detector.settings import Settings
 from detector.suppression.rules import Rules
 from detector.tuning import TUNING
@@ -23,18 +23,26 @@ class WindowSieve:
         self._settings = settings
         self._home = Home(settings.home)
 
-    def kept(self, timed: TimedFlows, rules: Rules, suppressed: Counter[str]) -> TimedFlows:
-        is_kept = self.is_kept(timed.flows, rules, suppressed, [UNUSUAL] if rules.names_kinds else [])
+    def kept(self, timed: NamedFlows, rules: Rules, suppressed: Counter[str]) -> NamedFlows:
+        is_kept = self.is_kept(timed.flows, rules, suppressed, [UNUSUAL] if rules.names_kinds else [], timed.names)
         return timed if is_kept.all() else timed[is_kept]
 
-    def is_kept(self, flows: FlowBatch, rules: Rules, suppressed: Counter[str], kinds: Sequence[str]) -> np.ndarray:
+    def is_kept(
+        self,
+        flows: FlowBatch,
+        rules: Rules,
+        suppressed: Counter[str],
+        kinds: Sequence[str],
+        names: np.ndarray | None = None,
+    ) -> np.ndarray:
         """Not noise, and not hidden by the rules for these kinds. The empty kind is that of rules that name none."""
         is_kept = np.ones(len(flows), bool)
         if self._settings.home:
             is_kept = ~self._home.is_noise(flows)
             suppressed += Counter({NOISE: int((~is_kept).sum())})
         for kind in kinds:
-            is_kept[is_kept] = rules.kept(flows.headers_at(is_kept), suppressed, self._home, kind)
+            own_names = None if names is None else names[is_kept]
+            is_kept[is_kept] = rules.kept(flows.headers_at(is_kept), suppressed, self._home, kind, own_names)
         return is_kept
 
     def in_context(self, finding: Finding) -> Finding:

@@ -1,0 +1,1 @@
+"""Lists of addresses, networks and domains that are known to be hostile."""

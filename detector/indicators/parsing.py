@@ -1,0 +1,143 @@
+"""The lists that people have, as entries: plain lines with comments, hosts files, and tables."""
+
+import csv
+import ipaddress
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from enum import Enum
+from itertools import islice
+
+from detector.flows.addresses import is_ip, parse_address
+from detector.names.text import LONGEST_NAME, refanged, typed_name
+
+_COMMENT = ("#", ";", "//", "!")
+_DOMAIN = re.compile(r"(?:[a-z0-9_-]{1,63}\.)+[a-z][a-z0-9-]{1,62}")
+_TOP_LEVEL = re.compile(r"\*?\.[a-z][a-z0-9-]{1,62}")
+_URL = re.compile(r"(?:[a-z]+://(?:[^/@]*@)?)?(\[[0-9a-f:.]+\]|[^/:?#|@]+)(?:[:|]\d{1,5})?([/?#].*)?")
+_SINKHOLES = ("0.0.0.0", "127.0.0.1", "::", "::1", "255.255.255.255")
+_SPACED_DOT = re.compile(r"\s*([\[({])\s*(\.|dot)\s*([\])}])\s*", re.IGNORECASE)
+_LINE = re.compile(r"(.*?)(?:\s*(?:[#;]|\s//)\s*(.*))?")
+_VALUE_HEADING = re.compile(
+    r"(indicator|ioc|observable|value|entry)s?(value)?|(dst|dest|destination|c2)?(ip(v[46])?|domain|host|fqdn|url|cidr"
+    r"|network|address)(name|addr|address)?(e?s)?"
+)
+_NOTE_HEADING = re.compile(r"(meta)?(desc(ription)?|comments?|notes?|malware(printable)?|threat|family|tags?|reason)")
+_SEPARATORS = "\t,;|"
+_SAMPLED_LINES = 200
+
+
+class Form(Enum):
+    ADDRESS = "address"
+    NETWORK = "network"
+    DOMAIN = "domain"
+    URL = "url"
+    """Only its host is kept, which may serve much else."""
+
+
+def entries_in(written: str) -> list[tuple[Form, str]]:
+    """What one word of a list stands for. Nothing if it is a hash, a file name or the like.
+
+    >>> entries_in("hxxps://Bad[.]example:8443/")
+    [(<Form.DOMAIN: 'domain'>, 'bad.example')]
+    """
+    if _DOMAIN.fullmatch(written) and len(written) <= LONGEST_NAME:
+        return [(Form.DOMAIN, written)]
+    if is_ip(parse_address(written)):
+        return [] if written in _SINKHOLES else [(Form.ADDRESS, written)]
+    word = refanged(written).lower().strip("\"'<>|^ \t\u00a0\u200b")
+    if is_ip(parse_address(word)):
+        return entries_in(word)
+    if networks := _networks(word):
+        return [(Form.NETWORK, each) for each in networks if not each.endswith("/0")]
+    if _TOP_LEVEL.fullmatch(word):
+        return [(Form.DOMAIN, typed_name(word))]
+    if not (url := _URL.fullmatch(word)):
+        return []
+    host = typed_name(url[1].strip("[]"))
+    if is_ip(parse_address(host)):
+        return entries_in(host) if not (url[2] or "")[1:].isdigit() else []
+    has_path = len(url[2] or "") > 1
+    return [(Form.URL if has_path else Form.DOMAIN, host)] if _DOMAIN.fullmatch(host) else []
+
+
+def rows_in(lines: list[str]) -> Iterator[tuple[int, list[str], str]]:
+    """For each line that says something: its number, the words that should be indicators, and its note."""
+    sample = list(islice((line for line in lines if _says_something(line)), _SAMPLED_LINES))
+    # A semicolon with a space before it begins a comment, as in Spamhaus's lists.
+    bare = [re.split(r"\s[#;]|\|\|", line)[0].strip() for line in sample]
+    separator = max(_SEPARATORS, key=lambda each: sum(each in line for line in bare))
+    if 2 * sum(separator in line for line in bare) > len(bare):
+        return _table_rows(lines, separator)
+    return _plain_rows(lines)
+
+
+def _says_something(line: str) -> bool:
+    line = line.strip().lstrip('"')
+    return bool(line.strip(_SEPARATORS + '"')) and not line.startswith(("#", "//", "!", "; "))
+
+
+def _plain_rows(lines: list[str]) -> Iterator[tuple[int, list[str], str]]:
+    for number, line in enumerate(lines, 1):
+        if _DOMAIN.fullmatch(line) or line.replace(".", "").isdigit():
+            yield number, [line], ""
+        elif _says_something(line) and not line.lstrip().startswith(_COMMENT):
+            value, note = _LINE.fullmatch(line.strip()).groups("")  # type: ignore[union-attr]  # it matches any line
+            words = re.split(r"[\s,]+", re.sub(r"\s+-\s+(?=[\d:])", "-", _SPACED_DOT.sub(r"\1\2\3", value)))
+            count = 1
+            while count < len(words) and entries_in(words[count]):  # a hosts file, or a list on one line
+                count += 1
+            if number > 1 or not _VALUE_HEADING.fullmatch(_heading(value)):
+                yield number, words[:count], note or " ".join(words[count:])
+
+
+def _table_rows(lines: list[str], separator: str) -> Iterator[tuple[int, list[str], str]]:
+    def cells_of(line: str) -> list[str]:
+        if '"' not in line:
+            return line.split(separator)
+        return next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True))
+
+    head = [cells_of(line) for line in lines[:_SAMPLED_LINES]]
+    values: list[int] = []
+    notes: list[int] = []
+    first = 0
+    for place, cells in enumerate(head):
+        if _says_something(lines[place]) and any(entries_in(cell.strip()) for cell in cells):
+            break
+        # abuse.ch puts its header into a comment, and Zeek's intelligence files begin theirs with #fields.
+        headings = [_heading(cell) for cell in cells if cell != "#fields"]
+        if len(headings) > 1 and (named := [at for at, each in enumerate(headings) if _VALUE_HEADING.fullmatch(each)]):
+            values = named
+            notes = [at for at, each in enumerate(headings) if _NOTE_HEADING.fullmatch(each)][:1]
+            first = place + 1
+    values = values or _likeliest_columns(head)
+    for number, line in enumerate(lines[first:], first + 1):
+        if _says_something(line):
+            cells = cells_of(line)
+            words = [cells[at].strip() for at in values if at < len(cells)]
+            yield number, words, "".join(cells[at] for at in notes if at < len(cells))
+
+
+def _likeliest_columns(rows: list[list[str]]) -> list[int]:
+    """That with the most different indicators, for a column of sources repeats itself. Or a hosts file's second."""
+    found = [
+        {entry for cells in rows if at < len(cells) for entry in entries_in(cells[at].strip()) if entry[0] != Form.URL}
+        for at in range(max(map(len, rows)))
+    ]
+    if not any(found):
+        return list(range(len(found)))
+    return [max(range(len(found)), key=lambda at: len(found[at]))]
+
+
+def _heading(cell: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", cell.lower())
+
+
+def _networks(word: str) -> list[str]:
+    """Of a CIDR block, or of a range."""
+    with suppress(ValueError, TypeError):
+        if "/" in word:
+            return [str(ipaddress.ip_network(word, strict=False))]
+        first, last = (ipaddress.ip_address(each.strip()) for each in word.split("-"))
+        return [str(each) for each in ipaddress.summarize_address_range(first, last)]
+    return []
