@@ -2,10 +2,12 @@
 
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from detector.flows.addresses import ADDRESS, parse_address
 from detector.flows.batch import ADDRESS_FIELDS, HEADER, ICMP, ICMP_FIELDS, NUMBER_FIELDS, PROTOCOLS, TCP, Reporting
@@ -150,6 +152,11 @@ def _take_icmp_from_ports(headers: np.ndarray, dialect: Dialect) -> None:
 
 
 def _small_numbers(column: pa.ChunkedArray, names: Mapping[str, int], decimal: str) -> np.ndarray:
+    if pa.types.is_binary(column.type) or pa.types.is_string(column.type):
+        with suppress(pa.ArrowInvalid):  # clients' ports differ from row to row, so spare plain digits the Python
+            texts = column.cast(pa.string())
+            if pc.all(pc.ascii_is_decimal(texts)).as_py():
+                column = texts.cast(pa.int32())
     if pa.types.is_integer(column.type):
         numbers = column.cast(pa.int64(), safe=False).fill_null(-1).to_numpy()
         return np.where((numbers >= 0) & (numbers <= _LAST_PORT), numbers, -1)
