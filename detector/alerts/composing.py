@@ -2,6 +2,7 @@
 
 import zlib
 
+from detector.alerts.community_id import community_id
 from detector.alerts.record import Alert, Details, FlowRange, Signature
 from detector.analysers.finding import Finding, Reading, derived_id
 from detector.flows.batch import PROTOCOLS, iso_time
@@ -45,6 +46,8 @@ def alert_of(finding: Finding) -> Alert:
         dest_ip=conversation.dst_ip,
         dest_port=conversation.dst_port,
         proto=None if protocol is None else _PROTOCOL_NAMES.get(protocol, str(protocol)),
+        uid=conversation.uid,
+        community_id=community_id(conversation),
         alert=_signature(finding.window.matter if finding.window else finding.kind, finding.severity),
         alert_id=derived_id(finding.run_id, finding.update),
         driftgate=details,

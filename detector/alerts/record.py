@@ -98,6 +98,10 @@ class Alert(msgspec.Struct, frozen=True, kw_only=True):
     dest_ip: str | None
     dest_port: int | None
     proto: str | None
+    uid: str | None = None
+    """The sensor's own id for that flow, such as Zeek's uid or Suricata's flow_id."""
+    community_id: str | None = None
+    """That flow's Community ID, with the seed 0."""
     alert: Signature
     alert_id: str
     """From the run's id and the update number."""

@@ -60,15 +60,23 @@ class Conversation(msgspec.Struct, frozen=True):
     dst_ip: str | None = None
     dst_port: int | None = None
     protocol: int | None = None
+    icmp_type: int | None = None
+    icmp_code: int | None = None
+    uid: str | None = None
+    """The sensor's own id for it."""
 
     @classmethod
     def of(cls, header: np.void) -> "Conversation":
+        fields = header.dtype.names or ()
+
         def number(name: str) -> int | None:
-            return int(header[name]) if header[name] >= 0 else None
+            return int(header[name]) if name in fields and header[name] >= 0 else None
 
         source = format_address(bytes(header["src_ip"])) or None
         destination = format_address(bytes(header["dst_ip"])) or None
-        return cls(source, number("src_port"), destination, number("dst_port"), number("protocol"))
+        uid = text_of(header["uid"]) if "uid" in fields else ""
+        icmp = number("icmp_type"), number("icmp_code")
+        return cls(source, number("src_port"), destination, number("dst_port"), number("protocol"), *icmp, uid or None)
 
 
 class Extent(msgspec.Struct, frozen=True):

@@ -120,7 +120,8 @@ class Intake:
                 partition.pass_markers(message.offset() or 0)
             return 0
         is_reset = error and error.code() == KafkaError._AUTO_OFFSET_RESET  # also given when nothing is lost
-        if error and is_reset and (not partition or self._restorer.is_kept(partition)):
+        # Joining again restores the partition, which tells what was lost.
+        if error and is_reset and (not partition or self._restorer.accept_loss or self._restorer.is_kept(partition)):
             log.warning("the Kafka client lost its place (%s); joining the group again", error.str())
             self.is_adrift = True
             return 0

@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from detector.errors import InputError
+from detector.health import Signal
 from detector.pipeline.output import Output
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,8 @@ class Metrics:
         self.restore_seconds = gauge("restore_seconds", "What the last restore of partitions took")
         self.refused_models = gauge("refused_models", "Checkpoints refused since the start")
         self.drift = gauge("drift_distance", "From the training traffic; above 1 is unfamiliar", "sensor")
+        self.last_flow = gauge("last_flow_timestamp_seconds", "When a flow was last committed", "sensor")
+        self.troubled = gauge("troubled", "1 while it has a warning or a fault, which the log tells", "subject")
         self.batch_flows = histogram("batch_flows", "Flows in a micro-batch", [4.0**power for power in range(10)])
         self.latency = histogram(
             "latency_seconds",
@@ -61,9 +64,21 @@ class Metrics:
         for reason, flows in output.suppressed.items():
             self.suppressed.labels(reason).inc(flows)
         for event in output.events:
-            if event.sensor in self._sensors or len(self._sensors) < _MOST_SENSOR_SERIES:
-                self._sensors.add(event.sensor)
+            if self._has_series(event.sensor):
                 self.drift.labels(event.sensor).set(event.distance)
+
+    def saw_flows_of(self, sensor: str) -> None:
+        if self._has_series(sensor):
+            self.last_flow.labels(sensor).set_to_current_time()
+
+    def hear(self, signal: Signal) -> None:
+        if signal.kind == "state":
+            self.troubled.labels(signal.subject).set(signal.status in ("warning", "fault"))
+
+    def _has_series(self, sensor: str) -> bool:
+        if len(self._sensors) < _MOST_SENSOR_SERIES:
+            self._sensors.add(sensor)
+        return sensor in self._sensors
 
     def value(self, name: str) -> int:
         return int(self.registry.get_sample_value(f"driftgate_{name}") or 0)

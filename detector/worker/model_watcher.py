@@ -5,6 +5,7 @@ import threading
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
+from detector import health
 from detector.errors import CheckpointError, DriftgateError
 from detector.models.folder import ModelFolder
 from detector.models.manifest import read_manifest
@@ -31,11 +32,16 @@ class ModelWatcher:
         """By version, its files when it was last looked at."""
         self._in_use: WeakValueDictionary[int, Scorer] = WeakValueDictionary()
         self._loading = threading.Lock()  # PyTorch captures one CUDA graph at a time
-        self._complaint = ""
+        self._refused: dict[int, str] = {}
+        """By version, why."""
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="model-watcher", daemon=True)
-        may_wait = settings.behaviour and not folder.candidates() and shadow_version is None
-        self.scorer = None if may_wait else folder.first_sound(self._load)
+        self.scorer = None
+        try:
+            self.scorer = folder.first_sound(self._load)
+        except CheckpointError:
+            if not settings.behaviour or shadow_version is not None:  # else the watching thread tells the cause
+                raise
         self.shadow = None if shadow_version is None else self._load(shadow_version)
 
     @property
@@ -80,10 +86,20 @@ class ModelWatcher:
         while not self._stopping.wait(_LOOK_EVERY_S):
             try:
                 self._look()
+                best = next(iter(self._folder.candidates()), 0)
+                self._tell(f"model version {best}", self._refused.get(best, ""))
             except (DriftgateError, OSError) as error:
-                if str(error) != self._complaint:
-                    log.warning("%s", error)
-                self._complaint = str(error)
+                self._tell("the model folder", str(error))
+
+    def _tell(self, refused: str, cause: str) -> None:
+        if cause and self.scorer:
+            health.tell("model", "warning", f"refused {refused}, and {self.version} keeps serving: {cause}")
+        elif cause:
+            health.tell("model", "fault", f"refused {refused}, so the behaviour rules run alone: {cause}")
+        elif self.scorer:
+            health.tell("model", "ok", f"version {self.version} serves")
+        else:
+            health.tell("model", "ok", "there is none yet, so the behaviour rules run alone")
 
     def _look(self) -> None:
         for version in self._folder.candidates():
@@ -97,10 +113,11 @@ class ModelWatcher:
                 continue
             try:
                 self._serve(self._load(version))
+                self._refused.pop(version, None)
                 return
             except CheckpointError as error:
                 self.refusals += 1
-                log.warning("refused model version %d, and %d keeps serving: %s", version, self.version, error)
+                self._refused[version] = str(error)
 
     def _files_of(self, version: int) -> list[tuple[str, int, int]]:
         files = self._folder.path_of(version).glob("*")

@@ -8,12 +8,16 @@ from dataclasses import dataclass
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
 
+from detector import health
 from detector.errors import BrokerError, InputError, LostRecordsError
+from detector.flows.batch import SENSOR_CHARACTERS, iso_time
 from detector.kafka.cluster import PATIENCE_S, Cluster, Names
 from detector.kafka.reader import lost_records
+from detector.kafka.topics import partitions_of
 from detector.pipeline.detector import Detector
 from detector.settings import Settings
 from detector.suppression.rules import Rules
+from detector.wire.envelope import Envelope
 from detector.worker.bookmark import Bookmark
 from detector.worker.model_watcher import ModelWatcher
 from detector.worker.partition import LabelTap, Partition
@@ -22,6 +26,7 @@ from detector.worker.state_store import StateStore
 log = logging.getLogger(__name__)
 
 _ATTEMPTS = 20
+_FIRST_KEPT_S = 2  # the wait for it. There may be none
 
 
 @dataclass
@@ -56,9 +61,20 @@ class Restorer:
             "on __consumer_offsets, which `kafka-transactions.sh find-hanging` shows"
         )
 
-    def restore(self, committed: list[TopicPartition], rules: Rules) -> list[Partition]:
+    def has_snapshots(self) -> bool:
+        topic = self.names.shared("flows")
+        places = [TopicPartition(topic, number) for number in range(partitions_of(self.cluster, topic))]
+        return any(place.metadata for place in self.committed(places))
+
+    def restore(self, committed: list[TopicPartition], rules: Rules | None) -> list[Partition]:
+        """Without `rules`, a partition that has no snapshot takes the rules of one that has."""
         with self._asking() as consumer:
-            return [self._restore(consumer, place, rules) for place in committed]
+            restored = [self._restore(consumer, place, rules or Rules()) for place in committed]
+        last_good = next((partition.detector.rules for partition in restored if partition.bookmark), None)
+        for partition in restored:
+            if rules is None and last_good and not partition.bookmark:
+                partition.detector.rules = last_good
+        return restored
 
     def is_kept(self, partition: Partition) -> bool:
         """Whether the broker has the partition's next offset."""
@@ -79,18 +95,20 @@ class Restorer:
         if place.offset >= 0:
             oldest, _ = _watermarks(consumer, place)
             if place.offset < oldest:
-                self.lose(lost_records(place.topic, place.partition, f"offsets {place.offset} to {oldest - 1}"))
-            partition.next_offset = partition.committed = max(place.offset, oldest)
+                self.lose(lost_records(place.topic, place.partition, _dropped(consumer, place, oldest)))
             if place.metadata:
-                self._load(partition, Bookmark.parse(place.metadata), oldest)
+                self._load(partition, Bookmark.parse(place.metadata), place.offset, oldest)
+            partition.committed = max(place.offset, oldest)
+            partition.next_offset = max(partition.bookmark.input_offset if partition.bookmark else place.offset, oldest)
         if self.settings.feedback:
             offset = partition.bookmark.labels_offset if partition.bookmark else OFFSET_BEGINNING
             partition.labels = LabelTap(self.cluster, self.names, place.partition, offset)
         return partition
 
-    def _load(self, partition: Partition, bookmark: Bookmark, oldest: int) -> None:
+    def _load(self, partition: Partition, bookmark: Bookmark, committed: int, oldest: int) -> None:
         try:
-            if bookmark.input_offset < oldest:
+            # A snapshot is of no use without the input up to the commit: that input's alerts would be raised anew.
+            if bookmark.input_offset < min(committed, oldest):
                 raise lost_records(self.names.shared("flows"), partition.number, "the input since its snapshot")
             snapshot, partition.index = self.store.read(partition.number, bookmark)
         except LostRecordsError as error:
@@ -101,14 +119,26 @@ class Restorer:
         partition.detector = Detector(scorer, self._keyed, Rules(), self.models.shadow)
         partition.detector.load(snapshot)
         partition.bookmark = bookmark
-        partition.next_offset = bookmark.input_offset
         if scorer and (asked := self.settings.key) not in (None, partition.detector.key):
             raise InputError(f"stored windows are cut by {partition.detector.key}; give a new --name for --key {asked}")
 
     def lose(self, error: LostRecordsError, is_expected: bool = False) -> None:
         if not (self.accept_loss or is_expected):
             raise error
-        log.warning("%s", error)
+        health.lost("flows", str(error).partition(";")[0] + "; the worker goes on from what is left")
+
+
+def _dropped(consumer: Consumer, place: TopicPartition, oldest: int) -> str:
+    """The offsets, and as far as the broker can still say, the sensor and the time."""
+    offsets = f"offsets {place.offset} to {oldest - 1}"
+    consumer.assign([TopicPartition(place.topic, place.partition, oldest)])
+    first = consumer.poll(_FIRST_KEPT_S)
+    consumer.unassign()
+    if first is None or first.error():
+        return offsets
+    kept = Envelope.of(first)
+    sensor = kept.key.decode(errors="replace")[:SENSOR_CHARACTERS] or "a sensor without a name"
+    return f"{offsets} (what is left begins with {sensor} at {iso_time(kept.time_us)[:19]} UTC)"
 
 
 def _watermarks(consumer: Consumer, place: TopicPartition) -> tuple[int, float]:

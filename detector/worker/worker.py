@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from confluent_kafka import KafkaException, TopicPartition
 
 from detector.analysers.drift_events import DriftLog
-from detector.errors import BrokerError
+from detector.errors import BrokerError, InputError
 from detector.kafka.cluster import PATIENCE_S, Cluster, Names
 from detector.kafka.topics import DEFAULT_PARTITIONS, ensure_topics
 from detector.pipeline.detector import process_together
@@ -17,6 +17,7 @@ from detector.pipeline.output import Output
 from detector.pipeline.snapshot import Snapshot
 from detector.settings import Settings
 from detector.suppression.rule_file import RuleFile
+from detector.suppression.rules import Rules
 from detector.wire.flows import Decoded, Decoder, Envelope, decode_flows
 from detector.worker.input_log import InputLog
 from detector.worker.intake import Batching, Intake
@@ -68,6 +69,8 @@ class Worker:
         self._store = StateStore(cluster, names)
         self._outbox = Outbox(cluster, names)
         restorer = Restorer(cluster, names, self._store, models, settings, accept_loss)
+        if self._rules.fault and not (accept_loss or restorer.has_snapshots()):  # so there are no last good rules
+            raise InputError(self._rules.fault)
         self._intake = Intake(cluster, names, restorer, self._rules, metrics)
         self._drift_log = DriftLog()
         self._input_log = InputLog(metrics, names.reads_foreign_topic)
@@ -110,9 +113,10 @@ class Worker:
         batch = self._score([partition for partition in partitions if partition.taken])
 
         # 4. Apply a new model, rules or labels. The input does not hold those, so each calls for a snapshot at once.
+        rules = self._rules.current()
         for partition in partitions:
             if partition.is_caught_up:
-                is_changed = self._apply_changes(partition, batch)
+                is_changed = self._apply_changes(partition, rules, batch)
                 if partition.has_position and (is_changed or self._is_snapshot_due(partition, is_last)):
                     batch.snapshots[partition.number] = partition.detector.save()
             partition.taken = []
@@ -139,7 +143,7 @@ class Worker:
         first = min((partition.taken[0] for partition in partitions), key=lambda each: each.time_us, default=None)
         return _Batch(decoded, dict(zip(numbers, outputs, strict=True)), first=first)
 
-    def _apply_changes(self, partition: Partition, batch: _Batch) -> bool:
+    def _apply_changes(self, partition: Partition, rules: Rules | None, batch: _Batch) -> bool:
         """Whether there were any."""
         detector = partition.detector
         is_changed = False
@@ -147,7 +151,7 @@ class Worker:
             is_changed = True
             if (swapped := detector.swap(scorer)).alerts:
                 batch.outputs.setdefault(partition.number, Output()).extend(swapped)
-        if (rules := self._rules.current()) != detector.rules:
+        if rules is not None and rules != detector.rules:
             is_changed = True
             detector.rules = rules
         if partition.labels and partition.has_position:
@@ -214,4 +218,5 @@ class Worker:
         metrics.partitions.set(len(owned))
         metrics.model_version.set(self._models.version)
         metrics.refused_models.set(self._models.refusals)
+        self._input_log.tell_arrivals()
         metrics.beat_at = time.monotonic()

@@ -103,6 +103,10 @@ def replay(
     end: Annotated[
         bool, Option(help="When --follow stops, have the workers judge what is still open. Without it, they wait.")
     ] = True,
+    place_key: Annotated[
+        str | None,
+        Option(metavar="KEY", help="With --follow, keep the log's place under this, not the sensor's or host's name."),
+    ] = None,
     wait_for: Annotated[
         list[str] | None, Option(metavar="NAME", help="On the embedded broker, hold back to these named workers.")
     ] = None,
@@ -131,7 +135,7 @@ def replay(
                     publisher.publish(item)
                     bar.update(task, completed=publisher.flows, description=f"{publisher.flows:,} flows")
             else:
-                name = follower_name(names, paths[0], selection.sensor)
+                name = follower_name(names, paths[0], place_key or selection.sensor)
                 delivery = Delivery(kafka.cluster, names, name, publisher, stopping)
                 log.info("following %s from byte %s", paths[0], f"{delivery.progress.place.offset:,}")
                 for step in steps(paths[0], selection, stopping, delivery.progress, ends=end):
@@ -175,6 +179,7 @@ def detect(
     log_format: Annotated[Literal["text", "json"], Option(help="The form of log lines.")] = "text",
 ) -> None:
     """Run a stream worker. Start more to scale out. It hot-loads new versions from the model folder."""
+    from detector import health
     from detector.models.folder import ModelFolder
     from detector.worker.intake import Batching
     from detector.worker.metrics import Metrics
@@ -186,6 +191,7 @@ def detect(
     start_log(log_format == "json")
     stopping = stop_on_signal()
     metrics = Metrics()
+    health.listeners.append(metrics.hear)
     batching = Batching(batch_flows, batch_ms)
     names = kafka.names(name, flows_topic)
     behaviour = settings.behaviour or not models_or_default(models)

@@ -75,7 +75,7 @@ def steps(
         items: list[Played] = []
         for batch in parser.parse(data) if data else ():
             progress = _numbered(
-                batch.flows, replace(progress, sensor=progress.sensor or selection.sensor or parser.dialect)
+                batch.flows, replace(progress, sensor=selection.sensor or progress.sensor or parser.dialect)
             )
             fill_missing_times(batch.flows.headers["time_us"], _wall_us(), ReadReport())
             clock.read(batch.flows)
