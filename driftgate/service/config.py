@@ -1,5 +1,6 @@
 """The file that `up` and `doctor` read. The template beside this module explains each key."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -14,7 +15,9 @@ from driftgate.web.server import DEFAULT_PORT, check_address
 
 TEMPLATE = Path(__file__).with_name("driftgate.toml")
 Port = Annotated[int, msgspec.Meta(ge=0, le=65535)]
-_LISTS = ("sources", "home", "urls", "also_by")
+_LISTS = ("sources", "home", "urls", "also_by", "export", "records")
+_SMALLEST_BUDGET_BYTES = 200_000_000  # Kafka's open segments and its own records need about half of this
+_HISTORY_SHARE = 0.4  # of the budget. A flow takes a little less room there than in Kafka
 
 
 class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -53,6 +56,24 @@ class Retraining(_Table, frozen=True):
     after_labels: Annotated[int, msgspec.Meta(ge=1)] = 1000
 
 
+class History(_Table, frozen=True):
+    enabled: bool = True
+    keep: str = "30d"
+
+
+class Health(_Table, frozen=True):
+    silence: str = "3m"
+    lag: str = "2m"
+
+
+class Export(_Table, frozen=True):
+    to: str
+    form: Literal["eve", "ocsf"] = "eve"
+    records: tuple[Literal["alerts", "incidents"], ...] = ("alerts", "incidents")
+    severity: Literal["high", "medium", "low"] = "low"
+    headers: dict[str, str] = {}
+
+
 class Page(_Table, frozen=True):
     listen: str = "127.0.0.1"
     port: Port = DEFAULT_PORT
@@ -69,6 +90,7 @@ class Config(_Table, frozen=True):
     sources: list[Source] = []
     home: tuple[str, ...] = (PRIVATE,)
     data: str = "driftgate-data"
+    data_budget: str = "20GB"
     rules: str | None = None
     budget: Annotated[int, msgspec.Meta(ge=0)] | None = None
     kafka: Kafka = Kafka()
@@ -76,6 +98,9 @@ class Config(_Table, frozen=True):
     retraining: Retraining = Retraining()
     page: Page = Page()
     notifications: Notifications = Notifications()
+    history: History = History()
+    health: Health = Health()
+    export: list[Export] = []
     folder: str = "."
     """That of the file."""
 
@@ -85,6 +110,18 @@ class Config(_Table, frozen=True):
     @property
     def models(self) -> Path:
         return self.path(self.model.folder) if self.model.folder else self.path(self.data) / "models"
+
+    @property
+    def history_folder(self) -> Path:
+        return self.path(self.data) / "history"
+
+    @property
+    def data_bytes(self) -> int:
+        return _bytes_in(self.data_budget)
+
+    @property
+    def history_bytes(self) -> int:
+        return int(_HISTORY_SHARE * self.data_bytes)
 
     def sensor_of(self, source: Source) -> str | None:
         """Two logs of one kind would otherwise be one sensor."""
@@ -111,12 +148,20 @@ def _tidied(value: Any, key: str = "") -> Any:
     """Keys in any letter case and with dashes, and one value where a list of them is due."""
     if key in _LISTS and not isinstance(value, list):
         value = [value]
-    if isinstance(value, dict):
+    if isinstance(value, dict) and key != "headers":
         keys = {name: name.lower().replace("-", "_") for name in value}
         return {keys[name]: _tidied(each, keys[name]) for name, each in value.items()}
     if isinstance(value, list):
         return [_tidied(each) for each in value]
-    return value.lower() if key == "severity" and isinstance(value, str) else value
+    return value.lower() if key in ("severity", "form") and isinstance(value, str) else value
+
+
+def _bytes_in(written: str) -> int:
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([MGT])(i?)B?", written.strip(), re.IGNORECASE)
+    size = found and float(found[1]) * (1024 if found[3] else 1000) ** (2 + "MGT".index(found[2].upper()))
+    if not size or size < _SMALLEST_BUDGET_BYTES:
+        raise InputError(f"data_budget takes a size of 200MB or more, such as 20GB, not {written!r}")
+    return int(size)
 
 
 def _check(config: Config) -> None:
@@ -124,8 +169,11 @@ def _check(config: Config) -> None:
         raise InputError('name a log, as in sources = ["/opt/zeek/logs/current/conn.log"], or else a flows_topic')
     if len({source.path for source in config.sources}) < len(config.sources):
         raise InputError("a log is named twice under sources")
-    if seconds_in(config.retraining.every) is None:
-        raise InputError(f"every takes a span such as 24h or 7d, not {config.retraining.every!r}")
+    spans = {"every": config.retraining.every, "keep": config.history.keep} | msgspec.structs.asdict(config.health)
+    for key, span in spans.items():
+        if seconds_in(span) is None:
+            raise InputError(f"{key} takes a span such as 5m, 24h or 7d, not {span!r}")
+    _bytes_in(config.data_budget)
     for sensor in filter(None, map(config.sensor_of, config.sources)):
         check_sensor(sensor)
     Home(config.home)
