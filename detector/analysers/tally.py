@@ -1,7 +1,7 @@
 """Exact counts of the flows behind a finding, in bounded space."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any
@@ -29,7 +29,7 @@ class Counts:
     is_complete: bool = True
 
     @classmethod
-    def of(cls, values: list) -> "Counts":
+    def of(cls, values: Sequence) -> "Counts":
         """Of a few values."""
         flows = Counter(values)
         for unknown in _UNKNOWN:
@@ -38,8 +38,10 @@ class Counts:
 
     def add(self, values: np.ndarray) -> None:
         counted: Iterable[tuple[Any, int]]
-        if len(values) <= _FEW_VALUES:
-            counted = Counter(values.tolist()).items()
+        if 0 < len(values) <= _FEW_VALUES:
+            listed = values.tolist()
+            is_one_value = listed.count(listed[0]) == len(listed)  # as in most attacks
+            counted = [(listed[0], len(listed))] if is_one_value else Counter(listed).items()
         else:
             found, places = distinct(values)
             counted = zip(found.tolist(), np.bincount(places).tolist(), strict=True)
@@ -80,15 +82,19 @@ class Tally:
 
     def add(self, headers: np.ndarray, dates_us: np.ndarray) -> None:
         """More flows, in stream order, with the event time at which each came."""
+        self.add_dated(headers, credible_starts_us(headers["time_us"], dates_us))
+
+    def add_dated(self, headers: np.ndarray, starts_us: np.ndarray) -> None:
+        """The same, with their `credible_starts_us`."""
         if not len(headers):
             return
-        starts_us = credible_starts_us(headers["time_us"], dates_us)
         first_us = int(starts_us.min())
         last_us = int(starts_us.max())
-        before = self.extent or Extent(FlowId.of(headers[0]), FlowId.of(headers[0]), 0, first_us, last_us)
+        last = FlowId.of(headers[-1])
+        before = self.extent or Extent(FlowId.of(headers[0]), last, 0, first_us, last_us)
         self.extent = Extent(
             first=before.first,
-            last=FlowId.of(headers[-1]),
+            last=last,
             count=before.count + len(headers),
             first_us=min(before.first_us, first_us),
             last_us=max(before.last_us, last_us),

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from enum import IntEnum
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -142,14 +143,14 @@ class FlowBatch:
         return len(self.headers)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "FlowBatch":
-        return FlowBatch(self.sensor, self.headers_at(rows), self.values[rows], self.own)
+        return FlowBatch(self.sensor, self.headers_at(rows), _rows_of(self.values, rows), self.own)
 
     def with_own(self, own: Own) -> "FlowBatch":
         """With these own features and no others."""
         return FlowBatch(self.sensor, self.headers, with_own(self.values, self.own, own), own)
 
     def headers_at(self, rows: slice | np.ndarray) -> np.ndarray:
-        return as_bytes(self.headers)[rows].view(HEADER)
+        return self.headers[rows] if isinstance(rows, slice) else _rows_of(as_bytes(self.headers), rows).view(HEADER)
 
     def column(self, feature: str) -> np.ndarray:
         """A view."""
@@ -193,6 +194,11 @@ def as_bytes(records: np.ndarray) -> np.ndarray:
     return records.view(f"V{records.itemsize}")
 
 
+def _rows_of(table: np.ndarray, rows: slice | np.ndarray) -> np.ndarray:
+    """`take` copies whole rows, which is twice as quick as indexing."""
+    return table.take(rows, axis=0) if isinstance(rows, np.ndarray) and rows.dtype.kind == "i" else table[rows]
+
+
 def check_sensor(name: str) -> str:
     if not 0 < len(name) <= SENSOR_CHARACTERS or not name.isprintable():
         raise InputError(f"a sensor name is 1 to {SENSOR_CHARACTERS} printable characters, not {name[:40]!r}")
@@ -212,7 +218,10 @@ def fixed_width(texts: pa.Array, width: int, field: str) -> np.ndarray:
 def flow_ids(sources: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """One uint64 for each flow of a sensor, to match flows with their labels."""
     words = np.ascontiguousarray(sources, f"S{SOURCE_BYTES}").view("<u8").reshape(*rows.shape, SOURCE_BYTES // 8)
-    digest = np.zeros(rows.shape, np.uint64)
+    listed = words.reshape(-1, SOURCE_BYTES // 8)
+    if len(listed) and np.array_equal(listed[1:], listed[:-1]):  # one source, as usual
+        words = listed[:1]
+    digest = np.zeros(words.shape[:-1], np.uint64)
     for word in np.moveaxis(words, -1, 0):
         digest = (digest ^ word) * np.uint64(0x9E3779B97F4A7C15)
         digest ^= digest >> np.uint64(32)
@@ -224,7 +233,13 @@ def text_of(value: bytes) -> str:
 
 
 def iso_time(time_us: int) -> str:
-    return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=int(time_us))).isoformat(timespec="microseconds")
+    minute, within_us = divmod(int(time_us), MINUTE_US)
+    return f"{_iso_minute(minute)}:{within_us // SECOND_US:02}.{within_us % SECOND_US:06}+00:00"
+
+
+@lru_cache(256)  # an alert holds four times, and its neighbours much the same
+def _iso_minute(minute: int) -> str:
+    return (datetime(1970, 1, 1) + timedelta(minutes=minute)).isoformat(timespec="minutes")
 
 
 def weekdays_of(times_us: np.ndarray) -> np.ndarray:

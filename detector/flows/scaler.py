@@ -42,12 +42,9 @@ class Scaler(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         values = scaled * self._arrays[2] + self._arrays[1]
         return _signed_exp(values) if self.kind == "log" else values
 
-    def typical(self, windows: np.ndarray, places: np.ndarray | slice = slice(None), own: Own = ()) -> np.ndarray:
-        """Each raw window's mean in real units, taken on the scale that the network sees, but with no clip.
-
-        `places` choose among the scaler's features.
-        """
-        chosen = self._arranged(windows, own)[..., self._columns[places]].astype(np.float64)
+    def typical(self, windows: np.ndarray) -> np.ndarray:
+        """Each raw window's mean in real units, taken on the scale that the network sees, but with no clip."""
+        chosen = windows.astype(np.float64)
         chosen[np.isnan(chosen)] = 0
         if self.kind == "log":
             return _signed_exp(signed_log(chosen).sum(axis=1) / chosen.shape[1])
@@ -72,10 +69,6 @@ class Scaler(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
 
     def _arranged(self, values: np.ndarray, own: Own) -> np.ndarray:
         return with_own(values, own, self.own) if self.own else values
-
-    @cached_property
-    def _columns(self) -> np.ndarray:
-        return np.array(columns_of(self.features, self.own))
 
     @cached_property
     def _arrays(self) -> tuple[slice | np.ndarray, np.ndarray, np.ndarray]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
-from detector.flows.batch import FlowBatch, as_bytes
+from detector.flows.batch import FlowBatch, as_bytes, flow_ids
 from detector.state.columns import load_flows, load_records, save_flows
 from detector.state.sections import Plain
 
@@ -30,6 +31,8 @@ ARRIVAL = np.dtype(
         ("date_us", "<i8"),  # the same moment, as the sensor dates it
     ]
 )
+_PLACES = np.arange(WINDOW) % np.arange(WINDOW + 1).clip(min=1)[:, None]
+"""For each length of window, the places of its flows."""
 
 
 @dataclass(frozen=True)
@@ -74,19 +77,29 @@ class Windows:
         return Windows(self.flows[rows], as_bytes(self.arrivals)[rows].view(ARRIVAL), spans)
 
     def members(self) -> np.ndarray:
+        return self._members
+
+    @cached_property
+    def _members(self) -> np.ndarray:
         return members(self.spans)
 
+    @cached_property
+    def flow_ids(self) -> np.ndarray:
+        return flow_ids(self.flows.headers["source"], self.flows.headers["row"])
+
     def rows_of(self, window: int) -> slice:
-        start = int(self.spans["start"][window])
-        return slice(start, start + int(self.spans["length"][window]))
+        start, length, *_ = self.spans.item(window)
+        return slice(start, start + length)
 
     def overlap_in_a_row(self, chosen: np.ndarray) -> bool:
         """Whether each of these begins within the one before it, so that their flows are one stretch of the table."""
         if len(chosen) == 1:
             return True
-        starts = self.spans["start"][chosen]
-        steps = starts[1:] - starts[:-1]
-        return bool(((steps >= 0) & (steps < self.spans["length"][chosen[:-1]])).all())
+        starts = self.spans["start"][chosen].tolist()
+        lengths = self.spans["length"][chosen].tolist()
+        return all(
+            start <= later < start + length for start, length, later in zip(starts, lengths, starts[1:], strict=False)
+        )
 
     def last_rows(self) -> np.ndarray:
         return last_rows(self.spans)
@@ -101,7 +114,7 @@ class Windows:
 
 def members(spans: np.ndarray) -> np.ndarray:
     """(n, WINDOW) rows of the table. A short window repeats its flows until it is full."""
-    return spans["start"][:, None] + np.arange(WINDOW) % spans["length"][:, None]
+    return spans["start"][:, None] + _PLACES[spans["length"]]
 
 
 def last_rows(spans: np.ndarray) -> np.ndarray:

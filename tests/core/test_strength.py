@@ -43,7 +43,7 @@ def test_each_step_and_its_near_miss(windows, confident, peak, seconds, strength
 
 
 def test_a_less_confident_window_counts_in_part():
-    assert [confidence_of(np.array([score])) for score in (1.0, 1.5, 2.0, 9.0)] == [0, 25, 100, 100]
+    assert confidence_of(np.array([1.0, 1.5, 2.0, 9.0])).tolist() == [0, 25, 100, 100]
 
 
 @pytest.fixture(scope="module")

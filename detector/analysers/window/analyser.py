@@ -13,9 +13,10 @@ from detector.analysers.window.coverage import count_features
 from detector.analysers.window.drift import Moment
 from detector.analysers.window.drift_reports import DriftReports
 from detector.analysers.window.evidence import explain
+from detector.analysers.window.judged import Judged
 from detector.analysers.window.memory import Memory
 from detector.analysers.window.methods.scores import WindowScores
-from detector.analysers.window.runs import Due, Judged, Runs
+from detector.analysers.window.runs import Due, Runs
 from detector.analysers.window.stored_tracks import sections_of, tracks_in
 from detector.analysers.window.track import Ahead
 from detector.analysers.window.tracks import Tracks

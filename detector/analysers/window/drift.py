@@ -1,5 +1,6 @@
 """What a sensor's traffic looks like beside the training traffic, described without labels."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,6 @@ from detector.analysers.window.methods.gaussian import Gaussian, means_of
 from detector.analysers.window.methods.interface import Change, Method, Setup
 from detector.analysers.window.methods.unfamiliarity import distance_from_training
 from detector.flows.batch import iso_time
-from detector.flows.own_features import Own
 from detector.flows.scaler import Scaler
 from detector.flows.vocabulary import MEASUREMENTS, unit_of
 from detector.tuning import TUNING
@@ -29,22 +29,26 @@ class Moment(NamedTuple):
 
 def leading_features(scaler: Scaler, baseline: Gaussian, windows: Memory) -> list[Feature]:
     """The features in which `windows` lie furthest from `baseline`."""
-    mean = _median(means_of(scaler.scale(windows.values, windows.own)))
-    return furthest_features(scaler, baseline, windows.values, windows.own, mean)
+    mean = np.median(means_of(scaler.scale(windows.values, windows.own)), axis=0)
+    typical = np.median(scaler.typical(scaler.select(windows.values, windows.own)), axis=0)
+    return furthest_features(scaler, baseline, mean[None], typical[None, None])[0]
 
 
-def furthest_features(
-    scaler: Scaler, baseline: Gaussian, windows: np.ndarray, own: Own, mean: np.ndarray
-) -> list[Feature]:
-    """The same, of raw `windows` (n, WINDOW, columns) whose scaled `mean` is known already."""
-    deviations = baseline.deviations(mean)
-    leading = np.argsort(-np.abs(deviations), kind="stable")[:_SHOWN_FEATURES]
-    leading = leading[baseline.used[leading]]
-    values = _median(scaler.typical(windows, leading, own))
-    columns = leading, values, scaler.unscale(baseline.mean)[leading], deviations[leading]
+def furthest_features(scaler: Scaler, baseline: Gaussian, means: np.ndarray, values: np.ndarray) -> list[list[Feature]]:
+    """The same for each of some windows, from their scaled `means` and their raw `values` (n, flows, features)."""
+    deviations = baseline.deviations(means)
+    leading = np.argsort(-np.abs(deviations), axis=1, kind="stable")[:, :_SHOWN_FEATURES]
+    usual = scaler.unscale(baseline.mean).tolist()
+    typical = scaler.typical(np.take_along_axis(values, leading[:, None], 2))
+    columns = leading, typical, np.take_along_axis(deviations, leading, 1)
+    is_used = baseline.used.tolist()
     return [
-        _feature(scaler.features[at], *numbers)
-        for at, *numbers in zip(*(each.tolist() for each in columns), strict=True)
+        [
+            _feature(scaler.features[at], value, usual[at], deviation)
+            for at, value, deviation in zip(*window, strict=True)
+            if is_used[at]
+        ]
+        for window in zip(*(each.tolist() for each in columns), strict=True)
     ]
 
 
@@ -82,8 +86,8 @@ def changed_features(change: Change, setup: Setup) -> list[Feature]:
         return []
     # A change is noticed while half of the evidence is still from before it.
     sides = change.before, change.after[len(change.after) * 3 // 4 :]
-    before, after = (_median(means_of(scaler.scale(each.values, each.own))) for each in sides)
-    usual, values = (_median(scaler.typical(each.values, own=each.own)) for each in sides)
+    before, after = (np.median(means_of(scaler.scale(each.values, each.own)), axis=0) for each in sides)
+    usual, values = (np.median(scaler.typical(scaler.select(each.values, each.own)), axis=0) for each in sides)
     deviations = setup.trained_profile.deviations(after) - setup.trained_profile.deviations(before)
     services = dict(zip(MEASUREMENTS, change.breadth, strict=True))
     breadth = np.array([services.get(name, 0) for name in scaler.features])
@@ -95,9 +99,6 @@ def _feature(name: str, value: float, usual: float, deviations: float) -> Featur
     return Feature(name, _rounded(value), _rounded(usual), unit_of(name), round(float(deviations), 1))
 
 
-def _median(rows: np.ndarray) -> np.ndarray:
-    return rows[0] if len(rows) == 1 else np.median(rows, axis=0)  # every alert has one row, and np.median is slow
-
-
+@lru_cache(1024)  # every alert repeats the usual values
 def _rounded(value: float) -> float:
     return round(float(f"{value:.4g}"), 3) + 0.0  # adding zero turns -0.0 into 0.0

@@ -1,8 +1,11 @@
-"""Why one window was flagged, and who was in it."""
+"""Why a window was flagged, and who was in it."""
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,8 +16,9 @@ from detector.analysers.window.memory import Memory
 from detector.analysers.window.methods.gaussian import clipped
 from detector.analysers.window.methods.interface import Method
 from detector.analysers.window.methods.scores import WindowScores
+from detector.flows.batch import text_of
 from detector.tuning import TUNING
-from detector.windows.table import WINDOW, Windows
+from detector.windows.table import Windows
 
 _SHOWN = 3
 _LARGEST_EXPONENT = 700  # of a float
@@ -28,72 +32,104 @@ class Explanation:
     """The window is flagged for a trickle, of which it holds too little to say whose that is."""
 
 
-def explain(method: Method, windows: Windows, scores: WindowScores, window: int) -> Explanation:
-    checkpoint = method.setup.scorer.checkpoint
-    standing = method.standing()
-    rows = windows.rows_of(window)
-    headers = windows.flows.headers[rows]
-    values = windows.flows.values[rows]
-    if len(values) < WINDOW:
-        values = values[np.arange(WINDOW) % len(values)]
-    scaler = checkpoint.manifest.baseline_scaler
-    baseline = standing.profile
-    scaled = clipped(scaler.scale(values, windows.flows.own))
-    mean = scaled.sum(axis=0) / WINDOW
-    sources, destinations, ports = (headers[name].tolist() for name in ("src_ip", "dst_ip", "dst_port"))
-    of_flows = None if scores.of_flows is None else scores.of_flows[window, : len(headers)]
-    suspects = headers[:0] if of_flows is None else headers[of_flows > 1]
-    shown = suspects if len(suspects) else headers
-    classifier = Reading(_probability(scores.odds[window]), _probability(scores.classifier_scale.threshold))
-    novelty = Reading(_distance(scores.novelty[window]), _distance(scores.novelty_scale.threshold))
-    by_classifier = bool(scores.by_flow[window].max() > 1)
-    by_novelty = bool(scores.by_novelty[window] > 1)
+class _Flow(NamedTuple):
+    """The header fields that an explanation reads, of one flow or as columns."""
 
-    is_trickle = by_classifier and bool(scores.odds[window] <= scores.classifier_scale.threshold)
+    source: Any
+    row: Any
+    src_ip: Any
+    dst_ip: Any
+    dst_port: Any
+    protocol: Any
 
+
+class _Reasoning(NamedTuple):
     reason: Reason
-    if by_classifier:
-        reason = "classifier+novelty" if by_novelty else "classifier"
-        fired = Reading(round(float(scores.by_classifier[window]), 6), 1.0) if is_trickle else classifier
-    elif by_novelty:
-        reason = "novelty"
-        is_crowd = scores.novelty[window] <= scores.novelty_scale.threshold
-        fired = Reading(round(float(scores.by_novelty[window]), 6), 1.0) if is_crowd else novelty
-    else:  # each only came close, so it is their combination that passed its threshold
-        reason = "classifier+novelty"
-        fired = Reading(round(float(scores.final[window]), 6), 1.0)
+    fired: Reading
+    classifier: Reading
+    novelty: Reading
+    by_classifier: bool
+    is_trickle: bool
 
-    evidence = WindowEvidence(
-        windows=1,
-        reason=reason,
-        fired=fired,
-        classifier=classifier if standing.has_classifier else None,
-        novelty=novelty if standing.uses_novelty else None,
-        model_version=checkpoint.version,
-        adaptation=method.setup.settings.adaptation,
-        features=furthest_features(scaler, baseline, values[None], windows.flows.own, mean),
-        sources=_commonest(shown["src_ip"].tolist()),
-        destinations=_commonest(shown["dst_ip"].tolist()),
-        destination_ports=_commonest(shown["dst_port"].tolist()),
-        suspects=None if of_flows is None else [FlowId.of(header) for header in suspects],
-        family=method.family_in(method.setup.batch_of(Memory.of(windows, np.array([window])))),
+
+def explain(method: Method, windows: Windows, scores: WindowScores, chosen: np.ndarray) -> list[Explanation]:
+    """All of a batch's reported windows at once, since NumPy takes as long over one as over dozens."""
+    setup = method.setup
+    standing = method.standing()
+    memory = Memory.of(windows, chosen)
+    batch = setup.batch_of(memory)
+    scaler = setup.scorer.checkpoint.manifest.baseline_scaler
+    features = furthest_features(scaler, standing.profile, batch.means, scaler.select(memory.values, memory.own))
+    families = method.families_in(batch)
+    headers = windows.flows.headers
+    explanations = []
+    for place, (window, reasoning) in enumerate(zip(chosen.tolist(), _reasonings(scores, chosen), strict=True)):
+        own = headers[windows.rows_of(window)]
+        flows = list(map(_Flow._make, own[list(_Flow._fields)].tolist()))
+        of_flows = None if scores.of_flows is None else scores.of_flows[window, : len(flows)]
+        suspects = [] if of_flows is None else list(compress(flows, (of_flows > 1).tolist()))
+        shown = _Flow(*zip(*(suspects or flows), strict=True))
+        evidence = WindowEvidence(
+            windows=1,
+            reason=reasoning.reason,
+            fired=reasoning.fired,
+            classifier=reasoning.classifier if standing.has_classifier else None,
+            novelty=reasoning.novelty if standing.uses_novelty else None,
+            model_version=setup.scorer.checkpoint.version,
+            adaptation=setup.settings.adaptation,
+            features=features[place],
+            sources=_commonest(shown.src_ip),
+            destinations=_commonest(shown.dst_ip),
+            destination_ports=_commonest(shown.dst_port),
+            suspects=None if of_flows is None else [FlowId(text_of(each.source), each.row) for each in suspects],
+            family=families[place],
+        )
+        pairs = [(each.src_ip, each.dst_ip) for each in flows]
+        hosts = pairs[0]
+        if pairs.count(hosts) < len(pairs):
+            if of_flows is not None and suspects:
+                shares = of_flows - 1
+            elif reasoning.by_classifier and scores.by_flow.shape[1] > 1:
+                shares = scores.by_flow[window]
+            elif scores.novelty_by_flow is not None:
+                shares = scores.novelty_by_flow[window]
+            else:
+                scaled = clipped(batch.flows_by(scaler)[batch.members[place]])
+                shares = standing.profile.shares_of_distance(scaled, batch.means[place])
+            hosts = _most_to_blame(pairs, shares)
+        conversations = [(each.src_ip, each.dst_ip, each.dst_port, each.protocol) for each in flows]
+        commonest = max(compress(conversations, map(hosts.__eq__, pairs)), key=Counter(conversations).__getitem__)
+        is_vague = reasoning.is_trickle and len(suspects) < TUNING.fewest_trickle_flows
+        explanations.append(Explanation(Conversation.of(own[conversations.index(commonest)]), evidence, is_vague))
+    return explanations
+
+
+def _reasonings(scores: WindowScores, chosen: np.ndarray) -> Iterator[_Reasoning]:
+    columns = (
+        scores.odds[chosen],
+        scores.novelty[chosen],
+        scores.by_flow[chosen].max(axis=1),
+        scores.by_novelty[chosen],
+        scores.odds[chosen] <= scores.classifier_scale.threshold,
+        scores.novelty[chosen] <= scores.novelty_scale.threshold,
+        scores.final[chosen],
     )
-    pairs = list(zip(sources, destinations, strict=True))
-    hosts = pairs[0]
-    if pairs.count(hosts) < len(pairs):
-        if of_flows is not None and len(suspects):
-            shares = of_flows - 1
-        elif by_classifier and scores.by_flow.shape[1] > 1:
-            shares = scores.by_flow[window]
-        elif scores.novelty_by_flow is not None:
-            shares = scores.novelty_by_flow[window]
-        else:
-            shares = baseline.shares_of_distance(scaled, mean)
-        hosts = _most_to_blame(pairs, shares)
-    conversations = list(zip(pairs, ports, headers["protocol"].tolist(), strict=True))
-    own = Counter(each for each in conversations if each[0] == hosts)
-    typical = headers[conversations.index(max(own, key=own.__getitem__))]
-    return Explanation(Conversation.of(typical), evidence, is_trickle and len(suspects) < TUNING.fewest_trickle_flows)
+    rows = zip(*(each.tolist() for each in columns), strict=True)
+    for odds, distance, by_classifier, by_novelty, has_usual_odds, has_usual_distance, final in rows:
+        classifier = Reading(_probability(odds), _probability(scores.classifier_scale.threshold))
+        novelty = Reading(_distance(distance), _distance(scores.novelty_scale.threshold))
+        is_trickle = by_classifier > 1 and has_usual_odds
+        reason: Reason
+        if by_classifier > 1:
+            reason = "classifier+novelty" if by_novelty > 1 else "classifier"
+            fired = Reading(round(by_classifier, 6), 1.0) if is_trickle else classifier
+        elif by_novelty > 1:
+            reason = "novelty"
+            fired = Reading(round(by_novelty, 6), 1.0) if has_usual_distance else novelty  # then it holds a crowd
+        else:  # each only came close, so it is their combination that passed its threshold
+            reason = "classifier+novelty"
+            fired = Reading(round(final, 6), 1.0)
+        yield _Reasoning(reason, fired, classifier, novelty, by_classifier > 1, is_trickle)
 
 
 def _most_to_blame(pairs: list[tuple[bytes, bytes]], shares: np.ndarray) -> tuple[bytes, bytes]:
@@ -104,7 +140,7 @@ def _most_to_blame(pairs: list[tuple[bytes, bytes]], shares: np.ndarray) -> tupl
     return max(blame, key=blame.__getitem__)
 
 
-def _commonest(values: list) -> list[Count]:
+def _commonest(values: Sequence) -> list[Count]:
     return Counts.of(values).breakdown(_SHOWN).leading
 
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detector.flows.batch import flow_ids
 from detector.flows.own_features import Own, join_values
 from detector.flows.vocabulary import COLUMN, PORT
 from detector.state.columns import load_values, save_values, stored_own
@@ -29,9 +28,8 @@ class Memory:
     @classmethod
     def of(cls, windows: Windows, chosen: np.ndarray) -> "Memory":
         rows = members(windows.spans[chosen])
-        headers = windows.flows.headers
-        ids = flow_ids(headers["source"][rows], headers["row"][rows])
-        return cls(windows.flows.values[rows], windows.spans["length"][chosen], ids, windows.flows.own)
+        values = windows.flows.values.take(rows, axis=0)
+        return cls(values, windows.spans["length"][chosen], windows.flow_ids[rows], windows.flows.own)
 
     @classmethod
     def load(cls, stored: Plain) -> "Memory":

@@ -38,4 +38,7 @@ class FlowPool:
         return np.arange(rows.start, rows.stop)
 
     def windows(self, rows: np.ndarray, spans: np.ndarray) -> Windows:
-        return Windows(self.flows[rows], as_bytes(self.arrivals)[rows].view(ARRIVAL), spans)
+        """Flows that lie in a row, as those of a whole sensor do, are not copied. The pool never overwrites any."""
+        is_in_a_row = len(rows) > 0 and bool((np.diff(rows) == 1).all())
+        chosen = slice(rows[0], rows[-1] + 1) if is_in_a_row else rows
+        return Windows(self.flows[chosen], as_bytes(self.arrivals)[chosen].view(ARRIVAL), spans)

@@ -1,14 +1,16 @@
 """One run of flagged windows on one key, and the findings that report it."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from detector.analysers.finding import LOW, Conversation, Finding, FlowId, Totals, WindowEvidence, derived_id
+from detector.analysers.finding import LOW, Conversation, Extent, Finding, FlowId, Totals, WindowEvidence, derived_id
 from detector.analysers.tally import Tally
 from detector.analysers.window.evidence import Explanation
-from detector.analysers.window.strength import STRENGTH, Strength, confidence_of, severity_of, strength_of
+from detector.analysers.window.judged import Judged
+from detector.analysers.window.strength import STRENGTH, Strength, severity_of, strength_of
 from detector.flows.addresses import format_address
 from detector.flows.selector import Selector
 from detector.kinds import UNUSUAL
@@ -24,6 +26,15 @@ _PHRASES = {
     "novelty": ("are unlike normal traffic", "is unlike normal traffic"),
     "classifier+novelty": ("are unusual and resemble a known attack", "is unusual and resembles a known attack"),
 }
+
+
+class _Draft(NamedTuple):
+    extent: Extent
+    totals: Totals
+    windows: int
+    confident_windows: int
+    peak: float
+    date_us: int
 
 
 @dataclass
@@ -45,6 +56,8 @@ class Run:
     """Less confident ones count in part, and the next is the hundredths that those leave over."""
     spare_confidence: int = 0
     reported: Finding | None = None
+    drafts: list[_Draft] = field(default_factory=list)
+    """None is left when a batch has been judged."""
 
     @classmethod
     def opening(cls, windows: Windows, window: int, key: bytes, counted_until: int) -> "Run":
@@ -58,47 +71,65 @@ class Run:
         return cls(**stored | parts)
 
     def save(self) -> Plain:
-        return vars(self) | {"tally": self.tally.save()}
+        return {name: value for name, value in vars(self).items() if name != "drafts"} | {"tally": self.tally.save()}
 
     @property
     def windows_until_report(self) -> int:
-        return TUNING.run_growth**self._next_update - self.windows
+        return TUNING.run_growth ** (self._next_update + len(self.drafts)) - self.windows
 
-    def extend(self, windows: Windows, chosen: np.ndarray, scores: np.ndarray) -> None:
+    @property
+    def has_grown(self) -> bool:
+        """Since its last report."""
+        if self.drafts:
+            return self.windows > self.drafts[-1].windows
+        return bool(self.reported and self.reported.window and self.windows > self.reported.window.windows)
+
+    def extend(self, judged: Judged, chosen: np.ndarray) -> None:
         """With more of its key's flagged windows. Windows overlap, and each flow is counted once."""
-        last = int(chosen[-1])
-        arrivals = windows.arrivals
-        rows = self._uncounted_rows(windows, chosen)
-        self.tally.add(windows.flows.headers_at(rows), arrivals["date_us"][rows])
-        position, clock_us, date_us = arrivals[windows.rows_of(last).stop - 1].tolist()
-        _, _, _, closed_us, waited_us = windows.spans[last].tolist()
+        windows = judged.windows
+        rows = self._uncounted_rows(judged, chosen)
+        self.tally.add_dated(windows.flows.headers_at(rows), judged.starts_us[rows])
+        start, length, _, closed_us, waited_us = windows.spans.item(chosen[-1])
+        position, clock_us, date_us = windows.arrivals.item(start + length - 1)
         self.counted_until = position
         self.windows += len(chosen)
-        whole, self.spare_confidence = divmod(self.spare_confidence + confidence_of(scores[chosen]), 100)
+        whole, self.spare_confidence = divmod(self.spare_confidence + sum(judged.confidences[chosen].tolist()), 100)
         self.confident_windows += whole
-        self.peak = max(self.peak, float(scores[chosen].max()))
+        self.peak = max(self.peak, *judged.scores[chosen].tolist())
         self.clock_us = closed_us
         self.date_us = date_us + waited_us
         self.last_flow_clock_us = clock_us
 
+    def draft(self) -> None:
+        """Keep its counts as they are now, for a report that is worded once the batch's windows are explained."""
+        extent = self.tally.extent
+        assert extent, "every window brings a flow that no earlier one held"
+        totals = self.tally.totals()
+        self.drafts.append(_Draft(extent, totals, self.windows, self.confident_windows, self.peak, self.date_us))
+
     def report(self, sensor: str, key_type: Key, explanation: Explanation) -> Finding:
+        """Of its oldest draft."""
         conversation = explanation.conversation
         evidence = explanation.evidence
         if (last := self.reported) and last.window:
             if explanation.is_vague:
                 return self._report(sensor, key_type, last.conversation, last.window, final=False)
             # A report replaces the earlier ones, and the network is not sure of a family in each of its windows.
-            if not evidence.family and _is_same_exchange(conversation, last.conversation):
+            if not evidence.family and last.window.family and _is_same_exchange(conversation, last.conversation):
                 evidence = msgspec.structs.replace(evidence, family=last.window.family)
         return self._report(sensor, key_type, conversation, evidence, final=False)
+
+    def conclude(self) -> Finding:
+        """Its last report again, with the counts of its oldest draft."""
+        last = self.reported
+        assert last and last.window, "a run reports at its first window"
+        return self._report(last.sensor, last.key_type, last.conversation, last.window, final=True)
 
     def _report(
         self, sensor: str, key_type: Key, conversation: Conversation, window: WindowEvidence, final: bool
     ) -> Finding:
-        extent = self.tally.extent
-        assert extent, "every window brings a flow that no earlier one held"
-        totals = self.tally.totals()
-        strength = strength_of(self.windows, self.confident_windows, self.peak, extent.last_us - extent.first_us)
+        extent, totals, windows, confident_windows, peak, date_us = self.drafts.pop(0)
+        strength = strength_of(windows, confident_windows, peak, extent.last_us - extent.first_us)
         self.reported = Finding(
             kind=UNUSUAL,
             sensor=sensor,
@@ -112,24 +143,20 @@ class Run:
             extent=extent,
             totals=totals,
             selector=self._selector(sensor, key_type),
-            raised_us=self.date_us,
-            score=round(self.peak, 3),
-            severity=severity_of(strength, self.confident_windows),
-            evidence={STRENGTH: strength.value, "confident_windows": self.confident_windows},
-            window=msgspec.structs.replace(window, windows=self.windows),
+            raised_us=date_us,
+            score=round(peak, 3),
+            severity=severity_of(strength, confident_windows),
+            evidence={STRENGTH: strength.value, "confident_windows": confident_windows},
+            window=msgspec.structs.replace(window, windows=windows),
         )
         return self.reported
 
-    def conclude(self) -> Finding | None:
-        """Its last report again with the final counts, if those have grown since."""
-        last = self.reported
-        if not (last and last.window and self.windows > last.window.windows):
-            return None
-        return self._report(last.sensor, last.key_type, last.conversation, last.window, final=True)
-
     def withdraw(self) -> Finding | None:
         """A last report, at low severity, for a run that turned out to be the beginning of a benign change."""
-        if not (last := self.conclude() or self.reported):
+        if self.has_grown:
+            self.draft()
+            self.conclude()
+        if not (last := self.reported):
             return None
         # An incident that it has opened stays, to say what became of it.
         strength = Strength.WEAK if last.evidence.get(STRENGTH) == Strength.WEAK else Strength.MODERATE
@@ -142,8 +169,9 @@ class Run:
             title=f"{last.extent.count:,} flows were flagged as a change began in most services, which explains them",
         )
 
-    def _uncounted_rows(self, windows: Windows, chosen: np.ndarray) -> slice | np.ndarray:
-        positions = windows.arrivals["position"]
+    def _uncounted_rows(self, judged: Judged, chosen: np.ndarray) -> slice | np.ndarray:
+        windows = judged.windows
+        positions = judged.positions
         is_one_key = self.key != MANY_HOSTS.decode()
         if is_one_key and windows.overlap_in_a_row(chosen):
             start = windows.rows_of(chosen[0]).start

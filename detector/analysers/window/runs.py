@@ -1,8 +1,8 @@
 """Groups each key's flagged windows into runs. A run reports at its 1st, 4th, 16th, 64th... window, and at its end."""
 
 import heapq
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterable
+from itertools import pairwise
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from detector.analysers.finding import Finding
 from detector.analysers.window.evidence import Explanation
+from detector.analysers.window.judged import Judged
 from detector.analysers.window.run import MANY_HOSTS, Run
 from detector.flows.addresses import distinct
 from detector.flows.batch import HOUR_US
@@ -21,15 +22,6 @@ _QUIET_WINDOWS = WINDOW // STRIDE
 """This many unflagged windows end a run: by then no flow of the run is in the window."""
 _AFTER_EVERY_WINDOW = 1 << 62
 _NO_POSITION = -1
-
-
-@dataclass(frozen=True)
-class Judged:
-    """Consecutive windows of one sensor."""
-
-    windows: Windows
-    scores: np.ndarray
-    explain: Callable[[int], Explanation]
 
 
 class _Moment(NamedTuple):
@@ -56,7 +48,7 @@ class Runs:
         """Of runs that have ended. The key's next window may still hold their flows."""
         self._short_runs = (0, 0)
         """An hour of the event clock, and the flagged short windows in it so far."""
-        self._due: list[tuple[_Moment, Finding]] = []
+        self._drafted: list[tuple[_Moment, Run]] = []
 
     def advance(self, judged: Judged) -> list[Due]:
         is_flagged = judged.scores > 1
@@ -68,13 +60,13 @@ class Runs:
             for place, key in enumerate(keys.tolist()):
                 if place in flagged_places or key in self._open:
                     self._advance_key(key, by_key[edges[place] : edges[place + 1]], judged)
-        return self.expire(int(judged.windows.spans["clock_us"][-1]))
+        reported = [moment.window for moment, _ in self._drafted if moment.is_report]
+        self._end_silent(int(judged.windows.spans["clock_us"][-1]))
+        return self._take_due(judged.explain(np.array(reported)) if reported else ())
 
     def expire(self, clock_us: int) -> list[Due]:
         """End the runs whose keys have gone silent by this time."""
-        for key, run in list(self._open.items()):
-            if _expiry(run).clock_us < clock_us:
-                self._end(key, _expiry(run))
+        self._end_silent(clock_us)
         return self._take_due()
 
     def close(self, keep: int = 0) -> list[Finding]:
@@ -105,6 +97,11 @@ class Runs:
         self._counted_until = dict(stored["counted_until"])
         self._short_runs = tuple(stored["short_runs"])
 
+    def _end_silent(self, clock_us: int) -> None:
+        for key, run in list(self._open.items()):
+            if _expiry(run).clock_us < clock_us:
+                self._end(key, _expiry(run))
+
     def _keys_of(self, windows: Windows, is_flagged: np.ndarray) -> np.ndarray:
         """Past the hour's allowance, flagged short windows go under one key."""
         keys = windows.keys(self._key_type)
@@ -130,7 +127,8 @@ class Runs:
 
         follows_break = np.diff(flagged, prepend=last_flagged) > _QUIET_WINDOWS
         follows_break |= _follows_pause(judged.windows, key_windows[flagged], run)
-        for number, stretch in enumerate(np.split(flagged, np.flatnonzero(follows_break))):
+        for number, edges in enumerate(pairwise([0, *np.flatnonzero(follows_break).tolist(), len(flagged)])):
+            stretch = flagged[slice(*edges)]
             if not len(stretch):
                 continue
             if number > 0 and key in self._open:
@@ -148,10 +146,10 @@ class Runs:
 
     def _is_echo(self, key: bytes, windows: Windows, window: int) -> bool:
         """A host's last window, in which a stray flow or two follow those of a run that has ended. It opens no run."""
-        span = windows.spans[window]
-        if key in self._open or span["length"] < WINDOW or span["fresh"] >= STRIDE:
+        start, length, fresh, *_ = windows.spans.item(window)
+        if key in self._open or length < WINDOW or fresh >= STRIDE:
             return False
-        last_earlier = windows.arrivals["position"][windows.rows_of(window).stop - 1 - span["fresh"]]
+        last_earlier = windows.arrivals["position"][start + length - 1 - fresh]
         return bool(last_earlier <= self._counted_until.get(key, _NO_POSITION))
 
     def _extend(self, key: bytes, flagged: np.ndarray, judged: Judged) -> None:
@@ -162,21 +160,27 @@ class Runs:
         while len(flagged):
             taken = flagged[: run.windows_until_report]
             flagged = flagged[len(taken) :]
-            run.extend(judged.windows, taken, judged.scores)
+            run.extend(judged, taken)
             if not run.windows_until_report:
-                window = int(taken[-1])
-                finding = run.report(self._sensor, self._key_type, judged.explain(window))
-                self._due.append((_Moment(run.clock_us, window, is_report=True), finding))
+                run.draft()
+                self._drafted.append((_Moment(run.clock_us, int(taken[-1]), is_report=True), run))
 
     def _end(self, key: bytes, moment: _Moment) -> None:
         run = self._open.pop(key)
         self._counted_until[key] = run.counted_until
-        if finding := run.conclude():
-            self._due.append((moment, finding))
+        if run.has_grown:
+            run.draft()
+            self._drafted.append((moment, run))
 
-    def _take_due(self) -> list[Due]:
-        in_order = sorted(self._due, key=lambda due: (due[0], due[1].key))
-        self._due = []
+    def _take_due(self, explanations: Iterable[Explanation] = ()) -> list[Due]:
+        """There is an explanation for each drafted report, and none for a run's end."""
+        left = iter(explanations)
+        due = [
+            (moment, run.report(self._sensor, self._key_type, next(left)) if moment.is_report else run.conclude())
+            for moment, run in self._drafted
+        ]
+        self._drafted = []
+        in_order = sorted(due, key=lambda each: (each[0], each[1].key))
         return [Due(moment.clock_us, finding) for moment, finding in in_order]
 
 

@@ -22,10 +22,10 @@ class Strength(StrEnum):
     """Confident for long: it reaches the queue."""
 
 
-def confidence_of(scores: np.ndarray) -> int:
+def confidence_of(scores: np.ndarray) -> np.ndarray:
     """In hundredths of a confident window, so that sums are exact. One that is half way there counts a quarter."""
     way = ((scores - 1) / (TUNING.confident_score - 1)).clip(0, 1)
-    return int((100 * way**2).astype(int).sum())
+    return (100 * way**2).astype(int)
 
 
 def strength_of(windows: int, confident_windows: int, peak: float, span_us: int) -> Strength:

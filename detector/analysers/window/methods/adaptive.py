@@ -105,11 +105,12 @@ class Adaptive(Method):
     def withdraw_labels(self, flow_ids: np.ndarray) -> None:
         self._corrections.withdraw(flow_ids)
 
-    def family_in(self, window: WindowBatch) -> str | None:
-        known = self.model.known_attacks(window)
-        if not known or not (is_sure := known.odds > self.model.normal.sure_odds).any():
-            return None
-        return self.setup.scorer.checkpoint.manifest.families[np.bincount(known.family[is_sure]).argmax()]
+    def families_in(self, windows: WindowBatch) -> list[str | None]:
+        if not (known := self.model.known_attacks(windows)):
+            return super().families_in(windows)
+        names = self.setup.scorer.checkpoint.manifest.families
+        pairs = zip(known.family, known.odds > self.model.normal.sure_odds, strict=True)
+        return [names[np.bincount(family[is_sure]).argmax()] if is_sure.any() else None for family, is_sure in pairs]
 
     def standing(self) -> Standing:
         model = self.model

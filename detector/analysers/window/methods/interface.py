@@ -163,9 +163,9 @@ class Method:
     def withdraw_labels(self, flow_ids: np.ndarray) -> None:
         """These flows are no longer said to be benign."""
 
-    def family_in(self, window: WindowBatch) -> str | None:
-        """The known attack that the flows of one flagged window resemble, for its alert."""
-        return None
+    def families_in(self, windows: WindowBatch) -> list[str | None]:
+        """The known attack that the flows of each flagged window resemble, for its alert."""
+        return [None] * len(windows)
 
     def standing(self) -> Standing:
         return Standing(self.setup.trained_profile)
