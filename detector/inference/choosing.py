@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 _PROBE_WINDOWS = 8
 TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.05, torch.bfloat16: 0.1}
 """In log-odds, for each unit of the probe's largest."""
-_DEVICE_ERRORS = (RuntimeError, AssertionError, ImportError)
+CPU = torch.device("cpu")
 
 
 @cache
@@ -32,17 +32,19 @@ def choose_device(name: str = "auto") -> torch.device:
     if name != "auto":
         try:
             return _working(name.lower())
-        except _DEVICE_ERRORS as error:
-            cause = str(error).partition("\n")[0][:200]
+        except Exception as error:  # drivers and PyTorch's builds fail in many ways
             raise InputError(
-                f"the device {name!r} is not available here ({cause}); use auto, cpu, cuda or cuda:N"
+                f"the device {name!r} is not available here ({cause_of(error)}); use auto, cpu, cuda or cuda:N"
             ) from error
-    if torch.cuda.is_available():
-        try:
-            return _working("cuda")
-        except _DEVICE_ERRORS as error:
-            log.warning("using the CPU, since this PyTorch cannot run on the GPU: %s", str(error).partition("\n")[0])
-    return torch.device("cpu")
+    try:
+        return _working("cuda") if torch.cuda.is_available() else CPU
+    except Exception as error:
+        log.warning("using the CPU, since this PyTorch cannot run on the GPU: %s", cause_of(error))
+        return CPU
+
+
+def cause_of(error: Exception) -> str:
+    return str(error).partition("\n")[0][:200] or type(error).__name__
 
 
 @torch.inference_mode()
@@ -83,8 +85,8 @@ def best_backend(
                 cause = "this machine's matrix products depend on a flow's place in its batch"
             else:
                 return backend
-        except (RuntimeError, AttributeError) as error:  # such as an operator that this build of PyTorch lacks
-            cause = str(error).partition("\n")[0]
+        except Exception as error:  # such as an operator that this build of PyTorch lacks
+            cause = cause_of(error)
         log.warning("a tuned path in %s is not used: %s", dtype, cause)
     return plain
 
@@ -102,6 +104,9 @@ def _working(name: str) -> torch.device:
     """A card that this build of PyTorch has no kernels for is still listed, so it is made to multiply."""
     ones = torch.ones(2, 2, device=name)
     (ones @ ones).relu().cpu()
+    if ones.device.type == "cuda":
+        # By default cuDNN rounds float32 to TF32's 10 bits, and the reference would be no finer than float16.
+        torch.backends.cudnn.allow_tf32 = False
     return ones.device
 
 

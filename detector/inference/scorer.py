@@ -6,6 +6,7 @@ below them, as (4, channels).
 """
 
 import copy
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -16,7 +17,7 @@ import numpy as np
 from detector.errors import CheckpointError, InputError
 from detector.inference.answers import deciding_odds
 from detector.inference.backend import Backend
-from detector.inference.choosing import best_backend, choose_device
+from detector.inference.choosing import CPU, best_backend, cause_of, choose_device
 from detector.inference.job import Job, Odds
 from detector.inference.tuner import Tuner
 from detector.models.checkpoint import Checkpoint
@@ -25,6 +26,8 @@ from detector.settings import Precision
 from detector.windows.table import WINDOW
 
 __all__ = ["Job", "Rule", "Scorer", "choose_device"]
+
+log = logging.getLogger(__name__)
 
 Rule = Callable[[slice, np.ndarray], np.ndarray]
 """From a layer's channels and the statistics (2, its channels) of its input, the statistics that it is to use."""
@@ -50,13 +53,16 @@ class Scorer:
         self.trained_statistics = np.stack([self._of_layers("running_mean"), self._of_layers("running_var")])
         self.trained_parameters = np.stack([self._of_layers("weight"), self._of_layers("bias")])
         self.epsilons = self._of_layers("eps")
-        features = len(checkpoint.manifest.scaler.features)
-        with np.errstate(invalid="ignore"):  # a negative variance is refused below, by its result
-            affine = self.affine_of(self.trained_statistics)
-            self.backend: Backend = best_backend(checkpoint.network, features, affine, self.device, precision)
-            typical = self.window_odds(np.zeros((1, WINDOW, features), np.float32), self.trained_statistics)
-        if not np.isfinite(typical).all():
-            raise CheckpointError(f"version {checkpoint.version}: gives no finite score for a typical window")
+        self.backend: Backend
+        try:
+            self._start(precision)
+        except Exception as error:
+            if device != "auto" or self.device == CPU:
+                raise
+            failed = self.device
+            self.device = CPU
+            self._start(precision)
+            log.warning("using the CPU, since the model does not start on %s: %s", failed, cause_of(error))
 
     @cached_property
     def tuner(self) -> Tuner:
@@ -126,6 +132,19 @@ class Scorer:
         weight, bias = (statistics[2:] if len(statistics) > 2 else self.trained_parameters)[:, channels]
         scale = weight / np.sqrt(variance + self.epsilons[channels])
         return np.stack([scale, bias - mean * scale]).astype(np.float32)
+
+    def _start(self, precision: Precision) -> None:
+        """Builds the backend, and takes it through scoring and learning once."""
+        features = len(self.checkpoint.manifest.scaler.features)
+        typical = np.zeros((2, WINDOW, features), np.float32)
+        statistics = self.trained_statistics
+        with np.errstate(invalid="ignore"):  # a negative variance is refused below, by its result
+            affine = self.affine_of(statistics)
+            self.backend = best_backend(self.checkpoint.network, features, affine, self.device, precision)
+            _, observed = self.observe(typical, lambda channels, _: statistics[:, channels])
+            odds = self.window_odds(typical, statistics)
+        if not (np.isfinite(odds).all() and np.isfinite(observed).all()):
+            raise CheckpointError(f"version {self.checkpoint.version}: gives no finite score for a typical window")
 
     def _score(self, jobs: Sequence[Job]) -> list[Odds]:
         members, affines = [], []

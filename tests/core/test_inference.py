@@ -6,6 +6,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -19,13 +20,14 @@ from detector.inference import choosing, cuda_graph
 from detector.inference.encoded_flows import EncodedFlows
 from detector.inference.h_net_backend import HNetBackend
 from detector.inference.kernels import affine_and_gelu
+from detector.inference.scorer import Scorer
 from detector.inference.self_test import self_test
 from detector.inference.torch_backend import TorchBackend
 from detector.networks import NO_CLASSIFIER, build_network
 
 CPU = torch.device("cpu")
 FEATURES = 46
-NETWORKS = [NO_CLASSIFIER, "h-net", "tch-net"]
+NETWORKS = [NO_CLASSIFIER, "set-net", "h-net", "tch-net"]
 
 
 def network_named(name):
@@ -152,7 +154,7 @@ def test_a_step_neither_copies_from_the_host_nor_waits_for_the_device(name):
     windows = encoded.expand(4, -1, -1)
     affines = torch.empty(4, 2, network.norm_channels(), device="meta")
     with Recorder() as recorder:
-        assert step(windows, affines).shape == (4,)
+        assert len(step(windows, affines)) == 4
     tensors = [each for call in recorder.calls for each in tree_leaves(call[1:]) if isinstance(each, torch.Tensor)]
     assert {each.device.type for each in tensors} == {"meta"}
     assert not [call for call in recorder.calls if "lift_fresh" in str(call[0])]
@@ -182,6 +184,24 @@ def test_a_card_without_kernels_is_passed_over_by_auto_and_refused_by_name(monke
     assert "no kernel image" in caplog.text
     with pytest.raises(InputError, match="no kernel image"):
         choosing.choose_device.__wrapped__("cuda")
+
+
+def test_auto_takes_the_cpu_when_a_model_does_not_start_on_the_card(scorer, monkeypatch, caplog):
+    """The meta device multiplies, and has no numbers to give back."""
+    monkeypatch.setattr("detector.inference.scorer.choose_device", lambda name: torch.device("meta"))
+    started = Scorer(scorer.checkpoint, "auto")
+    assert started.describe() == scorer.describe()
+    assert "using the CPU, since the model does not start on meta" in caplog.text
+    with pytest.raises(NotImplementedError):
+        Scorer(scorer.checkpoint, "meta")
+
+
+def test_float32_on_a_card_is_not_tf32(monkeypatch):
+    ones = Mock(device=torch.device("cuda:0"), __matmul__=Mock())
+    monkeypatch.setattr(torch, "ones", lambda *shape, device: ones)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    choosing.choose_device.__wrapped__("cuda")
+    assert not torch.backends.cudnn.allow_tf32
 
 
 def test_the_self_test_passes_a_sound_device_and_names_a_wrong_one(monkeypatch):
