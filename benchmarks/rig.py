@@ -18,11 +18,11 @@ from urllib.request import ProxyHandler, build_opener
 import psutil
 
 import driftgate
-from benchmarks.release import ROOT, unpack_release
+from benchmarks.release import ROOT, SECOND_RELEASE, unpack_release
 from benchmarks.traffic import as_goflow2, as_zeek
 from detector.flows.batch import FlowBatch
 from detector.kafka.cluster import Cluster, Names
-from detector.kafka.topics import ensure_topics
+from detector.kafka.topics import DEFAULT_PARTITIONS, ensure_topics
 from detector.kafka.writer import Writer
 from detector.wire.flows import encode_arrow, encode_json
 from driftgate.brokers.apache import free_port
@@ -63,7 +63,7 @@ class Bench:
 
     def release(self) -> Path:
         path = self.folder / "release"
-        return path if path.exists() else unpack_release(path)
+        return path if path.exists() else unpack_release(path, SECOND_RELEASE)
 
 
 @contextmanager
@@ -76,8 +76,8 @@ def bench_for(arguments: argparse.Namespace) -> Iterator[Bench]:
         yield Bench(arguments.data or Path(scratch, "week"), folder, arguments.quick)
 
 
-def fresh_names(cluster: Cluster) -> Names:
-    ensure_topics(cluster, names := Names(f"bench-{uuid.uuid4().hex[:8]}"), ["flows"])
+def fresh_names(cluster: Cluster, partitions: int = DEFAULT_PARTITIONS) -> Names:
+    ensure_topics(cluster, names := Names(f"bench-{uuid.uuid4().hex[:8]}"), ["flows"], partitions)
     return names
 
 
@@ -140,11 +140,19 @@ class Watched:
         (first, began), (last, ended) = self.reach(warm_flows), self.reach(flows)
         return (last - first) / (ended - began)
 
+    def cpu_s(self) -> float:
+        return cpu_s_of(self.process)
+
     def close(self) -> None:
         if self.process.poll() is None:
             self.process.kill()
             self.process.wait()
         self._stack.close()
+
+
+def cpu_s_of(process: psutil.Process) -> float:
+    times = process.cpu_times()
+    return times.user + times.system
 
 
 def in_turn(contenders: Mapping[str, Callable[[], float]], repeats: int) -> dict[str, float]:

@@ -17,11 +17,12 @@ _ON_KAFKA = {
     "scaling": streams.scaling,
     "latency": streams.latency,
 }
+_PARTS = [*_OFFLINE, *_ON_KAFKA, "workers"]
 
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--only", action="append", choices=[*_OFFLINE, *_ON_KAFKA], help="one part; repeat for more")
+    parser.add_argument("--only", action="append", choices=_PARTS, help="one part; repeat for more")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--quick", action="store_true", help="one round on a quarter of the flows, for a rough figure")
     arguments = parser.parse_args()
@@ -29,13 +30,16 @@ def main() -> None:
     torch.set_num_threads(1)
     with ExitStack() as stack:
         bench = stack.enter_context(bench_for(arguments))
-        cluster = None
-        for part in arguments.only or [*_OFFLINE, *_ON_KAFKA]:
+        broker = None
+        for part in arguments.only or _PARTS:
             if part in _OFFLINE:
                 _OFFLINE[part](bench, repeats)
+                continue
+            broker = broker or stack.enter_context(apache_broker())
+            if part == "workers":
+                streams.scale_out(Cluster(broker.address), bench, repeats, broker.pid)
             else:
-                cluster = cluster or Cluster(stack.enter_context(apache_broker()).address)
-                _ON_KAFKA[part](cluster, bench, repeats)
+                _ON_KAFKA[part](Cluster(broker.address), bench, repeats)
 
 
 if __name__ == "__main__":

@@ -5,18 +5,19 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
 import msgspec
 import numpy as np
+import psutil
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from benchmarks.networks import bare_rate
 from benchmarks.release import ROOT
-from benchmarks.rig import Bench, Watched, fill, fresh_names, in_turn, print_table, tell
-from benchmarks.traffic import later_days, repeated
+from benchmarks.rig import Bench, Watched, cpu_s_of, fill, fresh_names, in_turn, print_table, tell
+from benchmarks.traffic import later_days, repeated, with_few_attacks
 from detector.flows.batch import FlowBatch
 from detector.kafka.cluster import PATIENCE_S, Cluster, Names
 from detector.kafka.reader import Reader
@@ -96,7 +97,7 @@ def peers(cluster: Cluster, bench: Bench, repeats: int) -> None:
         given = cluster, Names(f"{names.prefix}-own") if flags else names, bench, _WARM_FLOWS, flows
         own = {f"driftgate, {shown}": partial(_rate, *given, *flags)}
         if form != "goflow2":
-            own[f"the first release, {shown}"] = partial(_released_rate, *given, *flags)
+            own[f"the last release, {shown}"] = partial(_released_rate, *given, *flags)
         if form == "json":
             own |= {name: partial(_peer_rate, cluster, names, bench, app) for name, app in _PEERS.items()}
             own["only consuming and parsing the JSON"] = partial(_decoding_rate, cluster, names)
@@ -105,17 +106,11 @@ def peers(cluster: Cluster, bench: Bench, repeats: int) -> None:
         contenders |= own
         forms |= dict.fromkeys(own, shown)
 
-    flows = _WARM_FLOWS + bench.flows(600_000)
-    given = cluster, _filled(cluster, sample, 1, flows, hosts=200), bench, _WARM_FLOWS, flows
-    contenders["driftgate, Arrow of 200 hosts, with every analyser"] = partial(_rate, *given, "--behaviour")
-    contenders["the first release, Arrow of 200 hosts"] = partial(_released_rate, *given)
-    forms |= dict.fromkeys(list(contenders)[-2:], "Arrow of 200 hosts")
-
     rates = in_turn(contenders, repeats)
     peer = max(rates[name] for name in _PEERS)
     rows = []
     for name, rate in rates.items():
-        released = rates.get(f"the first release, {forms[name]}")
+        released = rates.get(f"the last release, {forms[name]}")
         rows.append((name, f"{rate:,.0f}", f"{rate / peer:.1f}", f"{rate / released:.2f}" if released else ""))
     print_table(
         "h-net, one worker with one thread", ("", "flows/s", "times the faster peer", "times the release"), rows
@@ -123,12 +118,56 @@ def peers(cluster: Cluster, bench: Bench, repeats: int) -> None:
 
 
 def default_network(cluster: Cluster, bench: Bench, repeats: int) -> None:
+    days = later_days(bench.data)
     flows = _WARM_FLOWS + bench.flows(1_000_000)
-    names = _filled(cluster, later_days(bench.data).flows, 1, flows)
-    rate_of = partial(_rate, cluster, names, bench, _WARM_FLOWS, flows)
-    rates = in_turn({name: partial(rate_of, network=name) for name in ("set-net", "h-net")}, repeats)
-    rows = [(name, f"{rate:,.0f}", f"{rate / rates['h-net']:.0%}") for name, rate in rates.items()]
-    print_table("Arrow, from Kafka to alerts, one worker with one thread", ("", "flows/s", "share"), rows)
+    rows = []
+    for attacks, sample in (("all", days.flows), ("1%", with_few_attacks(days, 0.01))):
+        given = cluster, _filled(cluster, sample, 1, flows, hosts=200), bench, _WARM_FLOWS, flows
+        contenders = {
+            "the last release, h-net": partial(_released_rate, *given),
+            "h-net": partial(_rate, *given),
+            "set-net": partial(_rate, *given, network="set-net"),
+            "set-net with every analyser": partial(_rate, *given, "--behaviour", network="set-net"),
+        }
+        rates = in_turn(contenders, repeats)
+        released = rates["the last release, h-net"]
+        rows += [(attacks, name, f"{rate:,.0f}", f"{rate / released:.2f}") for name, rate in rates.items()]
+    print_table("Arrow of 200 hosts, one worker with one thread", ("attacks", "", "flows/s", "times the release"), rows)
+
+
+def scale_out(cluster: Cluster, bench: Bench, repeats: int, broker_pid: int) -> None:
+    """Two sensors, with the default network and every analyser. Timing begins when each worker has its share."""
+    sample = with_few_attacks(later_days(bench.data), 0.01)
+    broker = psutil.Process(broker_pid)
+    timed = 1_500_000
+    names = fresh_names(cluster, partitions=2)
+    fill(cluster, names, [repeated(sample, sensor, _WARM_FLOWS + timed, 200) for sensor in ("s0", "s1")])
+    rows = []
+    for count in (1, 2):
+        rounds = []
+        for _ in range(repeats):
+            with ExitStack() as stack:
+                flags = "--name", uuid.uuid4().hex[:8], "--behaviour"
+                started = (Watched.worker(cluster, names, bench.models("set-net"), *flags) for _ in range(count))
+                workers = [stack.enter_context(closing(each)) for each in started]
+                while min(worker.metric() for worker in workers) < _WARM_FLOWS:
+                    if sum(worker.metric() for worker in workers) > timed:
+                        raise RuntimeError("one worker took half of the flows before the other had begun")
+                    time.sleep(0.05)
+                first, last = (_moment(workers, broker, each) for each in (2 * _WARM_FLOWS, 2 * timed))
+            flows, seconds, workers_s, broker_s = last - first
+            rounds.append((flows / seconds, 1e6 * workers_s / flows, 1e6 * broker_s / flows))
+        rate, workers_us, broker_us = np.median(rounds, axis=0)
+        rows.append((count, f"{rate:,.0f}", f"{workers_us:.1f}", f"{broker_us:.2f}"))
+    columns = "workers", "flows/s", "their CPU microseconds a flow", "the broker's, to serve it"
+    print_table("set-net with every analyser, Arrow, 1% attacks", columns, rows)
+
+
+def _moment(workers: list[Watched], broker: psutil.Process, flows: int) -> np.ndarray:
+    """When they have consumed this many between them: how many, the time, and their and the broker's CPU time."""
+    while (done := sum(worker.metric() for worker in workers)) < flows:
+        time.sleep(0.05)
+    return np.array([done, time.monotonic(), sum(worker.cpu_s() for worker in workers), cpu_s_of(broker)])
 
 
 def large_network(cluster: Cluster, bench: Bench, repeats: int) -> None:
@@ -163,7 +202,7 @@ def scaling(cluster: Cluster, bench: Bench, repeats: int) -> None:
 
 
 def latency(cluster: Cluster, bench: Bench, repeats: int) -> None:
-    """Both at one load, half of the first release's most, and today's code also at half of its own."""
+    """Both at one load, half of the last release's most, and today's code also at half of its own."""
     sample = later_days(bench.data).flows
     flows = _WARM_FLOWS + bench.flows(800_000)
     given = cluster, _filled(cluster, sample, 1, flows), bench, _WARM_FLOWS, flows
@@ -171,7 +210,7 @@ def latency(cluster: Cluster, bench: Bench, repeats: int) -> None:
     released_half = _released_rate(*given) / 2
     messages = [encode_arrow(each) for each in repeated(sample, "s0", flows, batch=_MESSAGE_FLOWS)]
     contenders = [
-        ("the first release", bench.release(), released_half),
+        ("the last release", bench.release(), released_half),
         ("driftgate", ROOT, released_half),
         ("driftgate", ROOT, own_half),
     ]

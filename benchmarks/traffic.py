@@ -9,7 +9,7 @@ import numpy as np
 
 from detector.flows.addresses import addresses_of
 from detector.flows.batch import FlowBatch
-from detector.flows.labels import LabelledFlows
+from detector.flows.labels import BENIGN, LabelledFlows
 from detector.flows.vocabulary import columns_of
 from producers.playlist import Playlist, Selection
 from producers.reading.synthetic_clock import parse_days
@@ -28,6 +28,13 @@ def playlist_of(data: Path, days: str) -> Playlist:
 
 def later_days(data: Path) -> LabelledFlows:
     return LabelledFlows.join([each for each in playlist_of(data, "thu,fri") if isinstance(each, LabelledFlows)])
+
+
+def with_few_attacks(sample: LabelledFlows, share: float) -> FlowBatch:
+    """Every benign flow, and attack flows in their places that make this share of all."""
+    is_attack = sample.labels.codes > BENIGN
+    kept = share / (1 - share) * (~is_attack).sum() / is_attack.sum()
+    return sample.flows[~is_attack | (np.random.default_rng(0).random(len(sample)) < kept)]
 
 
 def repeated(
