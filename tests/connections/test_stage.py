@@ -345,6 +345,29 @@ def test_a_flood_does_not_make_a_long_connection_forgotten_and_the_limit_is_told
     assert stage.account.forgotten == 301 - len(kept["pieces"]["table"]) > 240
 
 
+def test_connections_that_had_long_been_idle_make_room_unannounced(monkeypatch):
+    monkeypatch.setattr(pieces, "_MOST_CONNECTIONS", 40)
+    monkeypatch.setattr(pieces, "_CLEARED_EVERY_FLOWS", 50)
+    stage = Connections("lab")
+    stage.read(records(*(by_zeek(1000 * (n >= 25), "S1", **{"id.orig_p": n + 1}) for n in range(50))))
+    [kept] = stage.save().values()
+    assert len(kept["pieces"]["table"]) == 30 and not stage.account.forgotten
+
+
+def test_a_reset_closes_a_connection_whatever_outcome_its_sensor_gives():
+    flows = records(by_zeek(0, "S1"), by_zeek(900, "OTH"))
+    flows.headers["tcp_flags"][0] = OPENING | RST
+    assert Connections().read(flows).headers["piece"].tolist() == [Piece.FIRST, Piece.FIRST]
+
+
+@pytest.mark.parametrize(("count", "is_told"), [(4, False), (30, True)])
+def test_records_that_come_too_fast_to_wait_are_told(tune, caplog, count, is_told):
+    tune(pairing_period_records=10)
+    tell_once.cache_clear()
+    settled(*(out(port=41000 + number) for number in range(count)))
+    assert ("come too fast" in caplog.text) == is_told
+
+
 def test_connections_that_cannot_go_on_leave_the_table_unannounced(monkeypatch):
     monkeypatch.setattr(pieces, "_CLEARED_EVERY_FLOWS", 20)
     stage = Connections("lab")

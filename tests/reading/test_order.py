@@ -180,3 +180,8 @@ def test_records_that_overlapping_files_share_count_once(tmp_path, caplog, monke
     assert sorted(uids(flows)) == ["a", "b", "c", "d", "d"], "equal records of one file may be equal packets"
     assert flows.flows.headers["row"].tolist() == [0, 1, 2, 3, 4]
     assert caplog.text.count("the files overlap: passed over 3 ") == 1
+
+
+def test_labelled_files_keep_the_rows_that_they_share(tmp_path):
+    records = office(label="Benign")
+    assert len(read(saved(tmp_path / "logs", records[::2], shuffled(records)))) == len(records) + len(records[::2])
