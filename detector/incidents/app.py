@@ -22,6 +22,7 @@ from aiokafka.errors import KafkaError
 from confluent_kafka import TopicPartition
 from faust.transport.drivers import aiokafka as driver
 
+from detector import health
 from detector.errors import BrokerError
 from detector.incidents.changes import Changes
 from detector.incidents.credentials import credentials_of
@@ -59,6 +60,21 @@ class _App(faust.App):
         return transport
 
 
+class _OncePerMinute(logging.Filter):
+    """While the broker is away, aiokafka logs each of its attempts, dozens a second."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._due_at: dict[tuple[str, int], float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        place = record.pathname, record.lineno
+        if record.name in (log.name, health.log.name) or time.monotonic() >= self._due_at.get(place, 0):
+            self._due_at[place] = time.monotonic() + 60
+            return True
+        return False
+
+
 def run_incidents(
     cluster: Cluster,
     names: Names,
@@ -77,6 +93,8 @@ def run_incidents(
     group = _group_at(positions, cluster, names)
     for noisy in ("faust", "aiokafka", "mode", "asyncio", __name__):
         logging.getLogger(noisy).setLevel(logging.ERROR)
+    for handler in logging.getLogger().handlers:
+        handler.addFilter(_OncePerMinute())
 
     async def serve(scratch: str) -> None:
         app = _App(
@@ -114,6 +132,9 @@ def run_incidents(
                 positions[topic, receipt.partition] = receipt.offset + 1
                 show(incident)
             saved.save_if_due(changes.save, positions, is_last)
+            for (read, partition), offset in positions.items():
+                if kinds[read] == "alerts" and offset:
+                    health.send(health.Signal("read", str(partition), count=offset))
 
         app.finalize()
         try:
@@ -140,6 +161,8 @@ def _catch_up(changes: Changes, saved: SavedState, cluster: Cluster, names: Name
     if stored:
         changes.load(stored)
     with Reader(cluster, names, list(kinds), from_start=True, resume=positions) as reader:
+        if expired := reader.expired[names.own("alerts")]:
+            health.lost("alerts", f"up to {expired:,} alerts expired before they were grouped into incidents")
         for message in reader.backlog_messages():
             changes.take(kinds[message.topic() or ""], message.value() or b"", message.timestamp()[1])
         return reader.positions

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from types import TracebackType
@@ -54,6 +55,8 @@ class Reader:
         self.missing = list(topics)
         self.positions: Positions = {}
         """After the last message read. It is 0 for a partition that has given none."""
+        self.expired = Counter[str]()
+        """By topic, the offsets past `resume` that the broker no longer had."""
         self._cluster = cluster
         self._since_ms = since_ms
         self._resume = resume or {}
@@ -135,6 +138,8 @@ class Reader:
                 try:
                     if saved := self._resume.get((topic, place.partition)):
                         place.offset = max(saved, self._consumer.get_watermark_offsets(place, PATIENCE_S)[0])
+                        if place.offset > saved + 1:  # one may be the marker of a transaction
+                            self.expired[topic] += place.offset - saved
                     elif not from_start:
                         place.offset = self._consumer.get_watermark_offsets(place, PATIENCE_S)[1]
                     elif self._since_ms and self._cluster.traits.finds_offsets_by_time:

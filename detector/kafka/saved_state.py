@@ -41,6 +41,7 @@ class SavedState:
         self._cluster = cluster
         self._topic_ids: dict[str, str] = {}
         self._saved: Positions = {}
+        self._is_failing = False
         self._due_at = time.monotonic() + _SAVE_EVERY_S
 
     def load(self) -> tuple[Plain | None, Positions]:
@@ -68,9 +69,11 @@ class SavedState:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_whole(self._path, pack(self._section.encode(stored), _KIND, 1))
             self._saved = dict(positions)
+            self._is_failing = False
         except OSError as error:
-            log.warning("cannot save to %s (%s), so the next start reads everything again", self._path, error.strerror)
-            self._path = None
+            if not self._is_failing:
+                log.warning("cannot save to %s (%s), so a restart now would repeat work", self._path, error.strerror)
+            self._is_failing = True
         self._due_at = time.monotonic() + max(_SAVE_EVERY_S, (time.monotonic() - began) / _SAVING_SHARE)
 
     def _ids_of(self, positions: Positions) -> dict[str, str]:

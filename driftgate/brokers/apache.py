@@ -11,7 +11,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from detector.errors import BrokerError
@@ -26,6 +26,9 @@ _POMS = (
     Path(sysconfig.get_path("data"), "share/driftgate/pom.xml"),
 )
 _START_S = 120
+FULL_BYTES = 16_000_000
+"""With less room than this, Kafka stops within moments."""
+_LONGEST_LOG_BYTES = 2_000_000
 _SETTINGS = {
     "process.roles": "broker,controller",
     "node.id": "1",
@@ -39,6 +42,16 @@ _SETTINGS = {
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": "1000",
     "group.initial.rebalance.delay.ms": "0",
     "num.partitions": "8",
+    # Records that are dropped leave the disk within seconds, which the budget of `up` relies on.
+    "log.initial.task.delay.ms": "1000",
+    "log.retention.check.interval.ms": "2000",
+    "log.segment.delete.delay.ms": "500",
+    "log.cleaner.backoff.ms": "5000",
+    "log.roll.hours": "24",
+    "log.index.size.max.bytes": str(256 << 10),  # enough for 64 MiB. Each open segment has two, of this length
+    # Kafka's own records would grow to a gigabyte.
+    "metadata.log.segment.bytes": str(8 << 20),
+    "metadata.max.retention.bytes": str(8 << 20),
     "offsets.retention.minutes": str(90 * 24 * 60),  # offsets lead to the snapshots, so they must outlast a long stop
 }
 
@@ -63,12 +76,18 @@ class ApacheKafka:
         }
         extra = dict(settings or {})
         own["listeners"] = ",".join(filter(None, (own["listeners"], extra.pop("listeners", ""))))
-        self._config.write_text("".join(f"{name}={value}\n" for name, value in (_SETTINGS | own | extra).items()))
+        self._settings = _SETTINGS | own | extra
         self._process: subprocess.Popen | None = None
+        self._log_from = 0
+        """Where the latest start's lines begin."""
 
     def start(self) -> None:
+        if self._is_disk_full():
+            raise self.failure("cannot start")
+        self._config.write_text("".join(f"{name}={value}\n" for name, value in self._settings.items()))
         with self._log.open("ab") as output:
-            if not self._data.exists():
+            self._log_from = output.tell()
+            if not (self._data / "meta.properties").exists():
                 format_storage = [
                     "kafka.tools.StorageTool",
                     "format",
@@ -78,7 +97,7 @@ class ApacheKafka:
                     str(self._config),
                 ]
                 if subprocess.run([*self._java, *format_storage], stdout=output, stderr=output).returncode:
-                    raise self._failure()
+                    raise self.failure("did not start")
             self._process = subprocess.Popen(
                 bound_to_parent([*self._java, "kafka.Kafka", str(self._config)]),
                 stdout=output,
@@ -93,7 +112,7 @@ class ApacheKafka:
             except BrokerError:
                 continue
         self.stop()
-        raise self._failure()
+        raise self.failure("did not start")
 
     @property
     def is_running(self) -> bool:
@@ -112,10 +131,29 @@ class ApacheKafka:
                 self._process.kill()
                 self._process.wait()
 
-    def _failure(self) -> BrokerError:
-        lines = self._log.read_text(errors="replace").splitlines()
-        causes = [line for line in lines if "Exception" in line or "Error" in line] or lines or ["it gave no reason"]
-        return BrokerError(f"Apache Kafka did not start (it needs Java 17 or later): {causes[-1][:300]}")
+    def trim_log(self) -> None:
+        with suppress(OSError):
+            if self._log.stat().st_size > _LONGEST_LOG_BYTES:
+                os.truncate(self._log, 0)
+                self._log_from = 0
+
+    def failure(self, what: str) -> BrokerError:
+        """Why it `what`, such as "has stopped"."""
+        return BrokerError(f"Apache Kafka {what}: {self._cause()}")
+
+    def _cause(self) -> str:
+        said = self._log.read_bytes()[self._log_from :].decode(errors="replace") if self._log.exists() else ""
+        if self._is_disk_full() or "No space left on device" in said:
+            return f"the disk of {self._log.parent} is full; make room there"
+        if "UnsupportedClassVersionError" in said:
+            return "it needs Java 17 or later"
+        if self._process and (self._process.returncode or 0) < 0:
+            return f"it was ended by signal {-self._process.returncode}"
+        causes = [line for line in said.splitlines() if "Exception" in line or "Error" in line]
+        return causes[-1][:300] if causes else f"it gave no reason in {self._log}"
+
+    def _is_disk_full(self) -> bool:
+        return shutil.disk_usage(self._log.parent).free < FULL_BYTES
 
 
 @contextmanager
@@ -151,6 +189,8 @@ def _pom() -> Path:
 
 
 def _jar_folder() -> Path:
+    if (installed := _pom().with_name("jars")).exists():  # as in the image
+        return installed
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "driftgate")
     return cache / f"kafka-{hashlib.sha256(_pom().read_bytes()).hexdigest()[:12]}"
 

@@ -25,12 +25,13 @@ from driftgate.cli import (
 )
 from driftgate.cli.options import with_option_groups
 from driftgate.cli.placeholders import name_values
+from driftgate.health.pipe import report_to_service
 from driftgate.views.terminal import start_log
 
 log = logging.getLogger(__name__)
 
 _PANELS: dict[str, list[Any]] = {
-    "Start here": [streaming.demo, hunting.hunt, service.up, service.doctor],
+    "Start here": [streaming.demo, hunting.hunt, service.up, service.status, service.doctor],
     "Files and models": [files.inspect, files.audit, files.generate, learning.train, scoring.score, scoring.evaluate],
     "On Kafka": [
         streaming.broker,
@@ -39,6 +40,7 @@ _PANELS: dict[str, list[Any]] = {
         watching.alerts,
         triage.incidents,
         triage.notify,
+        service.export,
         triage.feedback,
         searching.flows,
         watching.monitor,
@@ -107,6 +109,7 @@ def _options_under(group: Any) -> Iterator[Any]:
 
 def main() -> None:
     start_log()
+    report_to_service()
     try:
         status = build_command()(prog_name="driftgate", standalone_mode=False)
     except DriftgateError as error:

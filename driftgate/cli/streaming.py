@@ -167,7 +167,7 @@ def detect(
         int | None, Option(metavar="VERSION", help="Also score with this version, for `monitor`. It raises no alert.")
     ] = None,
     accept_loss: Annotated[
-        bool, Option("--accept-loss", help="Carry on where the broker has dropped unread flows or a snapshot.")
+        bool, Option("--accept-loss", help="Carry on where unread flows, a snapshot or the rules are lost.")
     ] = False,
     batch_flows: Annotated[int, Option(help="Close a micro-batch at about this many flows.")] = 32_768,
     batch_ms: Annotated[float, Option(help="Close a micro-batch this long after its first message.")] = 20,

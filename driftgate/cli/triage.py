@@ -83,7 +83,8 @@ def notify(
 ) -> None:
     """Send each incident in the queue to chat, mail, syslog or a webhook: when it opens, and when it escalates."""
     from detector.kafka.saved_state import default_state_folder
-    from driftgate.service.notifications import Notifier, receivers_of
+    from driftgate.delivery.notifications import Notifier
+    from driftgate.delivery.receivers import receivers_of
 
     receivers = receivers_of(receiver)
     notifier = Notifier(kafka.cluster, kafka.names(name), severity, page_url, state_dir or default_state_folder())

@@ -111,6 +111,9 @@ def monitor(
     ] = None,
     budget: Budget = None,
     state_dir: StateFolder = None,
+    service_data: Annotated[
+        Path | None, Option(metavar="DIR", help="Show the health of the `up` that has this data folder.")
+    ] = None,
 ) -> None:
     """Serve the live page, and measure workers against the labels topic. Run them with --twin to compare."""
     from detector.kafka.saved_state import default_state_folder
@@ -129,7 +132,7 @@ def monitor(
     )
     topics = Topics(kafka.cluster, kafka.names(watcher.workers[0], flows_topic), read_options(columns))
     printed_at = heard_at = time.monotonic()
-    with closing(watcher), serve_page(watcher, topics, host, port, token, models) as page:
+    with closing(watcher), serve_page(watcher, topics, host, port, token, models, service_data) as page:
         say(f"The live page is at {page}" + ("?token=TOKEN" if token else ""), "bold")
         while not stopping.is_set():
             if watcher.poll(0.2):

@@ -14,8 +14,9 @@ from detector.suppression.rules import Rules
 from driftgate.api import read_options
 from driftgate.brokers.apache import check_installed
 from driftgate.brokers.connection import Connection, connection_to
+from driftgate.delivery.destinations import is_url
+from driftgate.delivery.receivers import receivers_of
 from driftgate.service.config import Config, Source
-from driftgate.service.notifications import receivers_of
 from producers.reading.collection import files_in
 
 _KINDS = ("flows", "labels", "alerts", "scores", "drift", "rejects", "state", "incidents")
@@ -46,9 +47,19 @@ def of_files(config: Config) -> Iterator[Check]:
         yield Check("rules", lambda: f"{len(Rules.read(config.path(rules)).each)} in {config.path(rules)}")
     if urls := config.notifications.urls:
         yield Check("notifications", lambda: ", ".join(receiver.name for receiver in receivers_of(urls)))
+    for export in config.export:
+        if not is_url(export.to):
+            yield Check("export", partial(_appendable, config.path(export.to)))
     yield Check("data", partial(_writable, config.path(config.data)))
     if config.kafka.is_local:
         yield Check("local Kafka", _local_kafka)
+
+
+def refuse_faults(config: Config, is_first_start: bool) -> None:
+    """Once the service has run, the worker has the last good rules to go on with."""
+    for check in of_files(config):
+        if is_first_start or check.subject != "rules":
+            check.run()
 
 
 def of_broker(kafka: Connection, names: Names, is_started_by_up: bool) -> Iterator[Check]:
@@ -92,6 +103,12 @@ def _writable(folder: Path) -> str:
             f"{existing}: cannot be written by this user; change its owner, or set `data` to another folder"
         )
     return str(folder)
+
+
+def _appendable(file: Path) -> str:
+    if file.is_dir() or not os.access(file if file.exists() else file.parent, os.W_OK):
+        raise Caution(f"{file} cannot be written by this user; records wait until it can")
+    return str(file)
 
 
 def _local_kafka() -> str:

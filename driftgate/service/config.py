@@ -10,6 +10,8 @@ import msgspec
 from detector.errors import InputError
 from detector.flows.batch import check_sensor
 from detector.flows.home import PRIVATE, Home
+from driftgate.delivery.destinations import destination_of, is_url
+from driftgate.service.data_folder import DEFAULT_DATA
 from driftgate.triage.searching import seconds_in
 from driftgate.web.server import DEFAULT_PORT, check_address
 
@@ -28,6 +30,8 @@ class Source(_Table, frozen=True):
     path: str
     sensor: str | None = None
     columns: str | None = None
+    place_key: str | None = None
+    """Set by `places.settle`."""
 
 
 class Kafka(_Table, frozen=True):
@@ -89,7 +93,7 @@ class Notifications(_Table, frozen=True):
 class Config(_Table, frozen=True):
     sources: list[Source] = []
     home: tuple[str, ...] = (PRIVATE,)
-    data: str = "driftgate-data"
+    data: str = DEFAULT_DATA
     data_budget: str = "20GB"
     rules: str | None = None
     budget: Annotated[int, msgspec.Meta(ge=0)] | None = None
@@ -123,17 +127,14 @@ class Config(_Table, frozen=True):
     def history_bytes(self) -> int:
         return int(_HISTORY_SHARE * self.data_bytes)
 
-    def sensor_of(self, source: Source) -> str | None:
-        """Two logs of one kind would otherwise be one sensor."""
-        if source.sensor or len(self.sources) == 1:
-            return source.sensor
-        is_unique = [Path(each.path).stem for each in self.sources].count(Path(source.path).stem) == 1
-        return Path(source.path).stem if is_unique else source.path[-100:]
+    def target_of(self, export: Export) -> str:
+        return export.to if is_url(export.to) else str(self.path(export.to))
 
 
 def read_config(path: Path) -> Config:
     try:
         written = _tidied(tomllib.loads(path.read_text("utf-8-sig")))
+        written["export"] = [{"to": each} if isinstance(each, str) else each for each in written.get("export", [])]
         written["sources"] = [{"path": each} if isinstance(each, str) else each for each in written.get("sources", [])]
         config = msgspec.convert(written | {"folder": str(path.absolute().parent)}, Config)
         _check(config)
@@ -167,14 +168,17 @@ def _bytes_in(written: str) -> int:
 def _check(config: Config) -> None:
     if bool(config.sources) == bool(config.kafka.flows_topic):
         raise InputError('name a log, as in sources = ["/opt/zeek/logs/current/conn.log"], or else a flows_topic')
-    if len({source.path for source in config.sources}) < len(config.sources):
+    if len({config.path(source.path) for source in config.sources}) < len(config.sources):
         raise InputError("a log is named twice under sources")
     spans = {"every": config.retraining.every, "keep": config.history.keep} | msgspec.structs.asdict(config.health)
     for key, span in spans.items():
         if seconds_in(span) is None:
             raise InputError(f"{key} takes a span such as 5m, 24h or 7d, not {span!r}")
     _bytes_in(config.data_budget)
-    for sensor in filter(None, map(config.sensor_of, config.sources)):
+    for sensor in filter(None, (source.sensor for source in config.sources)):
         check_sensor(sensor)
+    targets = [(destination_of(config.target_of(each), each.headers).address, each.form) for each in config.export]
+    if len(set(targets)) < len(targets) or not all(each.records for each in config.export):
+        raise InputError("each export needs a destination or a form of its own, and some records")
     Home(config.home)
     check_address(config.page.listen, config.page.token)

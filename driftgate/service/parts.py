@@ -14,6 +14,10 @@ class Part:
     arguments: list[str]
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
 
+    @property
+    def reads_log(self) -> bool:
+        return self.arguments[0] == "replay"
+
 
 def parts_of(config: Config, servers: str | None, page_port: int) -> list[Part]:
     """In the order in which flows pass through them."""
@@ -31,21 +35,30 @@ def parts_of(config: Config, servers: str | None, page_port: int) -> list[Part]:
 
     parts = []
     for source in config.sources:
-        sensor = config.sensor_of(source)
-        reading = _flags(sensor=sensor) + files(columns=source.columns)
+        reading = _flags(sensor=source.sensor, place_key=source.place_key) + files(columns=source.columns)
         arguments = ["replay", "--follow", "--no-end", *reading, *broker, str(config.path(source.path))]
-        parts.append(Part(f"follow {sensor}" if sensor else "follow", arguments))
+        is_alone = [each.sensor for each in config.sources].count(source.sensor) == 1
+        parts.append(Part(f"follow {source.sensor or '' if is_alone else source.path}".strip(), arguments))
     feedback = ["--feedback"] * config.model.feedback
     also_by = [f"--also-by={each}" for each in config.model.also_by]
-    parts.append(Part("detect", ["detect", "--behaviour", *feedback, *also_by, *model, *sieve, *topic, *broker]))
+    parts.append(
+        Part("detect", ["detect", "--behaviour", "--accept-loss", *feedback, *also_by, *model, *sieve, *topic, *broker])
+    )
     parts.append(Part("incidents", ["incidents", "--json", *budget, *state, *broker]))
     page = _flags(listen=config.page.listen, port=page_port, models=config.models)
+    page += _flags(service_data=config.path(config.data))
     token = {"DRIFTGATE_TOKEN": config.page.token} if config.page.token else {}
     parts.append(Part("monitor", ["monitor", "--json", *page, *budget, *state, *topic, *broker], token))
     if urls := config.notifications.urls:
         told = _flags(severity=_SEVERITIES[config.notifications.severity], page_url=page_address(config, page_port))
         receivers = {"DRIFTGATE_RECEIVER": " ".join(url.replace(" ", "%20") for url in urls)}
         parts.append(Part("notify", ["notify", *told, *state, *broker], receivers))
+    for number, export in enumerate(config.export, 1):
+        chosen = _flags(form=export.form, severity=_SEVERITIES[export.severity])
+        chosen += [f"--records={each}" for each in export.records]
+        headers = "\n".join(f"{name}: {value}" for name, value in export.headers.items())
+        secrets = {"DRIFTGATE_TO": config.target_of(export), "DRIFTGATE_HEADERS": headers}
+        parts.append(Part(f"export {number}", ["export", *chosen, *state, *broker], secrets))
     if config.retraining.enabled:
         when = _flags(every=config.retraining.every, after_labels=config.retraining.after_labels)
         parts.append(Part("retrain", ["retrain", *when, *model, *sieve, *topic, *broker]))

@@ -1,30 +1,35 @@
-"""Starts the parts, starts again any that die, and stops them in order."""
+"""Starts the parts, hears what they signal, starts again any that die, and stops them in order."""
 
 import logging
 import math
 import os
+import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import IO
 
-from detector.errors import BrokerError
-from driftgate.brokers.apache import ApacheKafka
+import msgspec
+
+from detector.health import Signal
 from driftgate.brokers.children import bound_to_parent
+from driftgate.health.parts import SETTLED_S, PartLog
+from driftgate.health.pipe import PIPE_VARIABLE
 from driftgate.service.parts import Part
+from driftgate.service.watch import Watch
 from driftgate.views.terminal import say
 
 log = logging.getLogger(__name__)
 
-_LOOK_EVERY_S = 0.2
 _LONGEST_WAIT_S = 30
-_HEALTHY_AFTER_S = 60  # a part that has run this long starts again at once
 _STOP_PATIENCE_S = 25  # a worker gives itself 20
+_CAUSE_CHARACTERS = 300
 
 
-class _Backoff:
+class Backoff:
     def __init__(self) -> None:
         self.due_at = 0.0
         self._started_at = -math.inf
@@ -36,28 +41,39 @@ class _Backoff:
 
     def died(self) -> int:
         """Returns the seconds until the next start."""
-        was_healthy = time.monotonic() > self._started_at + _HEALTHY_AFTER_S
-        self._wait_s = 1 if was_healthy else min(max(2 * self._wait_s, 1), _LONGEST_WAIT_S)
+        had_settled = time.monotonic() > self._started_at + SETTLED_S
+        self._wait_s = 1 if had_settled else min(max(2 * self._wait_s, 1), _LONGEST_WAIT_S)
         self.due_at = time.monotonic() + self._wait_s
         return self._wait_s
 
 
 class _Child:
-    def __init__(self, part: Part) -> None:
+    def __init__(self, part: Part, watch: Watch) -> None:
         self.part = part
+        self._watch = watch
+        self._log: PartLog = watch.add_part(part.name)
         self._process: subprocess.Popen | None = None
-        self._backoff = _Backoff()
+        self._backoff = Backoff()
+        self._relay = threading.Thread()
+        self._last_line = ""
 
     def keep_alive(self) -> None:
         if self._process and (status := self._process.poll()) is not None:
             self._process = None
-            log.warning(
-                "%s ended with status %d; it starts again in %d s", self.part.name, status, self._backoff.died()
-            )
+            self._relay.join(1)  # for its last words
+            if status < 0:
+                cause = f"signal {-status} ({signal.strsignal(-status)})"
+            else:
+                cause = f"status {status}: {self._last_line[:_CAUSE_CHARACTERS]}"
+            with self._watch.lock:
+                self._log.ended(cause, time.monotonic())
+            wait_s = self._backoff.died()
+            log.warning("%s ended with status %d; it starts again in %d s", self.part.name, status, wait_s)
         if time.monotonic() >= self._backoff.due_at:
             self._start()
 
     def ask_to_stop(self) -> None:
+        self._watch.remove_part(self.part.name)
         if self._process:
             self._process.terminate()
 
@@ -74,51 +90,63 @@ class _Child:
 
     def _start(self) -> None:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("DRIFTGATE_")}
-        self._process = subprocess.Popen(
-            bound_to_parent([sys.executable, "-m", "driftgate", *self.part.arguments]),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            env={"OMP_NUM_THREADS": "1"} | inherited | self.part.secrets,
-            start_new_session=True,  # so that Ctrl-C reaches the supervisor alone
-        )
+        ours, theirs = os.pipe()
+        try:
+            self._process = subprocess.Popen(
+                bound_to_parent([sys.executable, "-m", "driftgate", *self.part.arguments]),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                pass_fds=[theirs],
+                env={"OMP_NUM_THREADS": "1"} | inherited | self.part.secrets | {PIPE_VARIABLE: str(theirs)},
+                start_new_session=True,  # so that Ctrl-C reaches the supervisor alone
+            )
+        finally:
+            os.close(theirs)
         self._backoff.started()
+        with self._watch.lock:
+            self._log.started(time.monotonic())
         log.info("started %s as process %d", self.part.name, self._process.pid)
-        threading.Thread(target=self._relay, args=[self._process.stderr], daemon=True).start()
+        assert self._process.stderr
+        self._relay = _each_line(self._process.stderr, self._say)
+        _each_line(os.fdopen(ours, "rb"), self._hear)
 
-    def _relay(self, output: IO[bytes]) -> None:
-        with output:
-            for line in output:
-                say(f"{self.part.name}: {line.decode(errors='replace').rstrip()}")
+    def _say(self, line: bytes) -> None:
+        self._last_line = line.decode(errors="replace").rstrip()
+        say(f"{self.part.name}: {self._last_line}")
+
+    def _hear(self, line: bytes) -> None:
+        with suppress(msgspec.DecodeError):  # a kill cut it short
+            self._watch.hear(self._log, msgspec.json.decode(line, type=Signal))
 
 
-def supervise(parts: Sequence[Part], kafka: ApacheKafka | None, stopping: threading.Event) -> None:
-    """A local `kafka` is running already, and the caller stops it afterwards."""
-    children = [_Child(part) for part in parts]
-    kafka_backoff = _Backoff()
-    kafka_backoff.started()
-    try:
-        while not stopping.is_set():
-            if kafka and not kafka.is_running:
-                _revive(kafka, kafka_backoff)
-            for child in children:
-                child.keep_alive()
-            stopping.wait(_LOOK_EVERY_S)
-    finally:
-        for child in children:
+class Supervisor:
+    """Call it from a thread that lasts, since the parts end with that thread."""
+
+    def __init__(self, watch: Watch) -> None:
+        self._watch = watch
+        self._children: list[_Child] = []
+
+    def run_only(self, parts: Sequence[Part]) -> None:
+        """A part that runs already with the same arguments is left alone."""
+        leaving = [child for child in self._children if child.part not in parts]
+        for child in leaving:
             child.ask_to_stop()
         deadline = time.monotonic() + _STOP_PATIENCE_S
-        for child in children:
+        for child in leaving:
             child.wait(deadline)
+        staying = {child.part.name: child for child in self._children if child not in leaving}
+        self._children = [staying.get(part.name) or _Child(part, self._watch) for part in parts]
+        for child in self._children:
+            child.keep_alive()
 
 
-def _revive(kafka: ApacheKafka, backoff: _Backoff) -> None:
-    if backoff.due_at == math.inf:
-        log.warning("Apache Kafka has stopped; it starts again in %d s", backoff.died())
-    elif time.monotonic() >= backoff.due_at:
-        backoff.started()
-        try:
-            kafka.start()
-            log.info("started Apache Kafka as process %d", kafka.process_id)
-        except BrokerError as error:
-            log.warning("%s", error)
+def _each_line(stream: IO[bytes], take: Callable[[bytes], None]) -> threading.Thread:
+    def read() -> None:
+        with stream:
+            for line in stream:
+                take(line)
+
+    thread = threading.Thread(target=read, daemon=True)
+    thread.start()
+    return thread

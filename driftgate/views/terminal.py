@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from rich.console import Console
@@ -18,7 +19,8 @@ def printable(text: object) -> str:
 
 
 def say(text: str, style: str | None = None) -> None:
-    err.print(printable(text), style=style, soft_wrap=True)
+    with suppress(OSError):  # a log on a full disk must not end the program that would tell of it
+        err.print(printable(text), style=style, soft_wrap=True)
 
 
 def print_json(record: object) -> None:

@@ -24,6 +24,7 @@ from driftgate.triage.monitor import Monitor
 from driftgate.triage.verdicts import publish_verdict
 from driftgate.views.feature_names import PLAIN_NAMES
 from driftgate.web import incident, queue, state
+from driftgate.web.health import HealthRoutes
 from driftgate.web.lag import LagWatch
 
 Result = TypeVar("Result")
@@ -40,7 +41,8 @@ class _Marking(msgspec.Struct):
 
 
 class Routes:
-    def __init__(self, monitor: Monitor, lag: LagWatch, topics: Topics, models: Path | None) -> None:
+    def __init__(self, monitor: Monitor, lag: LagWatch, topics: Topics, models: Path | None, data: Path | None) -> None:
+        self._service = HealthRoutes(lag, data)
         self._monitor = monitor
         self._lag = lag
         self._topics = topics
@@ -59,6 +61,7 @@ class Routes:
             web.get("/api/incidents/{id}/findings.csv", self._findings_csv),
             web.get("/api/incidents/{id}/flows.csv", self._flows_csv),
             web.post("/api/incidents/{id}/verdict", self._mark),
+            web.get("/api/health", self._service.as_json),
             web.get("/metrics", self._metrics),
             web.get("/healthz", self._health),
         ]
@@ -114,6 +117,7 @@ class Routes:
 
     async def _metrics(self, request: web.Request) -> web.Response:
         registry = CollectorRegistry()
+        await self._service.add_metrics(registry)
         gauges = {
             name: Gauge(
                 f"driftgate_{name}",

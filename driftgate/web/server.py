@@ -36,6 +36,7 @@ def serve_page(
     port: int | None = None,
     token: str | None = None,
     models: Path | None = None,
+    service_data: Path | None = None,
 ) -> Iterator[str]:
     """The page's address, for as long as the context lasts. With no port given, any will do if the usual is taken."""
     check_address(host, token)
@@ -44,7 +45,7 @@ def serve_page(
         lag = LagWatch(monitor.cluster, topics.names)
         stack.callback(lag.stop)
         app = web.Application(middlewares=[guard(token)], client_max_size=_MOST_REQUEST_BYTES)
-        app.add_routes(Routes(monitor, lag, topics, models).all())
+        app.add_routes(Routes(monitor, lag, topics, models, service_data).all())
         loop = asyncio.new_event_loop()
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         loop.run_until_complete(runner.setup())

@@ -4,6 +4,7 @@ import { ask } from "./api.js";
 import { showCharts } from "./charts.js";
 import { byId, counted, fill, fixed, make, moment, percent, plainNames, whole } from "./elements.js";
 import { comparedFigures, showComparisons, showDrift, showFigures, showModels } from "./figures.js";
+import { silenceOf } from "./health.js";
 import { followAddress, showQueue, startQueue } from "./incidents.js";
 
 const STATES = {
@@ -81,6 +82,7 @@ function showTiles(state, rate) {
 }
 
 function traffic({ drift, drift_history: history, unfamiliar, sensor }) {
+  if (silenceOf(sensor)) return ["Stopped", "high", "no flows come from this sensor"];
   const [word, tone, meaning] = STATES[drift?.state] ?? ["-", "quiet", "not known yet"];
   const others = unfamiliar.filter((name) => name !== sensor).length;
   const earlier = drift?.state === "familiar" && history.findLast((point) => point.state === "unfamiliar");

@@ -1,0 +1,1 @@
+"""Whether a running service can detect anything, and if not, why."""

@@ -1,0 +1,111 @@
+"""Lets each source keep its sensor's name and its place in the log, whatever else the configuration gains or loses.
+
+A follower's place is stored in Kafka under its path and a key. The keys are kept in the data folder. Where a release
+made that folder, they are found by trying each that it could have used.
+"""
+
+import socket
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from msgspec.structs import replace
+
+from detector.errors import BrokerError, InputError
+from detector.kafka.cluster import PATIENCE_S, Cluster, Names
+from detector.state.files import write_whole
+from driftgate.service.config import Config, Source
+from producers.following.delivery import follower_name
+from producers.following.steps import Progress
+
+_FILE = "sources.json"
+_LONGEST_NAME = 100
+
+
+class _Known(msgspec.Struct, frozen=True):
+    place_key: str
+    sensor: str | None
+    """None for one that takes its name from its log's dialect."""
+
+
+class _Record(msgspec.Struct):
+    format_version: int = 1
+    sources: dict[str, _Known] = {}
+    """By absolute path. Removed ones stay, for the day that they come back."""
+
+
+@dataclass(frozen=True)
+class Settled:
+    config: Config
+    """Each of its sources has its `place_key`, and its `sensor` unless that is the dialect."""
+    sensors: dict[str, str | None]
+    """By path, as far as they have names yet."""
+
+
+def settle(config: Config, cluster: Cluster, names: Names) -> Settled:
+    file = config.path(config.data) / _FILE
+    record = _read(file)
+    before = dict(record.sources)
+    paths = {source: str(config.path(source.path).absolute()) for source in config.sources}
+    sensors: dict[str, str | None] = {}
+    for source, path in paths.items():
+        if known := record.sources.get(path) or _left_by_a_release(source, path, cluster, names):
+            record.sources[path] = replace(known, sensor=source.sensor or known.sensor)
+            progress = _progress(path, known.place_key, cluster, names)
+            sensors[path] = record.sources[path].sensor or progress.sensor or None
+    for source, path in paths.items():
+        if path not in sensors:
+            sensors[path] = source.sensor or _new_name(source, config, set(sensors.values()))
+            record.sources[path] = _Known(sensors[path] or socket.gethostname(), sensors[path])
+    if record.sources != before:
+        write_whole(file, msgspec.json.format(msgspec.json.encode(record)))
+    sources = [replace(source, **msgspec.structs.asdict(record.sources[path])) for source, path in paths.items()]
+    return Settled(replace(config, sources=sources), sensors)
+
+
+def _read(file: Path) -> _Record:
+    try:
+        record = msgspec.json.decode(file.read_bytes(), type=_Record)
+    except FileNotFoundError:
+        return _Record()
+    except msgspec.DecodeError as error:
+        raise InputError(f"{file}: {error}; remove it, and the places are looked up in Kafka") from error
+    if record.format_version > _Record().format_version:
+        raise InputError(f"{file}: has format {record.format_version}; upgrade driftgate")
+    return record
+
+
+def _new_name(source: Source, config: Config, taken: set[str | None]) -> str | None:
+    """Two logs of one kind would otherwise be one sensor."""
+    if len(config.sources) == 1:
+        return None
+    stem = Path(source.path).stem
+    others = {each.sensor or Path(each.path).stem for each in config.sources if each != source}
+    return source.path[-_LONGEST_NAME:] if not stem or stem in taken | others else stem
+
+
+def _left_by_a_release(source: Source, path: str, cluster: Cluster, names: Names) -> _Known | None:
+    """Where it read the log under two names, the one that it used last."""
+    sensors = dict.fromkeys([source.sensor, None, Path(source.path).stem, source.path[-_LONGEST_NAME:]])
+    tried = [_Known(sensor or socket.gethostname(), sensor) for sensor in sensors]
+    found = [
+        (progress, known) for known in tried if (progress := _progress(path, known.place_key, cluster, names)).step
+    ]
+    latest = max(found, key=lambda each: (each[0].place.modified_ns, each[0].place.offset), default=None)
+    return latest[1] if latest else None
+
+
+def _progress(path: str, key: str, cluster: Cluster, names: Names) -> Progress:
+    """An empty one if there is none, or if the follower may not keep it in Kafka."""
+    try:
+        with closing(cluster.consumer(follower_name(names, path, key), isolation_level="read_uncommitted")) as group:
+            [stored] = group.committed([TopicPartition(names.shared("flows"), 0)], PATIENCE_S)
+        if stored.error:
+            raise KafkaException(stored.error)
+    except KafkaException as error:
+        if error.args[0].code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
+            return Progress()
+        raise BrokerError(f"cannot look up the place in {path}: {error.args[0].str()}") from error
+    return msgspec.json.decode(stored.metadata, type=Progress) if stored.metadata else Progress()
