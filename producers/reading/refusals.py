@@ -25,6 +25,10 @@ def of_columns(path: str, columns: list[str], own: UserColumns) -> InputError:
 
 
 def of_lines(path: str, lines: Sequence[bytes], own: UserColumns) -> InputError:
+    if fields := next((line for line in lines if line.startswith(b"#fields\t")), None):
+        if own.dialect:
+            return of_columns(path, fields.decode(errors="replace").split("\t")[1:], own)
+        return UnrelatedFileError(f"{path}: is a log of Zeek that holds no flows; those are in conn.log")
     if lines and (event := event_in_line(lines[0], own)):
         return of_columns(path, list(event), own)
     if not (rows := _rows_of(lines)):

@@ -259,6 +259,7 @@ def test_a_mark_in_a_count_is_one_of_thousands(flows_of, caplog, cells, units, e
         (lines([{"message": "10.0.0.1 10.0.0.2 5"}]), "`order`", True),
         (later_version(AWS[0], 3).replace("i-1 3 IPv4", "i-1 IPv4 3"), "`order`", True),
         (PAIRS, "'src'", True),
+        ("#path\tssh\n#fields\tts\tid.orig_h\tclient\n" + "1\t10.0.0.1\ta\n" * 9, "those are in conn.log", False),
         (lines([{"message": PAIRS}]), "'src'", True),
     ],
 )
