@@ -46,6 +46,8 @@ class Settings:
     """What scores windows and learns from them. `adapt` and `follow_changes` are settings of the default one."""
     also_by: Sequence[Key] = ()
     """More keys to cut windows by, beside `key`. Each raises alerts, but only `key` is measured."""
+    tune: Sequence[str] = ()
+    """Changes to the behaviour rules' settings, such as `beacon.calls=100`."""
     indicators: Sequence[str | Path] = ()
     """Files of hostile addresses, networks and domains, for the behaviour analysers."""
 
@@ -55,6 +57,7 @@ class Settings:
             object.__setattr__(self, "home", tuple(Home(written).written))
         lists = [self.indicators] if isinstance(self.indicators, str | Path) else self.indicators or ()
         object.__setattr__(self, "indicators", tuple(map(str, lists)))
+        object.__setattr__(self, "tune", (self.tune,) if isinstance(self.tune, str) else tuple(self.tune))
         if self.key not in (None, "sensor", "src", "dst"):
             raise InputError(f"--key takes sensor, src or dst, not {self.key!r}")
         also_by = [self.also_by] if isinstance(self.also_by, str) else self.also_by

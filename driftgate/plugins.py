@@ -7,12 +7,18 @@ from importlib import import_module
 from typing import Any
 
 _WINDOW = "detector.analysers.window"
+_ENGINE = "detector.analysers.behaviour.engine"
 _NAMES_BY_MODULE = {
     f"{_WINDOW}.batch": ("WindowBatch",),
     f"{_WINDOW}.methods.adaptive": ("Adaptive",),
     f"{_WINDOW}.methods.interface": ("Method", "Setup"),
     f"{_WINDOW}.methods.parts": ("Baseline", "ChangeTest", "Threshold"),
     f"{_WINDOW}.policies.interface": ("Evidence", "Policy", "StatefulPolicy"),
+    f"{_ENGINE}.conversation_rule": ("ConversationRule",),
+    f"{_ENGINE}.reports": ("Assessment",),
+    f"{_ENGINE}.rule": ("Rule", "Setting", "Signature"),
+    f"{_ENGINE}.signals": ("by_scale", "by_share"),
+    f"{_ENGINE}.table_rule": ("Entries", "TableRule"),
     "detector.analysers.finding": ("Conversation", "Finding", "derived_id"),
     "detector.analysers.interface": ("Analyser",),
     "detector.analysers.tally": ("Tally",),

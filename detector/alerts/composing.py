@@ -5,29 +5,14 @@ import zlib
 from detector.alerts.community_id import community_id
 from detector.alerts.record import Alert, Details, FlowRange, Signature
 from detector.analysers.finding import Finding, Reading, derived_id
+from detector.analysers.registry import rule_of
 from detector.flows.batch import PROTOCOLS, iso_time
 
-_SIGNATURES = {
+_WINDOW_SIGNATURES = {
     "classifier": (9_100_001, "Flows resemble a known attack", "Potentially Bad Traffic"),
     "novelty": (9_100_002, "Flows are unlike normal traffic", "Unknown Traffic"),
     "classifier+novelty": (9_100_003, "Unusual flows resemble a known attack", "Potentially Bad Traffic"),
     "intruders": (9_100_004, "Flows stand out from the usual ones", "Unknown Traffic"),
-    "scan": (9_100_011, "Scan of hosts or ports", "Detection of a Network Scan"),
-    "guessing": (9_100_012, "Password guessing", "Attempted User Privilege Gain"),
-    "flood": (9_100_013, "Flood of flows to one host", "Attempted Denial of Service"),
-    "beacon": (9_100_014, "Beacon to a rare peer", "Potentially Bad Traffic"),
-    "long-connection": (9_100_015, "Long connection to a rare peer", "Potentially Bad Traffic"),
-    "upload": (9_100_016, "Unusually large upload", "Potential Corporate Privacy Violation"),
-    "lateral": (9_100_017, "First use of an administration port", "Potentially Bad Traffic"),
-}
-_TECHNIQUES = {
-    "scan": ("T1046", "Network_Service_Discovery"),
-    "guessing": ("T1110", "Brute_Force"),
-    "flood": ("T1498", "Network_Denial_of_Service"),
-    "beacon": ("T1071", "Application_Layer_Protocol"),
-    "long-connection": ("T1572", "Protocol_Tunneling"),
-    "upload": ("T1048", "Exfiltration_Over_Alternative_Protocol"),
-    "lateral": ("T1021", "Remote_Services"),
 }
 _PLUGIN_SIGNATURES = range(9_200_000, 9_300_000)
 _PROTOCOL_NAMES = {number: name.upper() for name, number in PROTOCOLS.items()}
@@ -87,6 +72,7 @@ def _details(finding: Finding) -> Details:
         family=window.family if window else None,
         totals=totals,
         evidence=finding.evidence,
+        signals=finding.signals,
         names=finding.names,
         selector=finding.selector,
         reach_s=finding.reach_s,
@@ -95,8 +81,13 @@ def _details(finding: Finding) -> Details:
 
 def _signature(reason: str, severity: int) -> Signature:
     plugin_id = _PLUGIN_SIGNATURES[zlib.crc32(reason.encode()) % len(_PLUGIN_SIGNATURES)]
-    number, text, category = _SIGNATURES.get(reason, (plugin_id, reason, "Misc activity"))
-    technique = zip(("mitre_technique_id", "mitre_technique_name"), _TECHNIQUES.get(reason, ()), strict=False)
+    if reason in _WINDOW_SIGNATURES:
+        number, text, category = _WINDOW_SIGNATURES[reason]
+        attack: tuple[str, ...] = ()
+    else:
+        rule = rule_of(reason)
+        number, text, category, attack = (rule and rule.signature) or (plugin_id, reason, "Misc activity", ())
+    technique = zip(("mitre_technique_id", "mitre_technique_name"), attack, strict=False)
     return Signature(
         signature_id=number,
         signature=f"DRIFTGATE {text}",

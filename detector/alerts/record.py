@@ -3,7 +3,7 @@
 import msgspec
 
 from detector.analysers.drift_events import Feature
-from detector.analysers.finding import Count, Figures, FlowId, Reading, Totals
+from detector.analysers.finding import Count, Figures, FlowId, Reading, Signal, Totals
 from detector.flows.selector import Selector
 from detector.kinds import UNUSUAL
 from detector.windows.table import Key
@@ -78,6 +78,8 @@ class Details(msgspec.Struct, frozen=True, kw_only=True):
     totals: Totals | None = None
     """Exact counts over all the flows."""
     evidence: Figures = {}
+    signals: list[Signal] = []
+    """What spoke for and against a behaviour rule's finding, in plain words."""
     names: list[str] = []
     """The domains that it is about, the chief one first."""
     selector: Selector | None = None

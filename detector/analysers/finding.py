@@ -13,6 +13,8 @@ from detector.flows.selector import Selector
 from detector.windows.table import Key
 
 HIGH, MEDIUM, LOW = 1, 2, 3
+POINTS = {HIGH: 6, MEDIUM: 3, LOW: 1}
+"""Of evidence, that each severity takes."""
 Reason = Literal["classifier", "novelty", "classifier+novelty"]
 Figures = dict[str, int | float | str]
 """By name. With `int` among the types, a count that is read from a snapshot stays a whole number."""
@@ -91,6 +93,13 @@ class Extent(msgspec.Struct, frozen=True):
     """When the latest began."""
 
 
+class Signal(msgspec.Struct, frozen=True):
+    """One thing that spoke for a finding, or with negative points against it."""
+
+    text: str
+    points: float
+
+
 class Reading(msgspec.Struct, frozen=True):
     score: float
     threshold: float
@@ -148,6 +157,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     severity: int = LOW
     evidence: Figures = {}
     """The numbers that show it, by name."""
+    signals: list[Signal] = []
+    """A behaviour rule's `score` is the highest that their points have added up to."""
     names: list[str] = []
     """The domains that it is about, the chief one first."""
     window: WindowEvidence | None = None

@@ -1,13 +1,18 @@
 """What the pipeline asks of an analyser. docs/python.md shows one from another package."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import ClassVar
+
+import numpy as np
 
 from detector.analysers.drift_events import DriftEvent
 from detector.analysers.finding import Finding
 from detector.flows.event_time import TimedFlows
+from detector.flows.home import Home
 from detector.inference.job import Job, Odds
+from detector.names.named import NamedFlows
 from detector.settings import Settings
 from detector.state.sections import Plain, Section, StoredSections
 from detector.suppression.rules import Rules
@@ -31,8 +36,10 @@ class Report:
 class Analyser:
     """Watches one sensor. Its findings must not depend on how flows are batched, and its state must be bounded."""
 
+    kinds: ClassVar[Sequence[str]] = ()
+    """Those of its findings, for suppression rules to name. A plug-in that gives none has its entry point's name."""
     rules = Rules()
-    """Those in force. Flows that they drop never arrive, but an analyser must itself heed those that name a kind."""
+    """Those in force. Flows that they drop, or hide from all of its `kinds`, never arrive."""
 
     def __init__(self, sensor: str, settings: Settings) -> None:
         self.sensor = sensor
@@ -55,10 +62,18 @@ class Analyser:
 
     def work(self, timed: TimedFlows, is_last: bool, report: Report) -> Work:
         """What the pipeline calls. Only an analyser that runs a network needs to replace it."""
-        report.findings += self.take(timed)
+        report.findings += self.take(self._unhidden(timed))
         if is_last:
             report.findings += self.finish()
         yield from ()
+
+    def _unhidden(self, timed: TimedFlows) -> TimedFlows:
+        if not (self.kinds and self.rules.names_kinds):
+            return timed
+        names = NamedFlows.of(timed).names
+        home = Home(self.settings.home)
+        hidden = [self.rules.hidden_from(kind, timed.flows.headers, home, names) for kind in self.kinds]
+        return timed[~np.all(hidden, axis=0)]
 
 
 def side_by_side(works: Iterable[Work]) -> Rounds:

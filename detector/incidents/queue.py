@@ -7,13 +7,11 @@ import msgspec
 
 from detector.analysers.finding import LOW
 from detector.incidents.record import Incident
-from detector.kinds import UNUSUAL
 
 
-def seriousness(incident: Incident) -> tuple[int, bool, int, int, str]:
+def seriousness(incident: Incident) -> tuple[int, bool, float, int, str]:
     """A sort key that puts the most serious first."""
-    named_kinds = sum(kind != UNUSUAL for kind in incident.kinds)
-    return incident.severity, not incident.held_back, -named_kinds, -incident.flows, incident.incident_id
+    return incident.severity, not incident.held_back, -incident.points, -incident.flows, incident.incident_id
 
 
 def within_budget(incidents: Iterable[Incident], budget: int | None) -> list[Incident]:

@@ -24,6 +24,8 @@ class Incident(msgspec.Struct, frozen=True, kw_only=True):
     """The most serious first."""
     hosts: list[str] = []
     """The addresses that its findings name, the leading ones first."""
+    names: list[str] = []
+    """The domains that its findings are about, in the same order."""
     attacker: str | None
     """The host that began most of the flows, if one did. That may be an infected host that calls home."""
     victim: str | None
@@ -38,6 +40,8 @@ class Incident(msgspec.Struct, frozen=True, kw_only=True):
     flows: int
     peak: float
     """On the scale where the threshold is 1."""
+    points: float = 0
+    """Its findings' evidence together, which ranks it within its severity. 0 if none of them has signals."""
     severity: int
     """1 is high, 2 medium and 3 low. High and medium are the queue."""
     held_back: bool = False

@@ -7,7 +7,7 @@ import msgspec
 
 from detector.alerts.reading import decode_alert
 from detector.alerts.record import Alert, Details
-from detector.analysers.finding import Breakdown, Totals
+from detector.analysers.finding import POINTS, Breakdown, Totals
 from detector.analysers.window.strength import STRENGTH, Strength
 from detector.flows.batch import DAY_US, LATEST_TIME_US, SECOND_US
 from detector.kinds import ALSO_BY, UNUSUAL
@@ -71,6 +71,12 @@ class Run:
     @property
     def severity(self) -> int:
         return self.latest.alert.severity
+
+    @property
+    def points(self) -> float:
+        """Of a named run. A release's or a plug-in's score is on a scale of its own, so its severity stands for it."""
+        least = POINTS.get(self.severity, 0)
+        return max(self.details.peak, least) if self.details.signals else least
 
     @property
     def active_until_us(self) -> int:

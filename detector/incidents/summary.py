@@ -1,9 +1,10 @@
 """An incident's record, from the latest alert of each of its runs."""
 
+import math
 from collections import Counter, defaultdict
 
 from detector.alerts.reading import FIRST_RELEASE
-from detector.analysers.finding import HIGH, LOW, MEDIUM, Breakdown, Count
+from detector.analysers.finding import HIGH, LOW, POINTS, Breakdown, Count
 from detector.flows.batch import iso_time
 from detector.incidents.record import Incident
 from detector.incidents.runs import Run
@@ -11,8 +12,7 @@ from detector.incidents.runs import Run
 _SHOWN = 5
 _MOST_HOSTS = 20
 _BREAKDOWNS = ("sources", "destinations", "destination_ports")
-_POINTS = {HIGH: 6, MEDIUM: 3, LOW: 1}
-"""For each kind of finding. Three low kinds on one host make a medium incident, and two medium kinds a high one."""
+_MOST_NAMES = 20
 _NAMED_SHARE = 0.1  # of a finding's flows. A host with fewer is a bystander
 
 
@@ -20,6 +20,7 @@ def summary(incident_id: str, runs: list[Run]) -> Incident:
     runs = leading_first(runs)
     lead = runs[0]
     windows = [run for run in runs if not run.is_named]
+    points = sum(map(_share_of, _telling(runs)))
     counted, is_whole = counted_once(runs)
     flows = sum(run.details.flows.count for run in counted)
     parts = {name: [getattr(run.totals, name) for run in counted] for name in _BREAKDOWNS}
@@ -31,6 +32,7 @@ def summary(incident_id: str, runs: list[Run]) -> Incident:
         title=lead.details.title,
         kinds=list(dict.fromkeys(run.details.kind for run in runs)),
         hosts=_hosts([run for run in runs if run.is_named or run.severity < LOW] or windows),
+        names=list(dict.fromkeys(name for run in runs for name in run.details.names))[:_MOST_NAMES],
         attacker=summed["sources"].majority_of(flows),
         victim=summed["destinations"].majority_of(flows),
         sensors=sorted({run.details.sensor for run in runs}),
@@ -40,7 +42,8 @@ def summary(incident_id: str, runs: list[Run]) -> Incident:
         runs=len(runs),
         flows=flows,
         peak=max(run.details.peak for run in runs),
-        severity=_severity(runs),
+        points=round(points, 2) if any(run.details.signals for run in runs) else 0,
+        severity=_severity(runs, points),
         reason=lead.details.reason,
         features=max(windows, key=lambda run: run.details.peak).details.features if windows else [],
         sources=summed["sources"].leading,
@@ -68,17 +71,40 @@ def counted_once(runs: list[Run]) -> tuple[list[Run], bool]:
 
 
 def leading_first(runs: list[Run]) -> list[Run]:
-    """A name says more than a score, so named findings lead."""
-    return sorted(runs, key=lambda run: (not run.is_named, run.severity, run.is_weak, -run.details.flows.count, run.id))
+    """A name says more than a score, so named findings lead, and of those the one with the most evidence."""
+
+    def rank(run: Run) -> tuple[bool, int, bool, float, int, str]:
+        return not run.is_named, run.severity, run.is_weak, -run.points, -run.details.flows.count, run.id
+
+    return sorted(runs, key=rank)
 
 
-def _severity(runs: list[Run]) -> int:
-    """That of its most severe run, or more where named kinds add up. Window runs rest on the same flows as those."""
-    points: dict[str, int] = {}
-    for run in (each for each in runs if each.is_named):
-        points[run.details.kind] = max(points.get(run.details.kind, 0), _POINTS.get(run.severity, 0))
-    earned = next((severity for severity, needed in _POINTS.items() if sum(points.values()) >= needed), LOW)
+def _telling(runs: list[Run]) -> list[Run]:
+    """Of runs in leading order, the first of each kind. Low ones on one service are one thing seen in several ways."""
+    telling: dict[str, Run] = {}
+    services = set()
+    for run in (each for each in runs if each.is_named and each.details.kind not in telling):
+        service = (run.latest.dest_ip, run.latest.dest_port)
+        if run.severity < LOW or service not in services:
+            telling[run.details.kind] = run
+            services.add(service)
+    return list(telling.values())
+
+
+def _severity(runs: list[Run], points: float) -> int:
+    """That of its most severe run, or more where named kinds add up. Window runs rest on the same flows as those.
+
+    Three low kinds make a medium incident, as do two strong low ones. Two medium kinds make a high one.
+    """
+    earned = next((severity for severity, needed in POINTS.items() if points >= needed), LOW)
     return max(min(earned, *(run.severity for run in runs)), HIGH)
+
+
+def _share_of(run: Run) -> float:
+    """The points that its severity takes, and half of its way to the next."""
+    least = POINTS.get(run.severity, 0)
+    most = POINTS.get(run.severity - 1, math.inf)
+    return (least + min(run.points, most)) / 2
 
 
 def _hosts(runs: list[Run]) -> list[str]:
@@ -96,6 +122,8 @@ def _hosts(runs: list[Run]) -> list[str]:
         ):
             large = [str(each.value) for each in breakdown.leading if each.flows >= _NAMED_SHARE * details.flows.count]
             hosts += [host for host in large if run.is_named or host == typical]
+        if run.is_named and details.key_type == "src" and details.selector and details.selector.dst_ips:
+            hosts += [str(each.value) for each in run.totals.destinations.leading]
     return list(dict.fromkeys(filter(None, hosts)))[:_MOST_HOSTS]
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from detector.errors import InputError
 from detector.flows.batch import LATEST_TIME_US, MINUTE_US, SECOND_US
 from detector.flows.home import Home
-from detector.kinds import KINDS
+from detector.kinds import installed_kinds
 from detector.suppression.conditions import TESTS, Condition, Domains, split_negated
 
 MOST_RULES = 1000
@@ -155,9 +155,10 @@ def _checked(written: _Written) -> Rule:
 
 def _kinds(words: list[str]) -> list[str]:
     wanted, unwanted = split_negated([word.lower() for word in words])
-    if unknown := [word for word in wanted + unwanted if word not in KINDS]:
-        raise ValueError(f"{unknown[0]!r} is no kind; write {', '.join(KINDS)}")
-    kinds = [kind for kind in wanted or KINDS if kind not in unwanted] if words else []
+    known = installed_kinds() if words else []
+    if unknown := [word for word in wanted + unwanted if word not in known]:
+        raise ValueError(f"{unknown[0]!r} is no kind; write {', '.join(known)}")
+    kinds = [kind for kind in wanted or known if kind not in unwanted]
     if words and not kinds:
         raise ValueError("its kinds cancel out")
     return kinds

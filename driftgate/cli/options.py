@@ -195,9 +195,17 @@ def detection(
         str, _scoring(metavar="NAME", help="The window method: adaptive, a peer such as kitnet, or a plug-in's.")
     ] = "adaptive",
     also_by: AlsoBy = None,
+    tune: Annotated[
+        list[str] | None,
+        _scoring("--tune", metavar="RULE.KEY=N", help="Change a behaviour rule, as in beacon.calls=100. Repeatable."),
+    ] = None,
 ) -> "Settings":
     from detector.settings import DEFAULT_METHOD, DEFAULT_POLICY, Settings
 
+    if tune:
+        from detector.analysers.registry import check_tuning
+
+        check_tuning(tune)
     if method.lower() != DEFAULT_METHOD:
         from detector.analysers.window.methods.registry import method_named  # imports PyTorch
 
@@ -220,6 +228,7 @@ def detection(
         home=home or (),
         method=method.lower(),
         also_by=[cast("KeyName", each.lower()) for each in also_by or ()],
+        tune=tune or (),
     )
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from detector.analysers.registry import check_tuning
 from detector.errors import InputError
 from detector.flows.batch import check_sensor
 from detector.flows.home import PRIVATE, Home
@@ -97,6 +98,8 @@ class Config(_Table, frozen=True):
     data_budget: str = "20GB"
     rules: str | None = None
     budget: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    behaviour: dict[str, dict[str, bool | int | float]] = {}
+    """Settings, by rule."""
     kafka: Kafka = Kafka()
     model: Model = Model()
     retraining: Retraining = Retraining()
@@ -126,6 +129,10 @@ class Config(_Table, frozen=True):
     @property
     def history_bytes(self) -> int:
         return int(_HISTORY_SHARE * self.data_bytes)
+
+    @property
+    def tune(self) -> list[str]:
+        return [f"{rule}.{key}={value}" for rule, own in self.behaviour.items() for key, value in own.items()]
 
     def target_of(self, export: Export) -> str:
         return export.to if is_url(export.to) else str(self.path(export.to))
@@ -181,4 +188,5 @@ def _check(config: Config) -> None:
     if len(set(targets)) < len(targets) or not all(each.records for each in config.export):
         raise InputError("each export needs a destination or a form of its own, and some records")
     Home(config.home)
+    check_tuning(config.tune)
     check_address(config.page.listen, config.page.token)

@@ -41,8 +41,9 @@ def parts_of(config: Config, servers: str | None, page_port: int) -> list[Part]:
         parts.append(Part(f"follow {source.sensor or '' if is_alone else source.path}".strip(), arguments))
     feedback = ["--feedback"] * config.model.feedback
     also_by = [f"--also-by={each}" for each in config.model.also_by]
+    behaviour = ["--behaviour", *(f"--tune={each}" for each in config.tune)]
     parts.append(
-        Part("detect", ["detect", "--behaviour", "--accept-loss", *feedback, *also_by, *model, *sieve, *topic, *broker])
+        Part("detect", ["detect", *behaviour, "--accept-loss", *feedback, *also_by, *model, *sieve, *topic, *broker])
     )
     parts.append(Part("incidents", ["incidents", "--json", *budget, *state, *broker]))
     page = _flags(listen=config.page.listen, port=page_port, models=config.models)

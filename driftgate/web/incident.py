@@ -11,7 +11,7 @@ from detector.flows.batch import PROTOCOL_NAMES, iso_time
 from detector.incidents.grouping import Group
 from detector.incidents.runs import Run
 from detector.incidents.summary import leading_first
-from detector.kinds import KINDS
+from detector.kinds import installed_kinds
 from driftgate.triage.flow_table import flow_rows
 from driftgate.triage.incident_flows import Topics
 from driftgate.triage.monitor import Monitor
@@ -89,7 +89,7 @@ def rule_for(run: Run, incident_id: str) -> str:
     if not hosts or not all(is_ip(parse_address(host)) for host in hosts):
         return ""
     written = {"reason": f"marked benign in incident {incident_id[:8]}", **conditions}
-    written["kind"] = details.kind if details.kind in KINDS else None
+    written["kind"] = details.kind if details.kind in installed_kinds() else None
     lines = (
         f"{name} = {msgspec.json.encode(value).decode()}" for name, value in written.items() if value not in (None, -1)
     )

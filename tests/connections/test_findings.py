@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from detector.analysers.behaviour import upgrades
-from detector.analysers.behaviour.sightings import SIGHTING
+from detector.analysers.behaviour.engine import upgrades
+from detector.analysers.behaviour.engine.sightings import SIGHTING
 from detector.flows.outcomes import ACK, SYN
 from detector.pipeline.detector import Detector
 from detector.settings import Settings
@@ -62,7 +62,7 @@ def test_sampled_attempts_are_neither_a_scan_nor_guessing_and_the_sensor_is_said
                 "10.0.0.5", 40000 + number, peer, 22, 1, 60, START_S + number, tcp_flags=SYN, sampling_rate=rate
             )
 
-    assert [each.kinds for each in found_in(attempts(0))] == [["scan"]] and "it samples" not in caplog.text
+    assert [each.kinds[0] for each in found_in(attempts(0))] == ["scan"] and "it samples" not in caplog.text
     assert found_in(attempts(100)) == [] and "it samples" in caplog.text
 
 

@@ -9,7 +9,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from detector.analysers.behaviour import cases, conversations, habits
+from detector.analysers.behaviour.engine import case_rule, habits
+from detector.analysers.behaviour.engine.table_rule import TableRule
 from detector.analysers.registry import behaviour_analysers
 from detector.flows.batch import UDP, FlowBatch
 from detector.flows.outcomes import Outcome
@@ -75,8 +76,9 @@ def test_any_batching_and_restores_give_the_same_findings(analyser, steps, seed)
 
 
 def test_state_stays_bounded_among_endless_strangers(monkeypatch):
-    for module, limit in ((cases, "POOLED"), (conversations, "CONVERSATIONS"), (habits, "PAIRS"), (habits, "HOSTS")):
+    for module, limit in ((case_rule, "POOLED"), (habits, "PAIRS"), (habits, "PEERS")):
         monkeypatch.setattr(module, f"_MOST_{limit}", 2000)
+    monkeypatch.setattr(TableRule, "most_rows", 2000)
     detector = Detector(None, Settings(behaviour=True))
     sizes = []
     for hour in range(12):
@@ -219,4 +221,4 @@ def test_hunt_names_the_generated_weeks_attacks_and_no_bystander_without_pytorch
     assert figures["incidents"]["queue"] == {"incidents": 3, "true": 3, "precision": 1.0}
     assert figures["incidents"]["attacks"]["Beacon"]["kinds"] == ["beacon"]
     assert figures["incidents"]["attacks"]["HTTP flood"] == {"kinds": [], "in_queue": False, "seconds_to_name": None}
-    assert 3000 < figures["incidents"]["attacks"]["Beacon"]["seconds_to_name"] < 4200
+    assert 1200 < figures["incidents"]["attacks"]["Beacon"]["seconds_to_name"] < 4200

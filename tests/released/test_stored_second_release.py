@@ -39,13 +39,44 @@ def resumed(tmp_path_factory):
 
 
 @pytest.mark.parametrize("way", ["at once", "saved again"])
-@pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.parametrize("scenario", [each for each in SCENARIOS if each != "one-way"])
 def test_a_snapshot_goes_on_with_the_releases_alerts(resumed, scenario, way):
-    released = stored_json(f"{scenario}/later-alerts")
-    alerts = resumed[scenario][way]
+    released = [each for each in stored_json(f"{scenario}/later-alerts") if not is_by_a_rule(each)]
+    alerts = [each for each in resumed[scenario][way] if not is_by_a_rule(each)]
     assert released and [each["alert_id"] for each in alerts] == [each["alert_id"] for each in released]
     # Another processor rounds the network's sums otherwise.
     assert not differences(without_window_severity(released), alerts, tolerance=0.02)
+
+
+@pytest.mark.parametrize("way", ["at once", "saved again"])
+@pytest.mark.parametrize("scenario", ["every-analyser", "one-way"])
+def test_each_behaviour_finding_goes_on_as_the_same_run_to_the_same_end(resumed, scenario, way):
+    """Evidence is now graded, so scores differ, and so may the moments of the updates."""
+    earlier = {each["alert_id"] for each in stored_json(f"{scenario}/earlier-alerts")}
+    assert earlier.isdisjoint(each["alert_id"] for each in resumed[scenario][way])
+    released = last_of_each_run(stored_json(f"{scenario}/later-alerts"))
+    today = last_of_each_run(resumed[scenario][way])
+    assert released and released.keys() <= today.keys()
+    for run_id, alert in released.items():
+        if alert["driftgate"]["title"].startswith("Background"):  # it no longer counts the flood's flows too
+            assert today[run_id]["driftgate"]["flows"]["count"] == 1600
+            continue
+        del alert["alert_id"]
+        for name in ("score", "peak", "update", "reach_s"):
+            del alert["driftgate"][name]
+        for name in alert["driftgate"]["evidence"].keys() & {"steady_share", "ten_minute_slots"}:
+            assert today[run_id]["driftgate"]["evidence"][name] == pytest.approx(
+                alert["driftgate"]["evidence"].pop(name), rel=0.05
+            )
+        assert not differences(alert, today[run_id])
+
+
+def is_by_a_rule(alert):
+    return alert["driftgate"]["kind"] not in ("unusual", "first-ssh")
+
+
+def last_of_each_run(alerts):
+    return {each["driftgate"]["run_id"]: each for each in alerts if is_by_a_rule(each)}
 
 
 def test_the_model_folder_keeps_each_versions_fate_and_serves_the_pinned_one():

@@ -1,0 +1,1 @@
+"""What all behaviour rules share: sightings, habits, state, limits and reporting."""

@@ -1,0 +1,57 @@
+"""Says what a sensor keeps the rules from finding."""
+
+import logging
+from collections import Counter
+
+import numpy as np
+
+from detector.analysers.behaviour.engine.services import is_to_proxy
+from detector.flows.batch import Seen
+from detector.flows.home import Direction
+
+log = logging.getLogger(__name__)
+
+_ENOUGH_TO_TELL = 200  # flows, before the log says anything about the sensor
+_RECENT_FLOWS = 5000  # so that a tap which fails after months is noticed as soon as one that never worked
+_FEW_AT_HOME = 0.2  # of the flows; a sensor on its own network sees nearly all touch it
+_MANY_PARTLY_SEEN = 0.125  # of the flows; a sensor that sees both ways still misses a side of a few
+_COARSE_S = 300  # a reporting window of this length holds several calls of a common beacon
+
+
+class BlindSpots:
+    def __init__(self, sensor: str) -> None:
+        self.counts = {"flows": 0, "at_home": 0}
+        self._sensor = sensor
+        self._lately = Counter[str]()
+        self._said: set[str] = set()
+
+    def add(self, seen: np.ndarray, headers: np.ndarray) -> None:
+        """Sightings, and the headers that they were made from."""
+        counts = self.counts
+        lately = self._lately
+        counts["flows"] += len(seen)
+        counts["at_home"] += int((seen["direction"] != Direction.EXTERNAL).sum())
+        lately["flows"] += len(seen)
+        lately["partly_seen"] += int((headers["seen"] != Seen.WHOLE).sum())
+        lately["coarse"] += int(((seen["has_rough_times"] > 0) & (seen["duration_s"] >= _COARSE_S)).sum())
+        lately["proxied"] += int((is_to_proxy(seen) & (seen["name"] == 0)).sum())
+        if lately["flows"] < _ENOUGH_TO_TELL:
+            return
+        warnings = {
+            "few of its flows touch the home network; give yours with --home": (
+                counts["at_home"] < _FEW_AT_HOME * counts["flows"]
+            ),
+            "it samples, or sees one direction only of many connections, so a missing reply is no failure, "
+            "and scans may go unreported": lately["partly_seen"] > _MANY_PARTLY_SEEN * lately["flows"],
+            "its times are those of windows of five minutes or more, which hides the rhythm of beacons; "
+            "aggregate by the minute": 2 * lately["coarse"] > lately["flows"],
+            "most of its flows go to a proxy, which hides their peers; add its HTTP log to name them": (
+                2 * lately["proxied"] > lately["flows"]
+            ),
+        }
+        for text, applies in warnings.items():
+            if applies and text not in self._said:
+                self._said.add(text)
+                log.warning("sensor %s: %s", self._sensor, text)
+        if lately["flows"] >= _RECENT_FLOWS:
+            lately.clear()
