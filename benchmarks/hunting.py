@@ -11,8 +11,9 @@ import psutil
 from benchmarks.rig import in_turn, print_table, tell
 from benchmarks.traffic import START_US
 from detector.flows.addresses import addresses_of
-from detector.flows.batch import DAY_US, TCP, FlowBatch, Record
+from detector.flows.batch import DAY_US, TCP, FlowBatch
 from detector.flows.outcomes import Outcome
+from detector.names.batch import SensorRecord
 from detector.pipeline.detector import Detector
 from detector.settings import Settings
 from driftgate.offline import alerts_of, for_hunting, ranked, records_of, register_of
@@ -24,7 +25,7 @@ _FLOWS_AN_HOUR = 20_000
 _DAYS = 30
 
 
-def _rate(records: list[Record], settings: Settings) -> float:
+def _rate(records: list[SensorRecord], settings: Settings) -> float:
     began = time.process_time()
     ranked(register_of(alerts_of(Detector(None, settings), records)))
     return sum(len(each) for each in records if isinstance(each, FlowBatch)) / (time.process_time() - began)

@@ -158,12 +158,15 @@ def hunt(
     device: str = "auto",
     **settings: Any,
 ) -> list[dict[str, Any]]:
-    """The incidents of `driftgate hunt --json`, the most serious first. `settings` include `home` and `suppress`."""
+    """The incidents of `driftgate hunt --json`, the most serious first.
+
+    `settings` include `home`, `suppress` and `indicators`.
+    """
     from detector.settings import Settings
     from driftgate.offline import alerts_of, for_hunting, load_detector, ranked, records_of, register_of
 
     detector = load_detector(Path(models) if models else None, for_hunting(Settings(**settings)), device)
-    records = records_of(_playlist(paths, days, part, columns), detector)
+    records = records_of(_playlist(paths, days, part, columns, names=True), detector)
     return _plain(ranked(register_of(alerts_of(detector, records), budget)))
 
 
@@ -185,7 +188,7 @@ def score(
     from driftgate.offline import alerts_of, records_of
 
     detector = _detector(models, version, device, settings)
-    playlist = _playlist(paths, days, part, columns, drift, keep_attacks, drift_seed)
+    playlist = _playlist(paths, days, part, columns, drift, keep_attacks, drift_seed, detector.reads_names)
     return (_plain(alert) for alert in alerts_of(detector, records_of(playlist, detector)))
 
 
@@ -283,6 +286,7 @@ def _playlist(
     drift: Change = None,
     keep_attacks: float | None = None,
     drift_seed: int = 0,
+    names: bool = False,
 ) -> "Playlist":
     from producers.altering.thinning import Thinning
     from producers.parts import Part
@@ -298,7 +302,7 @@ def _playlist(
         part=None if part is None else Part(part),
         thinning=None if keep_attacks is None else Thinning(keep_attacks, change.seed if change else drift_seed),
     )
-    return Playlist(inputs_of(paths), selection)
+    return Playlist(inputs_of(paths), selection, names)
 
 
 def _drift(given: Change, seed: int) -> "Drift | None":

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from detector.alerts.record import Alert
 from detector.analysers.drift_events import DriftLog
-from detector.flows.batch import Mark, Record
 from detector.flows.home import PRIVATE
+from detector.flows.labels import LabelledFlows
 from detector.incidents.queue import seriousness
 from detector.incidents.record import Incident
 from detector.incidents.register import Register
 from detector.models.folder import checkpoint_at
+from detector.names.batch import SensorRecord
 from detector.pipeline.detector import Detector
 from detector.pipeline.output import Output
 from detector.settings import Settings
@@ -50,19 +51,19 @@ def for_hunting(settings: Settings) -> Settings:
     return replace(settings, behaviour=True, home=settings.home or (PRIVATE,))
 
 
-def records_of(playlist: Playlist, detector: Detector) -> Iterator[Record]:
+def records_of(playlist: Playlist, detector: Detector) -> Iterator[SensorRecord]:
     """Without their labels."""
     playlist.require(detector.settings.key, f"--key {detector.key}")
     if not detector.scorer:
         playlist.require("src", "detection without a model")
-    return (item if isinstance(item, Mark) else item.flows for item in playlist)
+    return (item.flows if isinstance(item, LabelledFlows) else item for item in playlist.stream())
 
 
-def alerts_of(detector: Detector, records: Iterable[Record]) -> Iterator[Alert]:
+def alerts_of(detector: Detector, records: Iterable[SensorRecord]) -> Iterator[Alert]:
     return (alert for output in outputs_of(detector, records) for alert in output.alerts)
 
 
-def outputs_of(detector: Detector, records: Iterable[Record], drift: DriftLog | None = None) -> Iterator[Output]:
+def outputs_of(detector: Detector, records: Iterable[SensorRecord], drift: DriftLog | None = None) -> Iterator[Output]:
     """`drift` remembers what earlier calls have warned of."""
     drift = drift or DriftLog()
     suppressed = Counter[str]()

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from detector.errors import InputError
-from detector.flows.batch import DAY_US, SECOND_US, Mark, equal_runs
+from detector.flows.batch import DAY_US, SECOND_US, FlowBatch, Mark, equal_runs
 from detector.flows.event_time import EventClock, TimedFlows
 from detector.flows.labels import LabelledFlows
-from producers.playlist import Played, Playlist
+from detector.names.batch import NameBatch
+from producers.playlist import PlayedOrNames, Playlist
 
 _STEP_S = 0.05
 _TICK_EVERY_S = 1.0
@@ -43,26 +44,29 @@ class Pace:
         return cls(speed if speed < float("inf") else None)
 
 
-def paced(playlist: Playlist, pace: Pace, stopping: threading.Event) -> Iterator[Played]:
+def paced(playlist: Playlist, pace: Pace, stopping: threading.Event) -> Iterator[PlayedOrNames]:
     """All sensors at once, each item when it is due. Once `stopping` is set, nothing more."""
     if pace == Pace():
-        yield from _until(playlist, stopping)
+        yield from _until(playlist.stream(), stopping)
         return
     has_ticks = playlist.selection.shards == 1  # a tick must not pass the next flow, and each shard has its own
-    schedules = [_schedule(playlist.play(sensor), pace, has_ticks) for sensor in playlist.sensors]
+    schedules = [
+        _schedule(playlist.play_with_names(sensor), pace, has_ticks, bool(files))
+        for sensor, files in playlist.sensors.items()
+    ]
     yield from _until(
         playlist.checked(_when_due(heapq.merge(*schedules, key=lambda pair: pair[0]), stopping)), stopping
     )
 
 
-def _until(played: Iterable[Played], stopping: threading.Event) -> Iterator[Played]:
+def _until(played: Iterable[PlayedOrNames], stopping: threading.Event) -> Iterator[PlayedOrNames]:
     for item in played:
         if stopping.is_set():
             return
         yield item
 
 
-def _when_due(schedule: Iterable[tuple[float, Played]], stopping: threading.Event) -> Iterator[Played]:
+def _when_due(schedule: Iterable[tuple[float, PlayedOrNames]], stopping: threading.Event) -> Iterator[PlayedOrNames]:
     began = time.monotonic()
     for due_s, item in schedule:
         late_s = time.monotonic() - began - due_s
@@ -71,11 +75,13 @@ def _when_due(schedule: Iterable[tuple[float, Played]], stopping: threading.Even
         yield item
 
 
-def _schedule(played: Iterable[Played], pace: Pace, has_ticks: bool) -> Iterator[tuple[float, Played]]:
-    """Each item with the second at which it is due."""
+def _schedule(
+    played: Iterable[PlayedOrNames], pace: Pace, has_ticks: bool, has_flows: bool
+) -> Iterator[tuple[float, PlayedOrNames]]:
+    """Each item with the second at which it is due. Name records set the pace only where there are no flows."""
     now_s = 0.0
     last_clock_us: int | None = None
-    for item, timed in _with_event_time(played):
+    for item, timed in _with_event_time(played, has_flows):
         if isinstance(item, Mark) or timed is None:
             yield now_s, item
             continue
@@ -89,19 +95,30 @@ def _schedule(played: Iterable[Played], pace: Pace, has_ticks: bool) -> Iterator
         due_s = now_s + np.cumsum(waits_s)
         for step in equal_runs(due_s // _STEP_S):
             wait_s = waits_s[step.start]
-            if has_ticks and pace.speed and steps_us[step.start] < DAY_US:  # a longer step may be another data set
+            if (
+                has_ticks and has_flows and pace.speed and steps_us[step.start] < DAY_US
+            ):  # a longer step may be another data set
                 for waited_s in np.arange(_TICK_EVERY_S, wait_s, _TICK_EVERY_S):
                     tick_us = timed.dates_us[step.start] - (wait_s - waited_s) * pace.speed * SECOND_US
-                    yield now_s + waited_s, Mark(item.flows.sensor, "tick", max(int(tick_us), 0))
+                    yield now_s + waited_s, Mark(timed.flows.sensor, "tick", max(int(tick_us), 0))
             now_s = float(due_s[step.stop - 1])
             yield now_s, item[step]
 
 
-def _with_event_time(played: Iterable[Played]) -> Iterator[tuple[Played, TimedFlows | None]]:
+def _with_event_time(
+    played: Iterable[PlayedOrNames], has_flows: bool
+) -> Iterator[tuple[PlayedOrNames, TimedFlows | None]]:
     """By the clock that the worker will keep, so that no tick passes a flow and no wrong date stalls the replay."""
     clock = EventClock.of("")
     waiting: list[LabelledFlows] = []
     for item in played:
+        if isinstance(item, NameBatch):
+            times_us = item.times_us
+            own_time = TimedFlows(
+                FlowBatch.blank(item.sensor), times_us, times_us, int(times_us[-1]), int(times_us[-1])
+            )
+            yield item, None if has_flows else own_time
+            continue
         if isinstance(item, LabelledFlows):
             waiting.append(item)
         timed = clock.finish() if isinstance(item, Mark) else clock.read(item.flows)

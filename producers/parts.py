@@ -1,7 +1,7 @@
 """Points in a sensor's stream, as a user writes them, and the part of it that lies between two."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
@@ -11,6 +11,7 @@ import numpy as np
 from detector.errors import InputError
 from detector.flows.batch import SECOND_US, weekdays_of
 from detector.flows.labels import LabelledFlows
+from detector.names.batch import NameBatch
 from producers.reading.synthetic_clock import parse_days
 
 
@@ -72,20 +73,35 @@ class Part:
 
     def of(self, batches: Iterable[LabelledFlows], count_flows: Callable[[], int]) -> Iterator[LabelledFlows]:
         """One sensor's flows within it. They are counted first only if a bound is a share of them."""
-        start, end = self.bounds()
         stream_flows = count_flows() if self.goes_by("percent") else 0
         passed = 0
         for batch in batches:
-            positions = passed + np.arange(len(batch))
-            times_us = batch.flows.headers["time_us"]
+            is_within = self._holds(passed, batch.flows.headers["time_us"], stream_flows)
             passed += len(batch)
-            is_within = np.ones(len(batch), bool)
-            if start:
-                is_within &= start.is_reached(positions, times_us, stream_flows)
-            if end:
-                is_within &= ~end.is_reached(positions, times_us, stream_flows)
             if is_within.any():
                 yield batch[is_within]
+
+    def of_names(
+        self, batches: Iterable[NameBatch], count: int, flow_spans_us: Sequence[tuple[int, int]]
+    ) -> Iterator[NameBatch]:
+        """Those of the time that its flows span. Without such flows, it cuts the `count` name records themselves."""
+        passed = 0
+        for batch in batches:
+            is_within = self._holds(passed, batch.times_us, count)
+            if flow_spans_us:
+                is_within = (np.min(flow_spans_us) <= batch.times_us) & (batch.times_us <= np.max(flow_spans_us))
+            passed += len(batch)
+            yield batch[is_within]
+
+    def _holds(self, first: int, times_us: np.ndarray, stream_length: int) -> np.ndarray:
+        start, end = self.bounds()
+        positions = first + np.arange(len(times_us))
+        is_within = np.ones(len(times_us), bool)
+        if start:
+            is_within &= start.is_reached(positions, times_us, stream_length)
+        if end:
+            is_within &= ~end.is_reached(positions, times_us, stream_length)
+        return is_within
 
     def _bound(self, text: str) -> Point | None:
         if not text.strip():

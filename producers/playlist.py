@@ -7,8 +7,7 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -16,23 +15,27 @@ from detector.errors import InputError
 from detector.flows.addresses import distinct, format_addresses
 from detector.flows.batch import Mark, check_sensor, weekdays_of
 from detector.flows.labels import UNKNOWN, LabelledFlows
+from detector.names.batch import NameBatch
 from producers.altering.drift import Drift, altered
 from producers.altering.thinning import Thinning
+from producers.data_sets import PathOrTable, data_sets_in
+from producers.names.files import NameFile, NameSet
+from producers.names.merging import interleaved
 from producers.parts import Part
-from producers.reading.collection import files_in, interim_logs
-from producers.reading.copies import copies_among
 from producers.reading.data_set import DataSet
 from producers.reading.flow_file import FlowFile
 from producers.reading.frames import NamedTable
 from producers.reading.mapping import ReadOptions
 from producers.reading.paired import paired
+from producers.reading.report import NOT_A_FLOW
 from producers.reading.sources import Source
 from producers.reading.synthetic_clock import EPOCH_US, STEP_US, WEEKDAYS, weekday_in
 
 log = logging.getLogger(__name__)
 
 Played = LabelledFlows | Mark
-PathOrTable = str | Path | NamedTable
+PlayedOrNames = Played | NameBatch
+Item = TypeVar("Item", bound=PlayedOrNames)
 MOST_SHARDS = 1024
 
 
@@ -63,30 +66,34 @@ class Selection:
         """By the day in its name."""
         return self.days is None or weekday_in(source.name) in (None, *self.days)
 
-    def sharded(self, item: Played) -> list[Played]:
-        """Flows divided by host among their sensor's shards, or a mark for each shard."""
+    def sharded(self, item: Item) -> list[Item]:
+        """Flows or name records divided by host among their sensor's shards, or a mark for each shard."""
         if self.shards == 1:
             return [item]
-        sensor = item.sensor if isinstance(item, Mark) else item.flows.sensor
-        names = [check_sensor(f"{sensor}-{shard}") for shard in range(self.shards)]
+        records: Any = item.flows if isinstance(item, LabelledFlows) else item
+        names = [check_sensor(f"{records.sensor}-{shard}") for shard in range(self.shards)]
         if isinstance(item, Mark):
-            return [replace(item, sensor=name) for name in names]
-        headers = item.flows.headers
+            return [replace(records, sensor=name) for name in names]
+        headers = records.headers
         # A record that is yet to be paired goes with its reply, by the side that looks like the client or the server.
         is_reply = (headers["is_one_way"] > 0) & (headers["src_port"] < headers["dst_port"])
         is_by_source = is_reply != (self.shard_by == "src")
         hosts, places = distinct(np.where(is_by_source, headers["src_ip"], headers["dst_ip"]))
         shards = np.array([zlib.crc32(host) % self.shards for host in format_addresses(hosts).tolist()])[places]
-        parts = {names[shard]: item[shards == shard] for shard in np.unique(shards)}
-        return [part.of_sensor(name) for name, part in parts.items()]
+        whole: Any = item
+        return [whole[shards == shard].of_sensor(names[shard]) for shard in np.unique(shards)]
 
 
 class Playlist:
-    def __init__(self, paths: Sequence[PathOrTable], selection: Selection | None = None) -> None:
+    def __init__(self, paths: Sequence[PathOrTable], selection: Selection | None = None, names: bool = False) -> None:
+        """With `names`, `stream` also gives name records, and a sensor may have nothing else."""
         self.selection = selection or Selection()
         self._data_sets: dict[str, list[DataSet]] = defaultdict(list)
-        for name, files in _data_sets(paths, self.selection).items():
-            self._data_sets[self.selection.sensor or name].append(DataSet(files))
+        name_files: dict[str, list[NameFile]] = defaultdict(list)
+        for name, files in data_sets_in(paths, self.selection, names).items():
+            self._data_sets[self.selection.sensor or name] += [DataSet(files.flows)] if files.flows else []
+            name_files[self.selection.sensor or name] += files.names
+        self._names = {sensor: NameSet(files) for sensor, files in name_files.items() if files}
         self.sensors: dict[str, list[FlowFile]] = {
             sensor: [file for each in data_sets for file in each.files] for sensor, data_sets in self._data_sets.items()
         }
@@ -137,7 +144,11 @@ class Playlist:
 
     def require(self, key: str | None, flag: str) -> None:
         """Refuse to cut by an address that none of the files gives."""
-        if key in ("src", "dst") and not any(f"{key}_ip" in file.header_fields for file in self.files):
+        if (
+            key in ("src", "dst")
+            and not self._names
+            and not any(f"{key}_ip" in file.header_fields for file in self.files)
+        ):
             raise InputError(f"{flag} needs addresses, and {self.files[0].path} has none")
 
     @property
@@ -151,6 +162,32 @@ class Playlist:
         rows = sum(each.rows for sensor in self.sensors for each in self._data_sets[sensor])
         return rows + drift.most_added(rows) if drift else rows
 
+    @property
+    def name_records(self) -> int:
+        return sum(len(self._names[sensor]) for sensor in self.sensors if sensor in self._names)
+
+    def play_with_names(self, sensor: str) -> Iterator[PlayedOrNames]:
+        """As `play`, with the name records ahead of the flows that they name."""
+        if sensor not in self._names:
+            yield from self.play(sensor)
+            return
+        yield Mark(sensor, "start")
+        flows = (item for item in self.play(sensor) if isinstance(item, LabelledFlows))
+        yield from interleaved(flows, self._name_batches(sensor))
+        for file in self._names[sensor].files:
+            file.warn_of_skipped_rows()
+        yield Mark(sensor, "end")
+
+    def _name_batches(self, sensor: str) -> Iterator[NameBatch]:
+        batches: Iterable[NameBatch] = self._names[sensor].batches(sensor)
+        if (days := self.selection.days) is not None:
+            batches = (each[np.isin(weekdays_of(each.times_us), list(days))] for each in batches)
+        if part := self.selection.part:
+            played = self._batches(sensor) if not part.goes_by("time_us") else ()
+            spans_us = [(each.flows.headers["time_us"].min(), each.flows.ends_us().max()) for each in played]
+            batches = part.of_names(batches, len(self._names[sensor]), spans_us)
+        return filter(len, batches)
+
     def play(self, sensor: str) -> Iterator[Played]:
         """One sensor's whole stream, from its start mark to its end mark, not yet divided into shards."""
         yield Mark(sensor, "start")
@@ -158,9 +195,16 @@ class Playlist:
             yield from altered(self._batches(sensor), drift, lambda: sum(map(len, self._batches(sensor))))
         else:
             yield from self._batches(sensor)
+        with_names = self._paths_with_names(sensor)
         for file in self.sensors[sensor]:
+            if file.path in with_names:  # its other events are no fault
+                file.report.skipped.pop(NOT_A_FLOW, None)
             file.warn_of_skipped_rows()
         yield Mark(sensor, "end")
+
+    def _paths_with_names(self, sensor: str) -> set[str]:
+        names = self._names.get(sensor)
+        return {file.path for file in names.files} if names else set()
 
     def _batches(self, sensor: str) -> Iterator[LabelledFlows]:
         batches = paired(self._records(sensor))
@@ -181,22 +225,30 @@ class Playlist:
                 after_us = int(batch.flows.headers["time_us"][-1]) + STEP_US
                 if len(batch := batch if is_day_named else self._on_chosen_days(batch)):
                     yield batch
-        empty = [error for data_set in self._data_sets[sensor] for error in data_set.empty.values()]
-        if len(empty) == len(self.files):
-            raise empty[0]
-        for refusal in empty:
-            log.warning("passed over %s", refusal)
+        empty = {file.path: error for each in self._data_sets[sensor] for file, error in each.empty.items()}
+        with_names = self._paths_with_names(sensor)
+        if empty and not with_names and sum(len(each.empty) for each in self._data_sets[sensor]) == len(self.files):
+            raise next(iter(empty.values()))
+        for path, refusal in empty.items():
+            if path not in with_names:
+                log.warning("passed over %s", refusal)
 
     def __iter__(self) -> Iterator[Played]:
         """All sensors at once, taking turns by batch."""
-        numbered = (enumerate(self.play(sensor)) for sensor in self.sensors)
-        return self.checked(item for _, item in heapq.merge(*numbered, key=lambda pair: pair[0]))
+        return self._in_turns(map(self.play, self.sensors))
 
-    def checked(self, played: Iterable[Played]) -> Iterator[Played]:
+    def stream(self) -> Iterator[PlayedOrNames]:
+        """The same with the name records."""
+        return self._in_turns(map(self.play_with_names, self.sensors))
+
+    def _in_turns(self, streams: Iterable[Iterator[Item]]) -> Iterator[Item]:
+        return self.checked(item for _, item in heapq.merge(*map(enumerate, streams), key=lambda pair: pair[0]))
+
+    def checked(self, played: Iterable[Item]) -> Iterator[Item]:
         """`played` in shards, and an error at its end if the choice of flows left nothing."""
         any_flows = False
         for item in played:
-            any_flows |= isinstance(item, LabelledFlows)
+            any_flows |= not isinstance(item, Mark)
             yield from self.selection.sharded(item)
         if not any_flows:
             raise self._nothing_left()
@@ -208,7 +260,10 @@ class Playlist:
         return batch[np.isin(weekdays, list(self.selection.days))]
 
     def _nothing_left(self) -> InputError:
-        if not any(self._all_records()):
+        if not (self.files or self.name_records):
+            [file, *_] = next(iter(self._names.values())).files
+            return InputError(f"{file.path}: holds no flows and no name records")
+        if not (self.name_records and self.selection.part) and not any(self._all_records()):
             return self._no_such_days()
         if part := self.selection.part:
             return InputError(f"no flows are left in --part {part.text}; `driftgate inspect` shows each file's times")
@@ -217,39 +272,3 @@ class Playlist:
     def _no_such_days(self) -> InputError:
         days = ",".join(WEEKDAYS[day][:3] for day in sorted(self.selection.days or ()))
         return InputError(f"no flows fall on {days}; --days goes by the day in a file's name, or else by its clock")
-
-
-def _data_sets(paths: Sequence[PathOrTable], selection: Selection) -> dict[str, list[FlowFile]]:
-    """Files of one dialect are one data set, unless they came from different folders or archives.
-
-    Under one `--sensor`, each PATH is a data set of its own, so that they play in the order given.
-    """
-    if not paths:
-        raise InputError("no PATH was given")
-    by_path = [_files_of(path, selection) for path in paths]
-    every_file = [file for files in by_path for file in files]
-    # An experiment may come back to a data set under one --sensor, to change the network and change it back.
-    copies = copies_among([file for file in every_file if file.is_log or not selection.sensor])
-    for copied, original in copies.items():
-        log.warning("passed over %s: it repeats %s", copied.path, original.path)
-    passed_over = {*interim_logs(every_file), *copies}
-    groups: dict[tuple[str, str], list[FlowFile]] = defaultdict(list)
-    for number, (path, files) in enumerate(zip(paths, by_path, strict=True)):
-        is_collection = len(files) > 1 or (not isinstance(path, NamedTable) and Path(path).is_dir())
-        origin = str(number) if selection.sensor else str(path) if is_collection else ""
-        for file in files:
-            if selection.days is not None and not file.has_day:
-                log.warning("%s: left out by --days, since it has no clock and no day in its name", file.path)
-            elif file not in passed_over:
-                groups[file.dialect.name, origin].append(file)
-    data_sets, taken = {}, Counter[str]()
-    for (dialect, _), files in groups.items():
-        taken[dialect] += 1
-        data_sets[dialect if taken[dialect] == 1 else f"{dialect}.{taken[dialect]}"] = files
-    return data_sets
-
-
-def _files_of(path: PathOrTable, selection: Selection) -> list[FlowFile]:
-    if isinstance(path, NamedTable):
-        return [path.file(selection.read)] if selection.may_include(path) else []
-    return files_in(path, selection.read, selection.may_include)

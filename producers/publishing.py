@@ -1,4 +1,4 @@
-"""Publishes flows and marks on the flows topic, and labels on their own."""
+"""Publishes flows, name records and marks on the flows topic, and labels on their own."""
 
 import logging
 import threading
@@ -17,9 +17,11 @@ from detector.flows.labels import UNKNOWN
 from detector.kafka.cluster import PATIENCE_S, Cluster, Names
 from detector.kafka.topics import DEFAULT_PARTITIONS, ensure_topics
 from detector.kafka.writer import Writer
+from detector.names.batch import NameBatch
 from detector.wire.flows import encode_arrow, encode_json, encode_mark, flows_per_message
 from detector.wire.labels import encode_labels
-from producers.playlist import Played
+from detector.wire.names import encode_names
+from producers.playlist import PlayedOrNames
 
 log = logging.getLogger(__name__)
 
@@ -41,20 +43,25 @@ class Publisher:
     ) -> None:
         """On the embedded broker, publishing holds back to the progress of these `workers`."""
         ensure_topics(cluster, names, ["flows", "labels"], partitions)
-        self._names = names
+        self.names = names
         self._format = format
         self.writer = Writer(cluster.producer(message_timeout_ms=_DELIVERY_TIMEOUT_MS))
         self._brake = _Brake(cluster, names, workers, stopping) if cluster.traits.drops_silently else None
         self.flows = 0
+        self.name_records = 0
         self._replays: dict[str, int] = {}
         """By sensor: the time put on its start mark, by which scores and onsets name their replay."""
 
-    def publish(self, item: Played) -> None:
+    def publish(self, item: PlayedOrNames) -> None:
         if isinstance(item, Mark):
             if item.kind == "start":
                 item = replace(item, time_us=time.time_ns() // 1000)
                 self._replays[item.sensor] = item.time_us
             self._send(item.sensor, [encode_mark(item)])
+            return
+        if isinstance(item, NameBatch):
+            if all(self._send(item.sensor, [value]) for value in encode_names(item, self._format == "json")):
+                self.name_records += len(item)
             return
         if item.onset:
             item = replace(item, onset=replace(item.onset, replay=self._replays.get(item.flows.sensor, 0)))
@@ -65,7 +72,7 @@ class Publisher:
             if not self._send(part.flows.sensor, values):
                 return
             if part.onset or (part.labels.codes != UNKNOWN).any():
-                self.writer.send(self._names.shared("labels"), part.flows.sensor, encode_labels(part.label_batch()))
+                self.writer.send(self.names.shared("labels"), part.flows.sensor, encode_labels(part.label_batch()))
             self.flows += len(part)
 
     def close(self, waits: bool = True) -> None:
@@ -79,7 +86,7 @@ class Publisher:
             return False
         receipts: list[Message] | None = [] if self._brake else None
         for value in values:
-            self.writer.send(self._names.shared("flows"), sensor, value, receipts)
+            self.writer.send(self.names.shared("flows"), sensor, value, receipts)
         self.writer.poll()
         if self._brake and receipts is not None:
             self.writer.flush()

@@ -48,7 +48,7 @@ class Indicators:
         """A list that cannot be read, or whose lines hold no indicator, raises an `InputError`."""
         indicators = cls()
         for path in paths:
-            indicators._add_list(Path(path))
+            indicators.add_list(Path(path))
         return indicators
 
     def __len__(self) -> int:
@@ -87,7 +87,7 @@ class Indicators:
         listed = {name for name in set(names.tolist()) if name and self.of_name(name)}
         return np.fromiter(map(listed.__contains__, names.tolist()), bool, len(names))
 
-    def _add_list(self, path: Path) -> None:
+    def add_list(self, path: Path) -> None:
         lines = _text_of(path).splitlines()
         plain = (path.name, "")
         has_entries = False

@@ -1,7 +1,7 @@
 """Name records: lookups, handshakes, requests and signatures' alerts, as columns. They travel beside the flows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -25,6 +25,8 @@ class Event(IntEnum):
     HTTP = 3
     ALERT = 4
     """A signature of the sensor's own has matched."""
+    ANSWER = 5
+    """The reply to a lookup that has a record of its own, as Suricata logs them. It is no further lookup."""
 
 
 DETAILS = np.dtype(
@@ -99,15 +101,21 @@ class NameBatch:
     def times_us(self) -> np.ndarray:
         return self.headers["time_us"]
 
+    def of_sensor(self, sensor: str) -> "NameBatch":
+        return replace(self, sensor=sensor)
+
     def are(self, event: Event) -> np.ndarray:
         return self.details["event"] == event
+
+    def are_of_dns(self) -> np.ndarray:
+        return self.are(Event.DNS) | self.are(Event.ANSWER)
 
     def by_time(self) -> "NameBatch":
         return self[np.argsort(self.times_us, kind="stable")]
 
     def answers(self) -> tuple[np.ndarray, list[str]]:
         """Each address that a lookup was given, and before them the row of that lookup."""
-        rows = np.flatnonzero(self.are(Event.DNS) & (self.texts != ""))
+        rows = np.flatnonzero(self.are_of_dns() & (self.texts != ""))
         texts = self.texts[rows].tolist()
         counts = [text.count(",") + 1 for text in texts]
         return np.repeat(rows, np.array(counts, int)), ",".join(texts).split(",") if texts else []

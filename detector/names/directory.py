@@ -1,9 +1,8 @@
 """Which name a flow has: that of its own request or handshake, or else the one that its client last looked up."""
 
-import logging
-
 import numpy as np
 
+from detector import health
 from detector.flows.addresses import addresses_of
 from detector.flows.batch import DAY_US, HOUR_US, LATEST_TIME_US, MINUTE_US, SECOND_US, FlowBatch
 from detector.flows.digests import address_digests, connection_digests, digest
@@ -12,8 +11,6 @@ from detector.names.book import ENTRY, Book
 from detector.names.named import Basis
 from detector.names.text import no_names
 from detector.state.sections import Plain, Section, StoredSections
-
-log = logging.getLogger(__name__)
 
 MOST_ENTRIES = 262_144  # in each of the two books, which is about 40 MB
 SKEW_US = 2 * SECOND_US  # exporters round their times, so a flow may seem to precede the lookup that led to it
@@ -32,17 +29,15 @@ class Directory:
         self._sensor = sensor
         self._answers = Book()
         self._connections = Book()
-        self._first_us = [LATEST_TIME_US] * (max(Event) + 1)
-        """By event: the earliest record's time."""
-        self._last_us = [_NEVER] * (max(Event) + 1)
+        self._first_answer_us = LATEST_TIME_US
+        self._last_us = [_NEVER] * (max(_SERVICES) + 1)
+        """By event: the time of the last record. Not the greatest time, which one wrong date would spoil for good."""
         self._has_warned = False
 
     def learn(self, records: NameBatch) -> None:
         for event in _SERVICES:
-            if len(rows := np.flatnonzero(records.are(event))):
-                times_us = records.times_us[rows]
-                self._first_us[event] = min(self._first_us[event], int(times_us.min()))
-                self._last_us[event] = int(times_us[-1])  # not the greatest, which one wrong date would spoil for good
+            if len(rows := np.flatnonzero(records.are_of_dns() if event == Event.DNS else records.are(event))):
+                self._last_us[event] = int(records.times_us[rows[-1]])
         self._learn_answers(records)
         self._learn_connections(records[records.are(Event.TLS) | records.are(Event.HTTP)])
 
@@ -50,7 +45,8 @@ class Directory:
         """Each flow's name and its `Basis`."""
         starts_us = flows.headers["time_us"]
         names = no_names(len(flows))
-        bases = np.where(self._is_running(Event.DNS, starts_us), Basis.NOT_LOOKED_UP, Basis.UNKNOWN).astype(np.uint8)
+        are_answers_seen = (self._first_answer_us <= starts_us) & (starts_us < self._last_us[Event.DNS] + _SILENT_US)
+        bases = np.where(are_answers_seen, Basis.NOT_LOOKED_UP, Basis.UNKNOWN).astype(np.uint8)
         for event, basis in ((Event.HTTP, Basis.HTTP), (Event.TLS, Basis.TLS)):
             rows = self._own_records(flows, event)
             self._connections.entries["is_used"][rows[rows >= 0]] = True
@@ -89,12 +85,12 @@ class Directory:
             self._shrink(self._connections, is_still_open)
 
     def save(self) -> dict[Section, Plain]:
-        logs = {"first_us": self._first_us, "last_us": self._last_us}
+        logs = {"first_answer_us": self._first_answer_us, "last_us": self._last_us}
         return {_LOGS: logs, _ANSWERS: self._answers.save(), _CONNECTIONS: self._connections.save()}
 
     def load(self, stored: StoredSections) -> None:
         logs = stored.require(_LOGS)
-        self._first_us = logs["first_us"]
+        self._first_answer_us = logs["first_answer_us"]
         self._last_us = logs["last_us"]
         self._answers.load(stored.require(_ANSWERS))
         self._connections.load(stored.require(_CONNECTIONS))
@@ -103,14 +99,10 @@ class Directory:
         lost = is_precious[book.shrink(MOST_ENTRIES // 2, is_precious)].sum()
         if lost and not self._has_warned:
             self._has_warned = True
-            log.warning(
-                "sensor %s: over the limit of %s names, so its busiest hosts lost %s that flows may still need; "
-                "divide it with --shards",
-                *(self._sensor, f"{MOST_ENTRIES:,}", f"{lost:,}"),
+            health.limit(
+                f"sensor {self._sensor}: over the limit of {MOST_ENTRIES:,} names, so its busiest hosts lost {lost:,} "
+                "that flows may still need; divide it with --shards"
             )
-
-    def _is_running(self, event: Event, times_us: np.ndarray) -> np.ndarray:
-        return (self._first_us[event] <= times_us) & (times_us < self._last_us[event] + _SILENT_US)
 
     def _learn_answers(self, records: NameBatch) -> None:
         rows, addresses = records.answers()
@@ -120,6 +112,7 @@ class Directory:
         entries["client"] = address_digests(records.headers["src_ip"])[rows]
         entries["key"] = digest(entries["client"], address_digests(addresses_of(addresses)))
         entries["time_us"] = records.times_us[rows]
+        self._first_answer_us = min(self._first_answer_us, int(entries["time_us"].min()))
         ttls_us = records.details["ttl_s"][rows].astype(np.int64) * SECOND_US
         entries["until_us"] = entries["time_us"] + ttls_us.clip(max=DAY_US) + _GRACE_US
         self._answers.add(entries, records.names[rows].tolist())

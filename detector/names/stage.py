@@ -14,7 +14,7 @@ import numpy as np
 
 from detector.flows.batch import DAY_US, HOUR_US, LATEST_TIME_US, FlowBatch
 from detector.flows.event_time import EventClock, TimedFlows
-from detector.names.batch import NameBatch
+from detector.names.batch import Event, NameBatch
 from detector.names.directory import Directory
 from detector.names.named import NamedFlows, TimedNames
 from detector.names.relays import Relays
@@ -39,6 +39,8 @@ class _Progress:
     shift_us: int = 0
     """From the flows' own clock to it. It grows when names have moved it far ahead of them."""
     has_flows: bool = False
+    has_questions: bool = False
+    """Until then, an answer is all that is seen of a lookup."""
 
 
 class Naming:
@@ -124,6 +126,7 @@ class Naming:
 
     def _take_names(self, records: NameBatch) -> list[NamedFlows]:
         self._progress.records += len(records)
+        records = self._with_lookups(records)
         self._directory.learn(records)
         horizons_us = self._horizon.advance(records)
         is_due = records.times_us <= horizons_us[-1]
@@ -136,6 +139,16 @@ class Naming:
         arrivals = np.append(np.zeros(len(earlier), int), np.flatnonzero(is_due))
         turns = np.maximum(arrivals, np.searchsorted(horizons_us, due.times_us))
         return [self._alone(due[np.lexsort((due.times_us, turns))])]
+
+    def _with_lookups(self, records: NameBatch) -> NameBatch:
+        """A sensor may be set to log only the answers, which then count as the lookups."""
+        if self._progress.has_questions:
+            return records
+        questions_so_far = np.cumsum(records.are(Event.DNS))
+        self._progress.has_questions = bool(questions_so_far[-1])
+        details = records.details.copy()
+        details["event"][records.are(Event.ANSWER) & (questions_so_far == 0)] = Event.DNS
+        return replace(records, details=details)
 
     def _begin_again(self, date_us: int) -> list[NamedFlows]:
         """The names' dates have been set back, and the clock carries on from where it was."""

@@ -59,6 +59,11 @@ class Detector:
         return self.scorer.checkpoint.version if self.scorer else 0
 
     @property
+    def reads_names(self) -> bool:
+        """Whether name records can change what it finds."""
+        return self.settings.behaviour or self.rules.gives_names
+
+    @property
     def flows_waiting(self) -> int:
         """Flows taken in that no scored window holds yet."""
         return sum(sensor.flows_waiting for sensor in self._sensors.values())

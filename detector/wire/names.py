@@ -119,11 +119,11 @@ def _check_format(found: int) -> None:
 
 
 def _checked_texts(column: pa.Array, records: NameBatch) -> np.ndarray:
-    answers = column.filter(records.are(Event.DNS))
+    answers = column.filter(records.are_of_dns())
     is_too_long = pc.any(pc.greater_equal(pc.count_substring(answers, ","), MOST_ANSWERS)).as_py()
     if is_too_long or pc.all(pc.match_substring_regex(answers, _ADDRESSES)).as_py() is False:
         raise MessageError(f"the text of a lookup is up to {MOST_ANSWERS} addresses, with commas between them")
     texts = column.to_numpy(zero_copy_only=False, writable=True)
-    others = np.flatnonzero(~records.are(Event.DNS) & (texts != ""))
+    others = np.flatnonzero(~records.are_of_dns() & (texts != ""))
     texts[others] = [clean_signature(text) for text in texts[others]]
     return texts

@@ -39,7 +39,8 @@ class InputLog:
             count = len(decoded.rejects)
             first_reject = f"the first at offset {envelope.offset}: {reason}. It begins {envelope.excerpt()}"
             health.rejected(count, f"rejected {count} messages, {first_reject}")
-        if decoded.ignored and not flows and not self._has_said_or_seen_flows:
+        has_names = any(isinstance(each, NameBatch) for each in decoded.records)
+        if decoded.ignored and not (flows or has_names) and not self._has_said_or_seen_flows:
             log.warning("messages have come, and so far none is a flow; the first begins %s", first.excerpt())
         self._has_said_or_seen_flows |= bool(flows or decoded.ignored)
         for record in decoded.records:

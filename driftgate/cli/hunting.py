@@ -28,16 +28,17 @@ def hunt(
     device: Device = "auto",
 ) -> None:
     """Name the attacks in your logs, the most serious first. It needs no model, no labels and no Kafka."""
-    from detector.flows.batch import FlowBatch, Record
+    from detector.flows.batch import FlowBatch
+    from detector.names.batch import SensorRecord
     from driftgate.offline import alerts_of, for_hunting, load_detector, ranked, records_of, register_of
     from driftgate.views.incidents import queue_view
     from producers.playlist import Playlist
 
-    playlist = Playlist(paths, selection)
+    playlist = Playlist(paths, selection, names=True)
     detector = load_detector(models, for_hunting(settings), device)
     flows = 0
 
-    def counted(record: Record) -> Record:
+    def counted(record: SensorRecord) -> SensorRecord:
         nonlocal flows
         flows += len(record) if isinstance(record, FlowBatch) else 0
         bar.update(task, completed=flows)

@@ -40,7 +40,8 @@ def score(
     from producers.playlist import Playlist
 
     detector = load_detector(models_or_default(models), settings, device, model_version)
-    for alert in alerts_of(detector, records_of(Playlist(paths, change.over(selection)), detector)):
+    playlist = Playlist(paths, change.over(selection), detector.reads_names)
+    for alert in alerts_of(detector, records_of(playlist, detector)):
         print_json(alert)
 
 

@@ -98,7 +98,7 @@ def replay(
         Literal["arrow", "json"], Option(help="Arrow batches, or a JSON message for each flow.")
     ] = "arrow",
     follow: Annotated[
-        bool, Option("--follow", help="Follow one growing, rotating log from where it last stopped.")
+        bool, Option("--follow", help="Follow a growing log, a sensor's folder or a glob, from where it last stopped.")
     ] = False,
     end: Annotated[
         bool, Option(help="When --follow stops, have the workers judge what is still open. Without it, they wait.")
@@ -113,17 +113,16 @@ def replay(
     partitions: Partitions = 8,
 ) -> None:
     """Publish flows, paced by their event time, and their labels on a topic of their own."""
-    from producers.following.delivery import Delivery, follower_name
-    from producers.following.steps import steps
+    from producers.following.delivery import publish_followed
     from producers.pacing import Pace, paced
     from producers.playlist import Playlist
     from producers.publishing import Publisher
 
     if follow and (len(paths) > 1 or speed or selection.days or selection.part or change):
         raise InputError("--follow takes one PATH, and no --speed, --days, --part, --drift or --keep-attacks")
-    playlist = None if follow else Playlist(paths, change.over(selection))
+    playlist = None if follow else Playlist(paths, change.over(selection), names=True)
     total = playlist.rows if playlist else None
-    pace = Pace.parse(speed, total or 0)
+    pace = Pace.parse(speed, total or (playlist.name_records if playlist else 0))
     stopping = stop_on_signal()
     names = kafka.names()
     publisher = Publisher(kafka.cluster, names, stopping, format, wait_for or [""], partitions)
@@ -135,19 +134,16 @@ def replay(
                     publisher.publish(item)
                     bar.update(task, completed=publisher.flows, description=f"{publisher.flows:,} flows")
             else:
-                name = follower_name(names, paths[0], place_key or selection.sensor)
-                delivery = Delivery(kafka.cluster, names, name, publisher, stopping)
-                log.info("following %s from byte %s", paths[0], f"{delivery.progress.place.offset:,}")
-                for step in steps(paths[0], selection, stopping, delivery.progress, ends=end):
-                    if not delivery.deliver(step):
-                        break
+                key = place_key or selection.sensor
+                for _ in publish_followed(paths[0], selection, kafka.cluster, publisher, stopping, key, end):
                     bar.update(task, completed=publisher.flows, description=f"{publisher.flows:,} flows")
             if not stopping.is_set():
                 bar.update(task, total=publisher.flows)
     finally:
         publisher.close(waits=not follow)
     outcome = "stopped after" if stopping.is_set() else "published"
-    say(f"{outcome} {publisher.flows:,} {'altered ' if change else ''}flows to {names.shared('flows')}")
+    beside = f", and {publisher.name_records:,} name records" if publisher.name_records else ""
+    say(f"{outcome} {publisher.flows:,} {'altered ' if change else ''}flows to {names.shared('flows')}{beside}")
 
 
 def detect(

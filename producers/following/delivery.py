@@ -5,7 +5,7 @@ import logging
 import socket
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,9 @@ from detector.kafka.saved_state import default_state_folder
 from detector.kafka.time_limit import returns_within
 from detector.kafka.writer import Writer
 from detector.state.files import write_whole
-from producers.following.steps import Progress, Step
+from producers.following.one_log import Progress, Step
+from producers.following.steps import FollowedSensor
+from producers.playlist import Selection
 from producers.publishing import Publisher
 from producers.reading.sources import STDIN
 
@@ -34,6 +36,31 @@ def follower_name(names: Names, path: str, sensor: str | None) -> str:
     """Of its group and its transactions. Without a sensor's name, the machine tells two logs at one path apart."""
     identity = uuid.uuid4().hex if path == STDIN else f"{Path(path).absolute()} {sensor or socket.gethostname()}"
     return f"{names.prefix}.follow.{hashlib.sha256(identity.encode(errors='replace')).hexdigest()[:16]}"
+
+
+def publish_followed(
+    path: str,
+    selection: Selection,
+    cluster: Cluster,
+    publisher: Publisher,
+    stopping: threading.Event,
+    place_key: str | None,
+    ends: bool,
+) -> Iterator[None]:
+    """Yields after each step. A log in a folder has the place that it would have if it were followed alone."""
+    deliveries: dict[str, Delivery] = {}
+
+    def progress_of(log_path: str) -> Progress:
+        name = follower_name(publisher.names, log_path, place_key)
+        deliveries[log_path] = Delivery(cluster, publisher.names, name, publisher, stopping)
+        progress = deliveries[log_path].progress
+        log.info("following %s from byte %s", log_path, f"{progress.place.offset:,}")
+        return progress
+
+    for log_path, step in FollowedSensor(path, selection, stopping, progress_of).steps(ends):
+        if not deliveries[log_path].deliver(step):
+            return
+        yield
 
 
 class Delivery:
@@ -65,6 +92,7 @@ class Delivery:
         """Waits for as long as the broker is away. False if told to stop first: the next start then reads it again."""
         items, progress = step
         if self._file:
+            self._publisher.writer = self._writer
             for item in items:
                 self._publisher.publish(item)
             if not self._publisher.writer.flush(self._stopping):
@@ -74,9 +102,11 @@ class Delivery:
             return True
         before = self.progress
         flows = self._publisher.flows
+        name_records = self._publisher.name_records
         while self.progress != progress:
             try:
                 self._publisher.flows = flows
+                self._publisher.name_records = name_records
                 self._commit(step)
             except (KafkaException, BrokerError) as error:
                 log.warning("a commit failed, and is made again when the broker answers: %s", _cause(error))
@@ -89,7 +119,8 @@ class Delivery:
 
     def _commit(self, step: Step) -> None:
         items, progress = step
-        producer = self._publisher.writer.producer
+        self._publisher.writer = self._writer
+        producer = self._writer.producer
         seconds = _TRANSACTION_TIMEOUT_MS / 1000
         producer.begin_transaction()
         for item in items:
@@ -107,7 +138,7 @@ class Delivery:
             transaction_timeout_ms=_TRANSACTION_TIMEOUT_MS,
             metadata_recovery_strategy="none",
         )
-        self._publisher.writer = Writer(producer)
+        self._writer = Writer(producer)
         producer.init_transactions(PATIENCE_S)
         with closing(self._cluster.consumer(self._name, isolation_level="read_committed")) as consumer:
             [stored] = consumer.committed([TopicPartition(self._topic, 0)], PATIENCE_S)
@@ -129,7 +160,7 @@ class Delivery:
                 return False
 
     def _use_a_file(self) -> None:
-        self._publisher.writer = Writer(self._cluster.producer(message_timeout_ms=0))
+        self._writer = Writer(self._cluster.producer(message_timeout_ms=0))
         cluster = hashlib.sha256(self._cluster.id.encode()).hexdigest()[:8]
         self._file = default_state_folder() / f"{self._name}-{cluster}.json"
         self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,11 +1,16 @@
-"""A followed log's lines as flows. It remembers the header, which a truncated log or a restart does not show again."""
+"""A followed log's lines as records. It keeps the header, which a truncated log or a restart does not show again."""
 
 import logging
 from dataclasses import replace
 
-from detector.errors import InputError
+from detector.errors import InputError, UnrelatedFileError
 from detector.flows.labels import LabelledFlows
+from detector.names.batch import NameBatch
+from producers.names.dialects import DIALECT as NAME_DIALECT
+from producers.names.dialects import NAME_LOGS
+from producers.names.parsing import may_hold_names, names_in_lines
 from producers.reading.delimited import HEADER_WITHIN_LINES, DelimitedLayout
+from producers.reading.json_lines import JsonLayout
 from producers.reading.lines import Lines, lines_of
 from producers.reading.mapping import ColumnMapping, ReadOptions
 from producers.reading.report import IDLE, NOT_A_FLOW, ReadReport
@@ -31,7 +36,7 @@ class LogParser:
         self._undecided = b""
         self._warned: set[str] = set()
         if header:
-            self._use(_past_header(find_text_layout(lines_of(header), path, options.columns)))
+            self._use(_past_header(self._layout_of(lines_of(header))))
 
     @property
     def dialect(self) -> str:
@@ -51,14 +56,16 @@ class LogParser:
     def end(self) -> None:
         """Raises the cause if the lines held back never came to make sense."""
         if self._undecided.strip():
-            find_text_layout(lines_of(self._undecided), self._path, self._options.columns)
+            self._layout_of(lines_of(self._undecided))
         self._undecided = b""
 
-    def parse(self, data: bytes) -> list[LabelledFlows]:
+    def parse(self, data: bytes) -> list[LabelledFlows | NameBatch]:
         data = self._undecided + (data if self.lines_read else data.removeprefix(_BOM))
         lines = lines_of(data)
         lines = replace(lines, numbers=lines.numbers + self.lines_read)
-        if not (self.lines_read and self._layout):
+        # All of Zeek's logs may be in one file, which need not begin with a flow.
+        has_first_flow = self._layout and self._layout.dialect is NAME_DIALECT and b'"conn_state"' in data
+        if has_first_flow or not (self.lines_read and self._layout):
             self._find_layout(data, lines)
         self._undecided = b"" if self._layout else data
         if not self._layout:
@@ -68,12 +75,21 @@ class LogParser:
         for layout, stretch in self._layout.split(lines):
             if layout is not self._layout:
                 self._use(layout, stretch)
-            batches += self._flows_in(layout, stretch)
+            batches += self._records_in(layout, stretch)
         return batches
+
+    def _layout_of(self, head: Lines) -> TextLayout:
+        try:
+            return find_text_layout(head, self._path, self._options.columns)
+        except UnrelatedFileError as refusal:
+            try:
+                return find_text_layout(head, self._path, NAME_LOGS)
+            except InputError:
+                raise refusal from None
 
     def _find_layout(self, data: bytes, lines: Lines) -> None:
         try:
-            found = find_text_layout(next(text_blocks([data], self._path)), self._path, self._options.columns)
+            found = self._layout_of(next(text_blocks([data], self._path)))
         except InputError:
             if not self._layout and len(lines) >= HEADER_WITHIN_LINES:
                 raise
@@ -92,13 +108,16 @@ class LogParser:
             row = rows.line(0) + b"\n" if len(rows) else b""
             self.header = layout.header + b"\n" + row if isinstance(layout, DelimitedLayout) and layout.header else b""
 
-    def _flows_in(self, layout: TextLayout, lines: Lines) -> list[LabelledFlows]:
+    def _records_in(self, layout: TextLayout, lines: Lines) -> list[LabelledFlows | NameBatch]:
         report = ReadReport()
         mapping = self._mapping
         lines = layout.data_lines(lines, report) if len(lines) else lines
-        batches = (
-            [mapping.apply(layout.parse(lines, mapping.numbers, mapping.texts, report), report)] if len(lines) else []
-        )
+        batches: list[LabelledFlows | NameBatch] = []
+        is_zeek_json = isinstance(layout, JsonLayout) and layout.dialect.name == "zeek"
+        if layout.dialect is NAME_DIALECT or is_zeek_json or may_hold_names(layout.dialect, layout.columns):
+            batches.append(names_in_lines(layout, lines, self._options, report))
+        if len(lines) and layout.dialect is not NAME_DIALECT:
+            batches.append(mapping.apply(layout.parse(lines, mapping.numbers, mapping.texts, report), report))
         for reason in _ORDINARY:
             report.skipped.pop(reason, None)
         for summary in report.skip_summaries() + [each for each in report.warnings if each not in self._warned]:

@@ -1,115 +1,153 @@
-"""A followed log as steps: some records to publish, and the progress that they make."""
+"""A sensor's followed logs as one stream. Each keeps its own progress, and names go ahead of their flows."""
 
-import copy
-import dataclasses
-import hashlib
+import logging
 import threading
 import time
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from detector.errors import InputError
-from detector.flows.batch import FlowBatch, Mark
-from detector.flows.event_time import EventClock
+from detector import health
+from detector.errors import UnrelatedFileError
+from detector.flows.batch import Mark
 from detector.flows.labels import LabelledFlows
-from producers.following.parsing import LogParser
-from producers.following.place import Place
-from producers.following.tail import piped, tail
-from producers.playlist import Played, Selection
-from producers.reading.flow_file import fill_missing_times
-from producers.reading.ids import own_identity
-from producers.reading.report import ReadReport
-from producers.reading.sources import STDIN
+from detector.names.batch import NameBatch
+from producers.following.finding import is_one_log, logs_at
+from producers.following.one_log import Progress, Step, log_steps, wall_us
+from producers.following.tail import LOOK_EVERY_S
+from producers.playlist import PlayedOrNames, Selection
 
+log = logging.getLogger(__name__)
+
+MOST_LOGS = 64  # each has Kafka clients of its own
 _TICK_EVERY_S = 5.0
-_MOST_HEADER_BYTES = 2000  # compressed. Kafka allows an offset 4,096 bytes of metadata in all
+_SEARCH_EVERY_S = 1.0  # Zeek makes a log only when it has a first line for it
 
 
-class Progress(msgspec.Struct, frozen=True, kw_only=True):
-    """All that a follower needs in order to carry on."""
+@dataclass
+class _Log:
+    path: str
+    progress: Progress
+    """As of the last step that was given out."""
+    steps: Iterator[Step | None]
+    pending: Step | None = None
 
-    format_version: int = 1
-    step: int = 0
-    place: Place = Place()
-    lines: int = 0
-    """Read from the present file."""
-    header: bytes = b""
-    """Compressed."""
-    sensor: str = ""
-    source: str = ""
-    """Of the latest file that held a flow. With the row, it is a flow's id."""
-    rows: int = 0
-    """Of the present file."""
-    ahead_us: int = 0
-    """The sensor's clock less the wall's, at its last flow."""
+    @property
+    def flows(self) -> list[LabelledFlows]:
+        return [item for item in (self.pending[0] if self.pending else ()) if isinstance(item, LabelledFlows)]
 
-
-Step = tuple[list[Played], Progress]
+    def turn_us(self) -> int:
+        """Flows wait for all names that begin before they have ended."""
+        items = self.pending[0] if self.pending else ()
+        ends_us = [int(each.flows.ends_us().max()) for each in self.flows]
+        starts_us = [int(each.times_us.min()) for each in items if isinstance(each, NameBatch)]
+        return max(ends_us) if ends_us else min(starts_us, default=0)
 
 
-def follow(path: str, selection: Selection, stopping: threading.Event) -> Iterator[Played]:
-    """The log's flows from its first line on, with ticks while it is idle, until `stopping` is set."""
-    return (item for items, _ in steps(path, selection, stopping, Progress()) for item in items)
+class FollowedSensor:
+    """No start mark is sent, so a restart keeps what the detector has learned about the sensor."""
+
+    def __init__(
+        self, path: str, selection: Selection, stopping: threading.Event, progress_of: Callable[[str], Progress]
+    ) -> None:
+        """`progress_of` is asked once for each log, when it is found."""
+        self._path = path
+        self._selection = selection
+        self._stopping = stopping
+        self._progress_of = progress_of
+        self._is_one_log = is_one_log(path)
+        self._sensor = selection.sensor or ""
+        self._logs: list[_Log] = []
+        self._found: set[str] = set()
+        self._ticked_at = time.monotonic()
+
+    def steps(self, ends: bool = True) -> Iterator[tuple[str, Step]]:
+        """Each with the log whose progress it makes. There are ticks while the logs are idle."""
+        self._search()
+        searched_at = time.monotonic()
+        while self._read():
+            if ready := [each for each in self._logs if each.pending]:
+                yield self._next_step(min(ready, key=_Log.turn_us))
+                continue
+            if (lead := self._lead()) and time.monotonic() > self._ticked_at + _TICK_EVERY_S:
+                self._ticked_at = time.monotonic()
+                yield self._step(lead, [Mark(self._sensor, "tick", wall_us() + lead.progress.ahead_us)], lead.progress)
+            self._stopping.wait(LOOK_EVERY_S)
+            if not self._is_one_log and time.monotonic() > searched_at + _SEARCH_EVERY_S:
+                searched_at = time.monotonic()
+                self._search()
+        if ends and (lead := self._lead()):
+            yield self._step(lead, [Mark(self._sensor, "end")], lead.progress)
+
+    def _search(self) -> None:
+        for path in [self._path] if self._is_one_log else logs_at(self._path):
+            if path in self._found:
+                continue
+            self._found.add(path)
+            if len(self._logs) >= MOST_LOGS:
+                health.lost(path, f"{path} is not followed: {self._path} is over the limit of {MOST_LOGS} logs")
+                continue
+            progress = self._progress_of(path)
+            self._sensor = self._sensor or progress.sensor
+            own_steps = log_steps(path, self._selection.read, self._stopping, progress, is_expected=self._is_one_log)
+            self._logs.append(_Log(path, progress, own_steps))
+        if not self._is_one_log:
+            waiting = f"{self._path} has no log to follow yet, such as conn.log, dns.log or eve.json; waiting for one"
+            health.tell(
+                self._path, "ok" if self._logs else "warning", f"{self._path} has logs" if self._logs else waiting
+            )
+
+    def _read(self) -> bool:
+        """Whether to go on. Flows are read first, since a sensor writes a flow's names before it."""
+        for each in sorted(self._logs, key=lambda each: not each.progress.source):
+            try:
+                each.pending = each.pending or next(each.steps)
+            except StopIteration:
+                return False
+            except UnrelatedFileError:
+                if self._is_one_log:
+                    raise
+                log.info("passed over %s, which holds neither flows nor names", Path(each.path).name)
+                self._logs.remove(each)
+        return bool(self._logs) or not self._stopping.is_set()
+
+    def _lead(self) -> _Log | None:
+        """The log that ticks go by: the furthest of those with flows, or without any the furthest of all."""
+        started = [each for each in self._logs if each.progress.source or each.progress.names_source]
+        return max(started, key=lambda each: (bool(each.progress.source), each.progress.ahead_us), default=None)
+
+    def _next_step(self, own: _Log) -> tuple[str, Step]:
+        assert own.pending
+        items, progress = own.pending
+        with_flows = [each for each in self._logs if each.flows]
+        self._sensor = self._sensor or next((each.pending[1].sensor for each in with_flows if each.pending), "")
+        self._sensor = self._sensor or progress.sensor
+        starts_us = [batch.flows.headers["time_us"].min() for each in with_flows for batch in each.flows]
+        named: list[PlayedOrNames] = []
+        for item in items:
+            if isinstance(item, NameBatch) and starts_us:
+                item.details["is_early"] = np.min(starts_us) <= item.times_us.max()
+            named.append(item if isinstance(item, Mark) else item.of_sensor(self._sensor))
+        if own.flows or (items and not any(each.progress.source for each in self._logs)):
+            self._ticked_at = time.monotonic()
+        own.pending = None
+        return self._step(own, named, progress)
+
+    def _step(self, own: _Log, items: list[PlayedOrNames], progress: Progress) -> tuple[str, Step]:
+        own.progress = replace(progress, step=own.progress.step + 1, sensor=self._sensor)
+        return own.path, ([each for item in items for each in self._selection.sharded(item)], own.progress)
 
 
 def steps(
     path: str, selection: Selection, stopping: threading.Event, progress: Progress, ends: bool = True
 ) -> Iterator[Step]:
-    """No start mark is sent, so a restart keeps what the detector has learned about the sensor."""
-    if Path(path).is_dir():
-        raise InputError(f"{path}: --follow takes one log file, not a folder")
-    parser = LogParser(path, selection.read, progress.header and zlib.decompress(progress.header), progress.lines)
-    clock = EventClock.of("")
-    file = progress.place.file
-    ticked_at = time.monotonic()
-    for data, place in piped(stopping) if path == STDIN else tail(Path(path), progress.place, stopping):
-        if place.file != file:
-            file = place.file
-            parser.begin_file()
-            progress = replace(progress, rows=0)
-        items: list[Played] = []
-        for batch in parser.parse(data) if data else ():
-            progress = _numbered(
-                batch.flows, replace(progress, sensor=selection.sensor or progress.sensor or parser.dialect)
-            )
-            fill_missing_times(batch.flows.headers["time_us"], _wall_us(), ReadReport())
-            clock.read(batch.flows)
-            progress = replace(progress, ahead_us=copy.copy(clock).finish().date_us - _wall_us())
-            items.append(LabelledFlows(dataclasses.replace(batch.flows, sensor=progress.sensor), batch.labels))
-        if not items and progress.source and time.monotonic() > ticked_at + _TICK_EVERY_S:
-            items.append(Mark(progress.sensor, "tick", _wall_us() + progress.ahead_us))
-        if items:
-            ticked_at = time.monotonic()
-        if (items or place != progress.place) and not parser.is_undecided:
-            header = zlib.compress(parser.header) if parser.header else b""
-            header = (
-                header
-                if len(header) <= _MOST_HEADER_BYTES
-                else zlib.compress(parser.header.partition(b"\n")[0] + b"\n")
-            )
-            progress = replace(progress, step=progress.step + 1, place=place, lines=parser.lines_read, header=header)
-            yield [each for item in items for each in selection.sharded(item)], progress
-    parser.end()
-    if ends and progress.source:
-        yield selection.sharded(Mark(progress.sensor, "end")), replace(progress, step=progress.step + 1)
+    """Of one log."""
+    return (step for _, step in FollowedSensor(path, selection, stopping, lambda _: progress).steps(ends))
 
 
-def _numbered(flows: FlowBatch, progress: Progress) -> Progress:
-    """Gives the flows their ids, which depend only on what the log has held."""
-    if not progress.rows:
-        first = flows.headers[0][["time_us", "src_ip", "src_port", "dst_ip", "dst_port"]].tolist()
-        digest = hashlib.sha256(f"{progress.source} {first}".encode() + flows.values[0, :5].tobytes())
-        digest.update(own_identity(flows[:1]))
-        progress = replace(progress, source=f"live-{digest.hexdigest()[:16]}")
-    flows.headers["source"] = progress.source.encode()
-    flows.headers["row"] = progress.rows + np.arange(len(flows))
-    return replace(progress, rows=progress.rows + len(flows))
-
-
-def _wall_us() -> int:
-    return time.time_ns() // 1000
+def follow(path: str, selection: Selection, stopping: threading.Event) -> Iterator[PlayedOrNames]:
+    """The records from the first line on, with ticks while there are none, until `stopping` is set."""
+    return (item for items, _ in steps(path, selection, stopping, Progress()) for item in items)

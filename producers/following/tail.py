@@ -5,6 +5,7 @@ import os
 import queue
 import sys
 import threading
+import time
 from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import IO
@@ -19,14 +20,16 @@ from producers.reading.lines import BLOCK_BYTES, LONGEST_LINE_BYTES
 log = logging.getLogger(__name__)
 
 Lot = tuple[bytes, Place]
-"""It has no lines while there is nothing new."""
-_LOOK_EVERY_S = 0.1
-_QUIET_LOOKS = 10  # a writer may finish its last lines in the old file just after the rename
+"""It has no lines while there is nothing new, and its reader then waits for `LOOK_EVERY_S`."""
+LOOK_EVERY_S = 0.1
+_QUIET_S = 1.0  # a writer may finish its last lines in the old file just after the rename
 _UNREADABLE_LOOKS = 600  # a minute, in which a compressor finishes
 
 
-def tail(path: Path, place: Place, stopping: threading.Event) -> Iterator[Lot]:
-    is_drained = is_told = False
+def tail(path: Path, place: Place, stopping: threading.Event, is_expected: bool = True) -> Iterator[Lot]:
+    """Unless it `is_expected`, the log may be missing for long: after a rotation, Zeek waits for a first line."""
+    is_drained = False
+    is_told = not is_expected
     while not stopping.is_set():
         try:
             file = path.open("rb", buffering=0)
@@ -35,7 +38,6 @@ def tail(path: Path, place: Place, stopping: threading.Event) -> Iterator[Lot]:
                 log.warning("%s does not exist; waiting for it", path)
             is_told = True
             yield b"", place
-            stopping.wait(_LOOK_EVERY_S)
             continue
         with file:
             if place.modified_ns and not (os.fstat(file.fileno()).st_ino == place.inode and place.is_in(file)):
@@ -58,7 +60,7 @@ def piped(stopping: threading.Event) -> Iterator[Lot]:
     cutter = _Cutter("standard input", Place())
     while not stopping.is_set():
         try:
-            if (chunk := chunks.get(timeout=_LOOK_EVERY_S)) is None:
+            if (chunk := chunks.get(timeout=LOOK_EVERY_S)) is None:
                 return
         except queue.Empty:
             chunk = b""
@@ -108,8 +110,9 @@ def _growing(
     status = os.fstat(file.fileno())
     place = replace(place, inode=status.st_ino, modified_ns=place.modified_ns or status.st_mtime_ns)
     cutter = _Cutter(str(path), place, os.pread(file.fileno(), min(place.offset, OPENING_BYTES), 0))
-    quiet = 0
-    while quiet < _QUIET_LOOKS and not stopping.is_set():
+    active_at = looked_at = time.monotonic()
+    while looked_at < active_at + _QUIET_S and not stopping.is_set():
+        looked_at = time.monotonic()
         chunk = os.pread(file.fileno(), BLOCK_BYTES, cutter.position)
         status = os.fstat(file.fileno())
         if not cutter.place.is_in(file) or status.st_size < cutter.position:  # as logrotate's copytruncate does
@@ -117,9 +120,8 @@ def _growing(
         if chunk:
             cutter.place = replace(cutter.place, modified_ns=status.st_mtime_ns)
         yield cutter.cut(chunk)
-        quiet = 0 if chunk or not _is_replaced(file, path) else quiet + 1
-        if not chunk:
-            stopping.wait(_LOOK_EVERY_S)
+        if chunk or not _is_replaced(file, path):
+            active_at = time.monotonic()
     if not stopping.is_set():
         cutter.end()
     return cutter.place, True
@@ -159,7 +161,7 @@ def _finished(rotated: Rotated, place: Place, stopping: threading.Event) -> Gene
                 cutter.end()
             break
         except (InputError, OSError) as error:
-            if stopping.wait(_LOOK_EVERY_S):
+            if stopping.wait(LOOK_EVERY_S):
                 break
             if look == _UNREADABLE_LOOKS - 1:
                 log.warning("%s; its lines after byte %s are lost", error, f"{place.offset:,}")

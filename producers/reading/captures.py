@@ -24,7 +24,8 @@ MAGIC = (b"\xd4\xc3\xb2\xa1", b"\xa1\xb2\xc3\xd4", b"\x4d\x3c\xb2\xa1", b"\xa1\x
 _PAYLOAD_BYTES = 3  # NFStream's accounting mode that counts as CICFlowMeter and Zeek do
 _LINK_TYPES = {1: "Ethernet", 113: "Linux cooked v1", 276: "Linux cooked v2"}
 _TIMEOUT_S = 120  # CICFlowMeter's
-_COLUMNS = [*DIALECT.features.values(), *DIALECT.headers.values()]
+_DISSECTED_PACKETS = 20  # of each flow, for its server's name. It is NFStream's own default
+_COLUMNS = [*DIALECT.features.values(), *DIALECT.headers.values(), "requested_server_name", "application_name"]
 
 
 def flows_in(source: Source) -> pa.Table:
@@ -50,7 +51,7 @@ def flows_in(source: Source) -> pa.Table:
                     active_timeout=_TIMEOUT_S,
                     accounting_mode=_PAYLOAD_BYTES,
                     statistical_analysis=True,
-                    n_dissections=0,
+                    n_dissections=_DISSECTED_PACKETS,
                     n_meters=1,  # with more, the order of the flows varies
                 )
             rows, parts = ({name: getattr(flow, name) for name in _COLUMNS} for flow in meter), []

@@ -1,35 +1,95 @@
-"""The flow files that a PATH stands for. One bad file among several is passed over with a warning."""
+"""The files of flows and of names that a PATH stands for. One bad file among several is passed over with a warning."""
 
 import logging
 import re
 from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from detector.errors import InputError, UnrelatedFileError
+from producers.dialects.user_columns import UserColumns
+from producers.names.dialects import DIALECT as NAME_DIALECT
+from producers.names.dialects import NAME_LOGS
+from producers.names.files import NameFile
+from producers.names.parsing import may_hold_names
 from producers.reading.flow_file import FlowFile
 from producers.reading.mapping import ReadOptions
 from producers.reading.sources import Source, sources_in
-from producers.reading.tables import open_table
+from producers.reading.tables import Table, open_table
 
 log = logging.getLogger(__name__)
 
 _INTERIM_LOGS = re.compile(r"(conn_long|open_conn)([-_].*)?")
+_ZEEK_LOG = re.compile(rb'#separator|#fields|\{[^\n]*"(ts|_path|name)":')
+_SENSORS_OWN = re.compile(r"(stderr|stdout|stats|fast|suricata|conn-summary)\.(.*\.)?log")
+_WANTED = re.compile(r"(conn|dns|ssl|quic|http)\.")
+_MOST_NAMED = 40
+
+
+class _NamesAloneError(UnrelatedFileError):
+    """A name log, where only flows are wanted."""
+
+
+@dataclass
+class Files:
+    flows: list[FlowFile] = field(default_factory=list)
+    names: list[NameFile] = field(default_factory=list)
+    """A file that holds both is in both lists."""
+
+    def add(self, table: Table, options: ReadOptions, source: Source | None = None) -> None:
+        if table.dialect is not NAME_DIALECT:
+            self.flows.append(FlowFile(table, options, source))
+        seen = [column for column in table.columns if column not in table.unseen_columns]
+        if table.dialect is NAME_DIALECT or may_hold_names(table.dialect, seen):
+            self.names.append(NameFile(table, options, source))
 
 
 def files_in(path: str | Path, options: ReadOptions, is_wanted: Callable[[Source], bool]) -> list[FlowFile]:
-    sources = [source for source in sources_in(path) if is_wanted(source)]
-    files = []
-    refusals = []
-    for source in sources:
+    return collected(path, options, is_wanted, reads_names=False).flows
+
+
+def collected(path: str | Path, options: ReadOptions, is_wanted: Callable[[Source], bool], reads_names: bool) -> Files:
+    files = Files()
+    refusals: list[tuple[Source, InputError]] = []
+    for source in filter(is_wanted, sources_in(path)):
         try:
-            files.append(FlowFile(open_table(source, options.columns), options, source))
+            files.add(flows_or_names(partial(open_table, source), options, reads_names), options, source)
         except InputError as error:  # a data set comes with its column dictionary, and conn.log with stderr.log
-            refusals.append(error)
-    if refusals and not files:
-        raise min(refusals, key=lambda error: isinstance(error, UnrelatedFileError))
-    for refusal in refusals:
-        log.warning("passed over %s", refusal)
-    return files
+            refusals.append((source, error))
+    if refusals and not (files.flows or files.names):
+        raise min((error for _, error in refusals), key=lambda error: isinstance(error, UnrelatedFileError))
+    others = set()
+    for source, refusal in refusals:
+        if _is_other_log(source, refusal):
+            others.add(source.name.partition(".")[0])
+        else:
+            log.warning("passed over %s", refusal)
+    if others:
+        log.info("%s: passed over the other logs: %s", path, ", ".join(sorted(others)[:_MOST_NAMED]))
+    return files if reads_names else Files(files.flows)
+
+
+def flows_or_names(opened: Callable[[UserColumns], Table], options: ReadOptions, reads_names: bool) -> Table:
+    try:
+        return opened(options.columns)
+    except UnrelatedFileError as refusal:
+        try:
+            table = opened(NAME_LOGS)
+        except InputError:
+            raise refusal from None
+    if not reads_names:
+        raise _NamesAloneError(f"{table.path}: holds names and no flows; `hunt`, `replay` and `up` read it")
+    return table
+
+
+def _is_other_log(source: Source, error: InputError) -> bool:
+    """One that a sensor keeps beside its flows. A broken file, or one whose name promises flows, is no such log."""
+    if _SENSORS_OWN.match(source.name) or isinstance(error, _NamesAloneError):
+        return True
+    if not isinstance(error, UnrelatedFileError) or _WANTED.match(source.name):
+        return False
+    return bool(_ZEEK_LOG.match(source.head(1024)))
 
 
 def interim_logs(files: list[FlowFile]) -> list[FlowFile]:

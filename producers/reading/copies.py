@@ -7,21 +7,24 @@ import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from detector.flows.labels import LabelledFlows
 from detector.state.tables import count_alike
+from producers.names.files import NameFile
 from producers.reading.flow_file import FlowFile
 from producers.reading.order import content_digests
 from producers.reading.sources import Source
 
 _HEAD_BYTES = 4096  # past any header and into the rows, so only true copies are read to their ends
+File = TypeVar("File", FlowFile, NameFile)
 
 
-def copies_among(files: Sequence[FlowFile]) -> dict[FlowFile, FlowFile]:
+def copies_among(files: Sequence[File]) -> dict[File, File]:
     """Each copy, with the file that holds all of it. Of equals, the first is the original."""
-    alike: dict[tuple[str, bytes], dict[FlowFile, Source]] = defaultdict(dict)
+    alike: dict[tuple[str, bytes], dict[File, Source]] = defaultdict(dict)
     for file in files:
         if file.source:
             # Without a clock, the name gives the day or the label, and so is part of what the file says.
@@ -30,7 +33,7 @@ def copies_among(files: Sequence[FlowFile]) -> dict[FlowFile, FlowFile]:
     copies = {}
     for sources in (each for each in alike.values() if len(each) > 1):
         digests = {file: _digest(source) for file, source in sources.items()}
-        originals: list[FlowFile] = []
+        originals: list[File] = []
         for file in sorted(sources, key=lambda each: -digests[each][0]):
             size = digests[file][0]
             if original := next((each for each in originals if _digest(sources[each], size) == digests[file]), None):

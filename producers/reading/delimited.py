@@ -114,6 +114,8 @@ class DelimitedLayout:
         )
 
     def _tabbed(self, data: bytes) -> bytes:
+        if self.header.startswith(b"#fields\t"):  # Zeek quotes nothing, and a client chooses its own user agent
+            data = data.replace(b'"', rb"\x22")
         return data.replace(b"   ", b"\t") if self.spaces_as_tabs else data
 
     def _well_formed(self, lines: Lines, report: ReadReport) -> Lines:

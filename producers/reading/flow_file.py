@@ -42,7 +42,7 @@ class _Survey:
 class FlowFile:
     def __init__(self, table: Table, options: ReadOptions, source: Source | None = None) -> None:
         self.source = source
-        self._table = table
+        self.table = table
         self._options = options
         self._mapping = ColumnMapping(table, options, lambda: self._all_labels)
         self.path = table.path
@@ -63,7 +63,7 @@ class FlowFile:
         """By their normalised names."""
         read = {*self._mapping.numbers, *self._mapping.texts}
         read |= {name for each in self.dialect.declared() if read & set(spellings(each)) for name in spellings(each)}
-        return [column for column in self._table.columns if column not in read and not column.startswith("_")]
+        return [column for column in self.table.columns if column not in read and not column.startswith("_")]
 
     @property
     def rows(self) -> int:
@@ -81,7 +81,7 @@ class FlowFile:
         """As they play, after the files that `starts` has counted."""
         own = self._survey.starts
         if self.start_us < starts.latest_us and self._mapping.time_column:  # files overlap, so go through the times
-            for rows in self._table.rows((), (self._mapping.time_column,), ReadReport()):
+            for rows in self.table.rows((), (self._mapping.time_column,), ReadReport()):
                 times = self._mapping.time_format.read(rows.table[self._mapping.time_column])
                 starts.add(times[times != NO_TIME])
             return
@@ -129,7 +129,7 @@ class FlowFile:
 
     def _timed(self, after_us: int) -> Iterator[LabelledFlows]:
         last_us = None
-        for rows in self._table.rows(self._mapping.numbers, self._mapping.texts, self.report):
+        for rows in self.table.rows(self._mapping.numbers, self._mapping.texts, self.report):
             if last_us is None:
                 last_us = self._settle_clock(rows)
             batch = self._mapping.apply(rows, self.report)
@@ -158,7 +158,7 @@ class FlowFile:
     def _survey(self) -> _Survey:
         column = self._mapping.time_column
         if column is None:
-            return _Survey(self._table.count_rows(), notes=("the file has no clock, so its times are synthetic",))
+            return _Survey(self.table.count_rows(), notes=("the file has no clock, so its times are synthetic",))
         survey, orders = self._survey_times(column)
         if orders.pop("whole day", None) and self.dialect.captures:
             self._mapping.time_format = replace(self._mapping.time_format, captures=())
@@ -184,7 +184,7 @@ class FlowFile:
         starts = Lateness()
         example = ""
         orders: dict[str, str] = {}
-        for rows in self._table.rows((), (column,), ReadReport()):
+        for rows in self.table.rows((), (column,), ReadReport()):
             count += len(rows.table)
             orders = date_orders(rows.table[column]) | orders
             times = self._mapping.time_format.read(rows.table[column])
@@ -207,7 +207,7 @@ class FlowFile:
     def _all_labels(self) -> set[str]:
         seen: set[str] = set()
         if column := self._mapping.label_column:
-            for rows in self._table.rows((), (column,), ReadReport()):
+            for rows in self.table.rows((), (column,), ReadReport()):
                 seen.update(label_word(text) for text in distinct_texts(rows.table[column])[0] if text)
         return seen
 

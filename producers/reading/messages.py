@@ -9,12 +9,14 @@ from functools import lru_cache
 import numpy as np
 
 from detector.errors import InputError
-from detector.flows.batch import LATEST_TIME_US, FlowBatch
+from detector.flows.batch import LATEST_TIME_US, FlowBatch, equal_runs
+from detector.names.batch import NameBatch, SensorRecord
 from detector.wire.arrow import MOST_MESSAGE_BYTES
 from detector.wire.envelope import Decoded, Envelope
 from producers.dialects.dialect import Dialect
+from producers.names.parsing import names_in_events
 from producers.reading import delimited
-from producers.reading.json_events import events_in, levels_for, looks_like_json, names_in
+from producers.reading.json_events import Events, events_in, levels_for, looks_like_json, names_in
 from producers.reading.json_lines import JsonLayout
 from producers.reading.lines import lines_of
 from producers.reading.mapping import ColumnMapping, ReadOptions
@@ -37,6 +39,7 @@ class _Found:
     """A flow's row is the place of its message among those being decoded."""
 
     flows: list[FlowBatch] = field(default_factory=list)
+    names: NameBatch = field(default_factory=lambda: NameBatch.blank(""))
     faults: dict[int, str] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
 
@@ -62,7 +65,21 @@ def decode_messages(sensor: str, envelopes: Sequence[Envelope], options: ReadOpt
     _give_ids_and_times(flows.headers, places, envelopes)
     rejects = [(envelopes[place], reason) for place, reason in sorted(found.faults.items())]
     ignored = len(envelopes) - len(np.union1d(places, list(found.faults)))
-    return Decoded([replace(flows, sensor=sensor)] if len(flows) else [], rejects, ignored)
+    names = found.names.of_sensor(sensor)
+    are_names = np.argsort(np.append(places, names.headers["row"]), kind="stable") >= len(flows)
+    _give_ids_and_times(names.headers, names.headers["row"].copy(), envelopes)
+    return Decoded(_in_order(replace(flows, sensor=sensor), names, are_names), rejects, ignored)
+
+
+def _in_order(flows: FlowBatch, names: NameBatch, are_names: np.ndarray) -> list[SensorRecord]:
+    """As they lie on the topic, so that where a micro-batch ends changes nothing."""
+    names_before = np.append(0, np.cumsum(are_names)).tolist()
+    records: list[SensorRecord] = []
+    for run in equal_runs(are_names):
+        first = names_before[run.start]
+        stop = names_before[run.stop]
+        records.append(names[first:stop] if stop > first else flows[run.start - first : run.stop - first])
+    return records
 
 
 @lru_cache(1024)
@@ -83,11 +100,25 @@ def _read(values: list[bytes], options: ReadOptions) -> _Found:
         for place in places.tolist():
             if not any(mark in values[place] for mark in _OTHER_EVENTS):
                 found.faults[place] = _UNKNOWN
+    _read_names(events, options, found)
     for place in events.broken:
         if looks_like_json(values[place]) or len(values[place]) > MOST_MESSAGE_BYTES:
             found.faults[place] = f"not a JSON object of up to {MOST_MESSAGE_BYTES:,} bytes"
     _read_text({place: values[place] for place in events.broken if place not in found.faults}, options, found)
     return found
+
+
+def _read_names(events: Events, options: ReadOptions, found: _Found) -> None:
+    """Only events that gave no flow are looked at."""
+    is_flow = np.isin(events.places, np.concatenate([[], *(flows.headers["row"] for flows in found.flows)]))
+    others = np.flatnonzero(~is_flow)
+    report = ReadReport(skipped_lines={})
+    found.names = names_in_events([events.each[at] for at in others], events.places[others], options, report)
+    for place in found.names.headers["row"].tolist():
+        found.faults.pop(place, None)
+    for reason, places in (report.skipped_lines or {}).items():
+        if reason != IDLE:
+            found.faults |= dict.fromkeys(places, reason)
 
 
 def _by_layout(events: list[Event], options: ReadOptions) -> Iterator[tuple[JsonLayout | None, list[int]]]:

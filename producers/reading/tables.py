@@ -114,12 +114,12 @@ class TextTable(Table):
             self.log_name = named[1].decode(errors="replace")
 
     def rows(self, numbers: Collection[str], texts: Collection[str], report: ReadReport) -> Iterator[Rows]:
-        return (layout.parse(lines, numbers, texts, report) for layout, lines in self._data_lines(report))
+        return (layout.parse(lines, numbers, texts, report) for layout, lines in self.data_lines(report))
 
     def count_rows(self) -> int:
-        return sum(len(lines) for _, lines in self._data_lines(ReadReport()))
+        return sum(len(lines) for _, lines in self.data_lines(ReadReport()))
 
-    def _data_lines(self, report: ReadReport) -> Iterator[tuple[TextLayout, Lines]]:
+    def data_lines(self, report: ReadReport) -> Iterator[tuple[TextLayout, Lines]]:
         layout = self._layout
         for block in text_blocks(self._source.chunks(), self.path):
             for layout, lines in layout.split(block):  # noqa: B020  (the last layout holds for the next block)
@@ -132,20 +132,20 @@ class JsonDocumentTable(Table):
     def __init__(self, source: Source, own: UserColumns) -> None:
         self._source = source
         self._own = own
-        self._layout = json_lines.layout_of(self._events(), source.path, own)
+        self._layout = json_lines.layout_of(self.events(), source.path, own)
         super().__init__(source.path, self._layout.dialect, self._layout.columns)
         self.unseen_columns = self._layout.unseen_columns
 
     def rows(self, numbers: Collection[str], texts: Collection[str], report: ReadReport) -> Iterator[Rows]:
-        events = self._events()
+        events = self.events()
         for start in range(0, len(events), _BATCH_ROWS):
             table = self._layout.table(events[start : start + _BATCH_ROWS], [*numbers, *texts])
             yield Rows(table, start + 1 + np.arange(len(table)))
 
     def count_rows(self) -> int:
-        return len(self._events())
+        return len(self.events())
 
-    def _events(self) -> list[dict]:
+    def events(self) -> list[dict]:
         path = self._source.path
         if len(text := self._source.head(_MOST_DOCUMENT_BYTES + 1)) > _MOST_DOCUMENT_BYTES:
             raise InputError(f"{path}: is one JSON value of over {_MOST_DOCUMENT_BYTES:,} bytes; save it as JSON lines")

@@ -1,0 +1,1 @@
+"""Name records from the sensors' logs of DNS, TLS, HTTP and alerts."""
