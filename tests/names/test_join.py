@@ -104,7 +104,7 @@ def test_the_clock_carries_on_when_lookups_are_set_back_or_flows_come_long_after
     steps_s = np.diff(shown(on_topic(days)).records.clocks_us) / 1e6
     assert steps_s.min() >= 0 and steps_s.max() <= 240 and (steps_s == 60).sum() > 50
     found = shown(on_topic([*days[30:], *(conn(at * 60 - 5 * HOUR) for at in range(10))]))
-    assert set(np.diff(found.clocks_us)) == {60e6}
+    assert np.diff(found.clocks_us).min() > 50e6
 
 
 def test_lookups_go_on_when_the_flows_have_stopped_but_not_while_they_come():

@@ -124,7 +124,7 @@ def test_a_zeek_folder_is_read_as_far_as_it_can_be(write, tmp_path, cli):
     done = cli("inspect", tmp_path / "logs", "--json")
     current, cut, whole = (each["flows"] for each in done.records())
     assert (current, whole) == (1, 6) and 7500 < cut < 8900 and len(read(tmp_path / "logs")) == 7 + cut
-    assert all(word in done.err for word in ("truncated", "repeats connections", "is empty", "only a header"))
+    assert all(word in done.err for word in ("truncated", "repeats connections", "other logs: stderr", "only a header"))
 
 
 def test_a_table_without_its_header_says_so_and_is_read_with_its_order(write, cli, inspected):
