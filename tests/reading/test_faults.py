@@ -70,10 +70,10 @@ def test_wrapped_events_are_the_same_flows_in_a_file_and_on_a_topic(write, wrapp
 
 
 def test_zeeks_other_logs_among_its_connections_are_skipped_and_counted(inspected):
-    dns = {"ts": START_S, "id.orig_h": "10.0.0.1", "proto": "udp", "query": "example.org"}
+    dns = {"ts": START_S, "id.orig_h": "10.0.0.1", "id.resp_h": "10.0.0.53", "query": "example.org"}
     mixed = [dns, *RECORDS, zeek(_path="conn_long")]
     found, decoded = inspected(mixed), on_a_topic(mixed)
-    assert (found["flows"], found["skipped_rows"]) == (len(decoded.records[0]), decoded.ignored) == (6, 2)
+    assert (found["flows"], found["skipped_rows"]) == (len(decoded.records[1]), decoded.ignored) == (6, 2)
 
 
 def test_a_field_that_zeek_does_not_log_is_missing_and_not_zero(write):
