@@ -21,8 +21,8 @@ spec:
       containers:
         - name: worker
           image: driftgate:cuda
-          args: [detect, -F, /kafka/client.properties, --models, /models, --device, cuda, --log-format, json,
-                 --metrics-host, 0.0.0.0, --metrics-port, "9470"]
+          args: [detect, -F, /kafka/client.properties, --models, /models, --behaviour, --device, cuda,
+                 --log-format, json, --metrics-host, 0.0.0.0, --metrics-port, "9470"]
           ports:
             - {name: metrics, containerPort: 9470}
           resources:

@@ -69,6 +69,7 @@ def receivers_of(urls: Sequence[str]) -> list[Receiver]:
         raise InputError("notifications need the notify extra: run pip install '.[notify]'") from None
     for noisy in ("apprise", "urllib3"):  # they quote URLs
         logging.getLogger(noisy).propagate = False
+    logging.getLogger("apprise").setLevel(logging.DEBUG)  # or a result's log would lack the cause
     receivers = []
     for number, url in enumerate(dict.fromkeys(urls), 1):
         client = apprise.Apprise()
@@ -96,9 +97,9 @@ def _is_of_socket(entry: Any) -> bool:
 
 
 def _secrets_in(url: str) -> list[str]:
-    """Any word of it but a mail's recipients, the longest first."""
+    """Any word of it but a mail's addresses, the longest first."""
     scheme_and_host, rest = re.findall(r"^(?:\w+://)?([^/?]*)(.*)", url, re.DOTALL)[0]
-    rest = re.sub(r"(?<=[/,])[^/?&=,]+@[^/?&=,]+|\b(to|cc|bcc)=[^&]*", "", rest)
+    rest = re.sub(r"(?<=[/,])[^/?&=,]+@[^/?&=,]+|\b(from|to|cc|bcc)=[^&]*", "", rest)
     words = re.split(r"[/?&=:@,]", f"{scheme_and_host}/{rest}")
     secrets = {form for word in words for form in (word, unquote(word)) if len(form) >= _SHORTEST_SECRET}
     return sorted(secrets, key=len, reverse=True)

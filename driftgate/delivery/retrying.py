@@ -33,7 +33,7 @@ def deliver(receiver: str, what: str, send: Callable[[], None], stopping: thread
                 return False
             health.tell(receiver, "fault", f"{receiver} did not take a message, so all wait for it: {error}")
         else:
-            health.tell(receiver, "ok", f"{receiver} takes messages")
+            health.tell(receiver, "ok", f"{receiver} took {what}")
             return True
         if stopping.wait(wait_s):
             break

@@ -35,7 +35,7 @@ class Subscription:
         """Until stopped. One that `passed` was not called for comes again at the next start."""
         for topic, records in self._reader.expired.items():
             health.lost(receiver, f"up to {records:,} records of {topic} expired before {receiver} took them")
-        health.tell(receiver, "ok", f"nothing waits for {receiver}")
+        health.tell(receiver, "ok", f"{receiver} has not failed since the start")
         while not stopping.is_set():
             yield from self._reader.read(0.2)
             self._save(at_once=False)

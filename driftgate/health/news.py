@@ -21,6 +21,7 @@ class Notice:
     body: str
     kind: str
     """As Apprise has them."""
+    time: str
 
 
 @dataclass
@@ -62,8 +63,9 @@ def notice_of(changed: Sequence[Check], report: Report, page: str) -> Notice:
     lines = [f"{_level(check) or 'recovered'}, {check.subject}: {check.text}" for check in changed[:_MOST_LINES]]
     if lasting := [check.subject for check in report.checks if check.is_bad and check not in changed]:
         lines.append(f"Also in trouble: {', '.join(lasting)}")
-    lines.append(f"As of {report.time[:19].replace('T', ' ')} UTC")
-    return Notice(_as_text(f"driftgate {word}: {subjects}"[:150]), "\n".join([*map(_as_text, lines), page]), kind)
+    time = f"{report.time[:19].replace('T', ' ')} UTC"
+    body = "\n".join([*map(_as_text, lines), f"As of {time}", page])
+    return Notice(_as_text(f"driftgate {word}: {subjects}"[:150]), body, kind, time)
 
 
 def _level(check: Check) -> Status | None:

@@ -92,12 +92,13 @@ class PartLog:
         status, text = self._condition(now)
         return Check("part", self.name, status, text, {"restarts": self.restarts})
 
-    def states(self, now: float) -> Iterator[Check]:
-        """One that was told before a restart stands until the part has had time to tell it again."""
+    def states(self, now: float) -> Iterator[tuple[float, Check]]:
+        """With when each was told. One from before a restart stands until the part has had time to tell it again."""
         for subject, (told_at, signal) in self._states.items():
             if not (self._is_settled(now) and told_at < (self._started_at or 0)):
                 area: Area = "receiver" if subject.startswith(("receiver", "the export")) else "setup"
-                yield Check(area, f"{subject}'s state" if subject == self.name else subject, signal.status, signal.text)
+                name = f"{subject}'s state" if subject == self.name else subject
+                yield told_at, Check(area, name, signal.status, signal.text)
 
     def _is_settled(self, now: float) -> bool:
         return self._started_at is not None and now > self._started_at + SETTLED_S
@@ -113,6 +114,13 @@ class PartLog:
         if now < self._logged.at + _LOGGED_NOTE_S:
             return "note", f"{running}; {span(now - self._logged.at)} ago it warned: {self._logged.text}"
         return "ok", f"{running}, since it ended with {self._cause}" if self._cause else running
+
+
+def state_checks(logs: Iterable[PartLog], now: float) -> list[Check]:
+    """Both `notify` and `up` send to a receiver. The later word counts, unless one of them is still held up."""
+    states = [state for log in logs for state in log.states(now)]
+    states.sort(key=lambda state: (state[1].status == "fault", state[0]))
+    return sorted({check.subject: check for _, check in states}.values(), key=lambda check: check.subject)
 
 
 def input_checks(logs: Iterable[PartLog], now: float) -> list[Check]:

@@ -19,8 +19,8 @@ class Habit(msgspec.Struct):
     """Times are the wall's, since it is the arrival of flows that stops."""
 
     last_at: float
-    has_flows: bool = False
-    """A sensor may give names alone. Once it has given flows, names no longer show that it is well."""
+    flows: int = 0
+    """So far. A sensor may give names alone, but once it has given flows, names no longer show that it is well."""
     is_silent: bool = False
     """It stays so until a flow comes, also across a restart and while nothing can be seen."""
     gaps_s: dict[int, list[float]] = {}
@@ -57,12 +57,12 @@ class Sensors:
         if sensor not in self.habits and len(self.habits) >= _MOST_SENSORS:
             del self.habits[min(self.habits, key=lambda name: self.habits[name].last_at)]
         habit = self.habits.setdefault(sensor, Habit(now))
-        if habit.has_flows and not flows:
+        if habit.flows and not flows:
             return
         if self._sighted_since is not None and habit.last_at >= self._sighted_since:  # else the gap may be ours
             habit.learn(now - habit.last_at)
         habit.last_at = now
-        habit.has_flows |= flows > 0
+        habit.flows += flows
         habit.is_silent = False
 
     def ended(self, sensor: str) -> None:
@@ -100,7 +100,7 @@ class Sensors:
 
 def _check(name: str, habit: Habit, now: float, allowed_s: float) -> Check:
     silent_s = now - habit.last_at
-    figures = {"silent_seconds": round(silent_s, 1), "allowed_seconds": allowed_s}
+    figures = {"silent_seconds": round(silent_s, 1), "allowed_seconds": allowed_s, "flows": habit.flows}
     if habit.is_silent:
         text = f"no flow for {span(silent_s)}, where {span(allowed_s)} would be long; check the sensor and its log"
         return Check("sensor", f"sensor {name}", "fault", text, figures)

@@ -29,7 +29,7 @@ class _Outbox:
             if self.waiting:
                 notice = self.waiting.popleft()
                 send = partial(receiver.send, notice.title, notice.body, notice.kind)
-                deliver(receiver.name, "a notice of health", send, self.closing)
+                deliver(receiver.name, f"the notice of {notice.time}", send, self.closing)
 
 
 class Announcer:

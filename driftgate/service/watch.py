@@ -11,7 +11,7 @@ import msgspec
 from detector.health import Signal, Status
 from detector.state.files import write_whole
 from driftgate.health.news import News, Notice, notice_of
-from driftgate.health.parts import PartLog, input_checks
+from driftgate.health.parts import PartLog, input_checks, state_checks
 from driftgate.health.report import Check, Report, span
 from driftgate.health.sensors import Habit, Sensors
 from driftgate.service.config import Config
@@ -98,7 +98,7 @@ class Watch:
                 checks.append(Check("part", "Kafka", "fault", f"it has not answered for {span(now - self._probed_at)}"))
             shortest_s = cast(float, seconds_in(self._config.health.silence))
             checks += self._sensors.checks(time.time(), None if is_stale else self._lag_s, shortest_s)
-            checks += [*input_checks(logs, now), disk, *(state for part in logs for state in part.states(now))]
+            checks += [*input_checks(logs, now), disk, *state_checks(logs, now)]
             return Report.of(checks)
 
     def notice(self, page: str) -> Notice | None:

@@ -28,6 +28,11 @@ def test_each_command_line_parses(line):
     assert build_command().commands[line[0]].make_context(line[0], line[1:]).params["prefix"] == "driftgate"
 
 
+def test_every_worker_runs_the_behaviour_rules():
+    lines = [SERVICES["worker"]["command"], *(each["args"] for each in CONTAINERS if each["args"][0] == "detect")]
+    assert len(lines) == 2 and all("--behaviour" in line for line in lines)
+
+
 def test_probes_and_prometheus_ask_the_ports_that_are_served():
     for container in [each for each in CONTAINERS if "ports" in each]:
         [port], probes = (

@@ -3,12 +3,16 @@
 import json
 import re
 import time
+from collections import Counter
+from contextlib import ExitStack
 
 import psutil
 import pytest
 from confluent_kafka.admin import NewTopic
 
 from benchmarks import service_chaos
+from benchmarks.service_faults import run_faults
+from benchmarks.service_rig import Service, flows_in
 from detector.kafka import topics
 from detector.kafka.topics import ensure_topics, partitions_of
 from detector.wire.flows import encode_arrow
@@ -44,11 +48,16 @@ def test_from_an_empty_folder_a_scan_reaches_a_webhook_and_the_page_and_nothing_
             assert "10.0.0.66 made" in message["title"] and link.startswith(f"{page}?incident=")
             [listed] = until(lambda: json.load(fetch(f"{page}api/incidents"))["incidents"])
             assert listed["incident"]["kinds"] == ["scan"] and "another `driftgate up`" in cli("up").refusal()
+            until(lambda: cli("status").status == 0)
+            subjects = {check["subject"] for check in json.load(fetch(f"{page}api/health"))["checks"]}
+            assert {"detect", "sensor zeek", "lag of detect", "disk", "receiver 1 (JSON)"} <= subjects
+            assert 'driftgate_health{area="sensor",subject="sensor zeek"} 0' in fetch(f"{page}metrics").read().decode()
             children = psutil.Process(up.popen.pid).children()
             assert len(children) >= 7 and not any("s3cr3t" in " ".join(each.cmdline()) for each in children)
         finally:
             done = up.stop()
     assert done.status == 0 and not any(each.is_running() for each in children)
+    assert (stopped := cli("status")).status == 1 and "is not running" in stopped.out
     assert "s3cr3t" not in done.err and "ended with status" not in done.err and not list(tmp_path.glob("*.*-data"))
 
 
@@ -57,6 +66,36 @@ def test_killing_every_part_a_rotation_and_an_outage_change_no_flow_alert_or_inc
     calm = service_chaos.run(tmp_path / "calm", None)
     assert len(calm.flows) == 6000 and len(calm.notified) == 3
     assert service_chaos.run(tmp_path / "disturbed", outage_s=20) == calm
+
+
+@pytest.mark.timeout(1200)
+def test_a_receiver_hears_of_each_fault_and_its_recovery_and_nothing_is_lost_unsaid(tmp_path):
+    faults = ["stopped-sensor", "faulty-rules", "dropped-flows", "faulty-edit-then-second-source", "bad-address"]
+    faults += ["dead-webhooks", "corrupt-checkpoint"]
+    heard = list(run_faults(tmp_path / "site", faults, 0, 'health.silence = "10s"\nretraining.enabled = false'))
+    assert [each.fault for each in heard] == faults
+
+
+@pytest.mark.timeout(600)
+def test_a_second_source_leaves_the_first_its_name_and_place_in_a_folder_of_the_release(tmp_path, second_release):
+    lines = service_chaos.zeek_lines()
+
+    def flows_by_sensor(service):
+        return Counter(
+            batch.sensor for message in service.messages("flows") for batch in flows_in(message) for _ in batch.headers
+        )
+
+    (tmp_path / "conn.log").write_text("".join(lines[:300]))
+    with ExitStack() as stack:
+        old = Service(tmp_path, 'sources = "conn.log"\nretraining.enabled = false', stack, second_release)
+        old.wait(lambda: "follow: following" in old.said() and flows_by_sensor(old) == {"zeek": 300})
+    with (tmp_path / "conn.log").open("a") as log:
+        log.writelines(lines[300:500])
+    (tmp_path / "zeek.log").write_text("".join(lines[500:600]))
+    with ExitStack() as stack:
+        new = Service(tmp_path, 'sources = ["conn.log", "zeek.log"]\nretraining.enabled = false', stack)
+        new.wait(lambda: new.said().count(": following") == 2 and flows_by_sensor(new).total() >= 600)
+        assert flows_by_sensor(new) == {"zeek": 500, "zeek.log": 100}
 
 
 @pytest.mark.parametrize(
@@ -68,6 +107,12 @@ def test_killing_every_part_a_rotation_and_an_outage_change_no_flow_alert_or_inc
         ('sources = ["a"]\n[retraining]\nevery = "weekly"', "24h or 7d"),
         ('sources = ["."]', "is a folder"),
         ("sources = [a]", "line 1"),
+        ('sources = "a"\ndata_budget = "20"', "such as 20GB"),
+        ('sources = "a"\ndata_budget = "100MB"', "200MB or more"),
+        ('sources = "a"\nhealth.lag = "long"', "lag takes a span"),
+        ('sources = "a"\nexport = "ftp://127.0.0.1/s3cr3t"', "export goes to"),
+        ('sources = "a"\nexport = ["b", "./b"]', "a form of its own"),
+        ('sources = "a"\nrules = "d.toml"', "d.toml"),
     ],
 )
 def test_a_faulty_configuration_is_refused_before_anything_starts(tmp_path, cli, text, cause):

@@ -1,0 +1,98 @@
+"""Lag, the sources' places, and a worker that carries on."""
+
+import threading
+
+import pytest
+from confluent_kafka import TopicPartition
+
+from detector.kafka.topics import ensure_topics
+from driftgate.health.lag import Lag
+from driftgate.service.config import Config, Source
+from driftgate.service.places import settle
+from producers.following.delivery import Delivery, follower_name
+from producers.following.place import Place
+from producers.following.steps import Progress
+from producers.publishing import Publisher
+from tests.support import attacks
+from tests.support.flows import messages, stream, traffic
+from tests.support.processes import until
+
+
+def test_lag_is_the_wait_of_a_real_record_and_not_of_a_marker_or_an_aborted_one(apache):
+    ensure_topics(apache.cluster, apache.names, ["flows"])
+    lag = Lag(apache.cluster, apache.names, topic := apache.names.shared("flows"))
+    producer = apache.cluster.producer(transactional_id=topic)
+    producer.init_transactions()
+    for end in (producer.commit_transaction, producer.abort_transaction):
+        producer.begin_transaction()
+        producer.produce(topic, b"x", partition=3, timestamp=1000)
+        producer.flush()
+        end()
+    assert until(lambda: lag.seconds_behind({})) < 90
+    assert lag.seconds_behind({}) < lag.seconds_behind({3: 0})
+    assert lag.seconds_behind({3: 1}) == 0
+    apache.send([b"y"], partition=3)
+    assert lag.seconds_behind({3: 1}) == 0 < lag.seconds_behind({3: 1})
+    lag.close()
+
+
+@pytest.fixture
+def settled(apache, tmp_path):
+    ensure_topics(apache.cluster, apache.names, ["flows"])
+
+    def settle_sources(*sources):
+        listed = [Source(*each) if isinstance(each, tuple) else Source(each) for each in sources]
+        found = settle(Config(sources=listed, data=".", folder=str(tmp_path)), apache.cluster, apache.names)
+        return [(each.sensor, each.place_key) for each in found.config.sources]
+
+    return settle_sources
+
+
+def test_a_source_keeps_its_place_through_new_sources_new_names_and_a_new_host_name(settled, monkeypatch):
+    [first] = settled("conn.log")
+    monkeypatch.setattr("socket.gethostname", lambda: "another-container")
+    assert first[0] is None and settled("conn.log", "b/eve.json") == [first, ("eve", "eve")]
+    assert settled("b/eve.json", "c/eve.json") == [("eve", "eve"), ("c/eve.json", "c/eve.json")]
+    assert settled("b/eve.json") == [("eve", "eve")]
+    assert settled(("conn.log", "office")) == settled("conn.log") == [("office", first[1])]
+    assert [name for name, _ in settled("x/a.log", "y/a.log")] == ["x/a.log", "y/a.log"]
+
+
+def test_of_two_places_that_a_release_kept_in_one_log_the_later_is_taken(apache, settled, tmp_path):
+    for sensor, offset in ((None, 100), ("conn", 900)):
+        publisher = Publisher(apache.cluster, apache.names, stopping := threading.Event())
+        name = follower_name(apache.names, str(tmp_path / "conn.log"), sensor)
+        progress = Progress(step=1, place=Place(offset=offset), sensor=sensor or "zeek")
+        Delivery(apache.cluster, apache.names, name, publisher, stopping).deliver(([], progress))
+    assert settled("conn.log") == [("conn", "conn")]
+
+
+def test_a_worker_restarts_with_its_last_good_rules_and_what_it_learned_before_a_loss(apache, tmp_path):
+    def scan_by(host):
+        return messages(attacks.laid_over(stream(traffic(10)), attacks.port_scan(host), after_s=0))
+
+    flags = (
+        "detect",
+        "--behaviour",
+        "--models",
+        tmp_path / "none",
+        "--suppress",
+        tmp_path / "r.toml",
+        "--until-idle",
+        0.5,
+    )
+    (tmp_path / "r.toml").write_text("[[rule")
+    assert "r.toml" in apache.start(*flags).wait().refusal()
+    (tmp_path / "r.toml").write_text('[[rule]]\nreason = "ours"\nsrc = "10.0.9.5"')
+    apache.send(sent := scan_by("10.0.9.5"), partition=0)
+    apache.run(*flags)
+    (tmp_path / "r.toml").write_text("[[rule")
+    apache.send([*scan_by("10.0.9.6"), *sent, *scan_by("10.0.9.7")], partition=0)
+    apache.send(sent, partition=1)
+    [dropped] = apache.cluster.admin.delete_records(
+        [TopicPartition(apache.names.shared("flows"), 0, 2 * len(sent))]
+    ).values()
+    dropped.result()
+    done = apache.run(*flags, "--accept-loss")
+    assert "what is left begins with lab" in done.err and "starts without" not in done.err
+    assert {alert["src_ip"] for alert in apache.read("alerts")} == {"10.0.9.7"}
