@@ -184,6 +184,8 @@ class Tuning:
     """Of the flows that are flagged. That is ten times the default budget."""
     fewest_trickle_flows: int = 3
     """Flagged in one window, for an alert to name their hosts. One or two may be stray benign ones."""
+    copy_size_gap: float = 0.1
+    """In the logarithm of the bytes sent, so a tenth. A program's requests differ by a name or a number at most."""
     trained_kinds_share: float = 0.4
     """In a local anchor's shares of kinds and ports. A warm-up is an hour or so, and has not seen all that is usual."""
     own_statistics_windows: int = 64

@@ -1,12 +1,14 @@
 """Catches an attack that stays a minority of every window, from the flows that a context network flags.
 
 A benign burst has flagged flows too, but it is soon over. So each quarter of the last thousand flows must have many.
+A new service lasts, but its flows differ in size. So only those count that have a copy in their window.
 """
 
 import numpy as np
 
 from detector.analysers.window.batch import WindowBatch
 from detector.analysers.window.methods.scores import WindowScores
+from detector.flows.vocabulary import COLUMN
 from detector.settings import DEFAULT_BUDGET, Settings
 from detector.state.sections import Plain
 from detector.tuning import TUNING
@@ -32,7 +34,7 @@ class TrickleWatch:
         is_counted = (scores.of_flows > 1) & (windows.lengths[:, None] == WINDOW)
         if len(accepted_ports):
             is_counted &= ~np.isin(windows.ports, accepted_ports)
-        flagged_flows = is_counted.sum(axis=1)
+        flagged_flows = _copies_among(windows, is_counted)
         remembered = len(self._counts)
         counts = np.concatenate([self._counts, np.stack([flagged_flows, scores.final > 1], axis=1)])
         self._counts = counts[-remembered:]
@@ -62,3 +64,14 @@ class TrickleWatch:
     def load(self, stored: Plain) -> None:
         self._counts = stored["counts"]
         self._is_on = stored["is_on"]
+
+
+def _copies_among(windows: WindowBatch, is_counted: np.ndarray) -> np.ndarray:
+    """For each window, the counted flows that send about as many bytes as another does. Unknown sizes are alike."""
+    copies = np.zeros(len(windows), np.int64)
+    chosen = np.flatnonzero(is_counted.sum(axis=1) > 1)
+    sizes = np.log1p(np.nan_to_num(windows.flows[windows.members[chosen], COLUMN["byte_count_fwd"]]).clip(min=0))
+    in_order = np.sort(np.where(is_counted[chosen], sizes, np.nan), axis=1)
+    is_close = np.pad(np.diff(in_order, axis=1) <= TUNING.copy_size_gap, ((0, 0), (1, 1)))
+    copies[chosen] = (is_close[:, 1:] | is_close[:, :-1]).sum(axis=1)
+    return copies
