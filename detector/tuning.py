@@ -104,6 +104,11 @@ class Tuning:
     """Windows. Those closer together share most of their flows."""
     evidence_windows: int = 8
     """Tested at once: about 140 flows, which is enough for three services."""
+    calm_windows: int = 32
+    """Of those spaced windows, so about 500 flows."""
+    calm_share: float = 0.7
+    """Of them with the usual mix, for any to be evidence. At true changes it was 0.78 or more. In floods, whose thinner
+    windows pass for usual and were taken for a change, it was under 0.4."""
     flagged_per_test: int = 2
     """Flagged windows of evidence that call for a test. Without any, there is one for each quarter of a block."""
     fewest_service_flows: int = 6

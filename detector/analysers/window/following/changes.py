@@ -3,7 +3,8 @@
     steady --the change test fires--> on probation --the new warm-up is complete--> steady
                                       on probation --the old state comes back-----> steady, as before
 
-Only windows with the usual mix of services are evidence, or are learned. docs/adaptation.md gives the method.
+Only windows with the usual mix of services are evidence, or are learned, and none is evidence while an attack
+makes many windows unusual. docs/adaptation.md gives the method.
 """
 
 import numpy as np
@@ -31,6 +32,8 @@ class ChangeWatch:
         """That of the state before the last change. If that state comes back, it is known at once."""
         self._earlier_was_changed = False
         self._recent = Memory.empty()
+        self._were_usual = np.ones(TUNING.calm_windows, bool)
+        """Of the latest windows that could have been evidence."""
         self._suspicion = 0
         """It grows with each window of evidence, and faster if that was flagged. At a limit, there is a test."""
 
@@ -49,27 +52,17 @@ class ChangeWatch:
 
     def watch(self, model: SensorModel, stretch: Stretch, is_flagged: np.ndarray) -> tuple[int, Change | None]:
         """How many of these windows came before a change, and that change. The rest must then be scored again."""
-        memory = model.memory
         windows = stretch.windows
         spaced = np.arange(-stretch.first_window % TUNING.evidence_every, len(windows), TUNING.evidence_every)
-        evidence = spaced[self.has_usual_mix(windows, spaced)]
-        is_urgent = is_flagged[evidence] | memory.is_on_probation
-        limit = max(stretch.block_windows // _CALM_TESTS_PER_BLOCK // TUNING.evidence_every, TUNING.flagged_per_test)
-        weights = np.where(is_urgent, -(-limit // TUNING.flagged_per_test), 1)
-        while len(evidence):
-            suspicion = self._suspicion + np.cumsum(weights)
-            count = min(int(np.searchsorted(suspicion, limit)) + 1, len(evidence))
-            taken = evidence[:count]
-            evidence = evidence[count:]
-            weights = weights[count:]
-            latest = Memory.of(windows, taken[-TUNING.evidence_windows :])
-            self._recent = (self._recent + latest)[-TUNING.evidence_windows :]
-            self._suspicion = int(suspicion[count - 1])
-            if self._suspicion >= limit:
-                self._suspicion = 0
-                if turn := self._turn(model):
-                    return int(taken[-1]) + 1, _change(turn, memory.warm_up, self._recent)
-        return len(windows), None
+        is_usual = self.has_usual_mix(windows, spaced)
+        were_usual = np.append(self._were_usual, is_usual | (self.mix is None))
+        usual_so_far = np.cumsum(were_usual)
+        usual_shares = (usual_so_far[TUNING.calm_windows :] - usual_so_far[: len(spaced)]) / TUNING.calm_windows
+        count, change = self._test_with(
+            model, stretch, spaced[is_usual & (usual_shares >= TUNING.calm_share)], is_flagged
+        )
+        self._were_usual = were_usual[np.searchsorted(spaced, count) :][: TUNING.calm_windows]
+        return count, change
 
     def follow(self, model: SensorModel, change: Change) -> None:
         """Act on what `watch` found."""
@@ -102,6 +95,7 @@ class ChangeWatch:
             "signature": self._test.save(),
             "recent": self._recent.save(),
             "suspicion": self._suspicion,
+            "were_usual": self._were_usual,
         }
 
     def load(self, stored: Plain, earlier_warm_up: Memory) -> None:
@@ -111,6 +105,30 @@ class ChangeWatch:
         self._test.load(stored["signature"])
         self._recent = Memory.load(stored["recent"])
         self._suspicion = stored["suspicion"]
+        self._were_usual = stored.get("were_usual", np.ones(TUNING.calm_windows, bool))
+
+    def _test_with(
+        self, model: SensorModel, stretch: Stretch, evidence: np.ndarray, is_flagged: np.ndarray
+    ) -> tuple[int, Change | None]:
+        memory = model.memory
+        windows = stretch.windows
+        is_urgent = is_flagged[evidence] | memory.is_on_probation
+        limit = max(stretch.block_windows // _CALM_TESTS_PER_BLOCK // TUNING.evidence_every, TUNING.flagged_per_test)
+        weights = np.where(is_urgent, -(-limit // TUNING.flagged_per_test), 1)
+        while len(evidence):
+            suspicion = self._suspicion + np.cumsum(weights)
+            count = min(int(np.searchsorted(suspicion, limit)) + 1, len(evidence))
+            taken = evidence[:count]
+            evidence = evidence[count:]
+            weights = weights[count:]
+            latest = Memory.of(windows, taken[-TUNING.evidence_windows :])
+            self._recent = (self._recent + latest)[-TUNING.evidence_windows :]
+            self._suspicion = int(suspicion[count - 1])
+            if self._suspicion >= limit:
+                self._suspicion = 0
+                if turn := self._turn(model):
+                    return int(taken[-1]) + 1, _change(turn, memory.warm_up, self._recent)
+        return len(windows), None
 
     def _turn(self, model: SensorModel) -> Turn | None:
         recent = self._recent
