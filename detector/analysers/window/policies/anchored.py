@@ -44,9 +44,11 @@ def _towards_own(scorer: Scorer, anchor: np.ndarray, benign: np.ndarray) -> np.n
     def rule(channels: slice, seen: np.ndarray) -> np.ndarray:
         mean, variance = anchor[:, channels]
         epsilon = scorer.epsilons[channels]
-        reach = TUNING.own_furthest_shift * np.sqrt(variance + epsilon)
+        deviation = np.sqrt(variance + epsilon)
+        shift = (seen[0] - mean) / deviation
+        distance = np.clip(np.abs(shift) - TUNING.anchored_ignored_shift, 0, TUNING.own_furthest_shift)
         widest = TUNING.anchored_widest_ratio**2 * (variance + epsilon) - epsilon
-        bounded = np.stack([seen[0].clip(mean - reach, mean + reach), seen[1].clip(variance, widest)])
+        bounded = np.stack([mean + np.sign(shift) * distance * deviation, seen[1].clip(variance, widest)])
         return anchor[:, channels] + trust * (bounded - anchor[:, channels])
 
     return scorer.observe(benign, rule)[0]
