@@ -22,6 +22,7 @@ class Signal(msgspec.Struct, frozen=True, omit_defaults=True):
 
 listeners: list[Callable[[Signal], None]] = []
 _states: dict[str, Signal] = {}
+_logged_limits: set[str] = set()
 
 
 def tell(subject: str, status: Status, text: str) -> None:
@@ -44,9 +45,12 @@ def lost(subject: str, text: str) -> None:
     send(Signal("lost", subject, text))
 
 
-def limit(text: str) -> None:
+def limit(text: str, is_logged_once: bool = False) -> None:
     """A limit was hit, and the least serious thing went."""
-    log.warning("%s", text)
+    if not (is_logged_once and text in _logged_limits):
+        log.warning("%s", text)
+    if is_logged_once:
+        _logged_limits.add(text)
     send(Signal("limit", text=text))
 
 

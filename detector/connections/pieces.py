@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from detector import health
 from detector.connections import continuing
 from detector.connections.account import Account, tell_once
 from detector.connections.continuing import COUNTED, DOUBLES_US, LONGEST_PAUSE_US, PIECE, ROUNDING_US
@@ -151,6 +152,7 @@ class Pieces:
         if forgotten := int((~has_room & (idle_us[live] <= DOUBLES_US) & ~records["is_closed"][live]).sum()):
             self._account.forgotten += forgotten
             tell_once(self._sensor, _FORGETTING)
+            health.send(health.Signal("limit", text=f"sensor {self._sensor}: {_FORGETTING}"))
         if 4 * (~is_kept).sum() >= len(records):  # keeping sorts the table, which a few rows are not worth
             self._table.keep(is_kept)
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 
 import msgspec
 
+from detector import health
 from detector.alerts.reading import decode_alert
 from detector.alerts.record import Alert
 from detector.analysers.drift_events import DriftEvent
@@ -54,6 +55,7 @@ class Register:
             old |= _left_behind(groups)
         excess = len(self.grouping.runs) - sum(len(group.runs) for group in old) - _MOST_RUNS
         if excess > 0:
+            health.limit(f"over {_MOST_RUNS:,} runs of alerts, so the least serious are forgotten", is_logged_once=True)
             for group in sorted(groups - old, key=_least_serious_first):
                 old.add(group)
                 if (excess := excess - len(group.runs)) <= 0:

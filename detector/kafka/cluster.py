@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 Client = TypeVar("Client")
 PATIENCE_S = 10.0
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
-_COMPLAIN_EVERY_S = 10.0
+_COMPLAIN_EVERY_S = 60.0
 _CLASSIC_GROUP_SETTINGS = ("partition.assignment.strategy", "session.timeout.ms", "heartbeat.interval.ms")
 """Under the newer group protocol the broker decides these, and librdkafka refuses them."""
 _REFUSALS = (KafkaError._AUTHENTICATION, KafkaError._SSL)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from detector import health
 from detector.analysers.interface import Rounds
 from detector.flows.batch import FlowBatch, Mark
 from detector.flows.home import Home
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from detector.inference.scorer import Scorer
 
 MOST_SENSORS = 256
+_TOO_MANY_SENSORS = f"over {MOST_SENSORS} sensors share a partition, so the longest idle forget what they learned"
 _DETECTOR = Section("detector")
 
 
@@ -118,6 +120,7 @@ class Detector:
             if len(self._sensors) > MOST_SENSORS:
                 oldest = self._sensors.pop(next(iter(self._sensors)))
                 queues[oldest].append(Mark(oldest.name, "end"))
+                health.limit(_TOO_MANY_SENSORS, is_logged_once=True)
         return [sensor.work(queue, self.rules, output) for sensor, queue in queues.items()]
 
     def _new_sensor(self, name: str) -> Sensor:

@@ -109,11 +109,11 @@ class Restorer:
         try:
             # A snapshot is of no use without the input up to the commit: that input's alerts would be raised anew.
             if bookmark.input_offset < min(committed, oldest):
-                raise lost_records(self.names.shared("flows"), partition.number, "the input since its snapshot")
+                raise lost_records(self.names.shared("flows"), partition.number, "the flows that its snapshot needs")
             snapshot, partition.index = self.store.read(partition.number, bookmark)
         except LostRecordsError as error:
-            self.lose(error, is_expected=self.cluster.traits.drops_silently)
-            log.warning("partition %d starts without its open windows and adaptation", partition.number)
+            afresh = "it starts without its open windows and adaptation"
+            self.lose(error, is_expected=self.cluster.traits.drops_silently, outcome=afresh)
             return
         scorer = self.models.scorer_for(bookmark.model_version)
         partition.detector = Detector(scorer, self._keyed, Rules(), self.models.shadow)
@@ -122,10 +122,10 @@ class Restorer:
         if scorer and (asked := self.settings.key) not in (None, partition.detector.key):
             raise InputError(f"stored windows are cut by {partition.detector.key}; give a new --name for --key {asked}")
 
-    def lose(self, error: LostRecordsError, is_expected: bool = False) -> None:
+    def lose(self, error: LostRecordsError, is_expected: bool = False, outcome: str = "the worker goes on") -> None:
         if not (self.accept_loss or is_expected):
             raise error
-        health.lost("flows", str(error).partition(";")[0] + "; the worker goes on from what is left")
+        health.lost("flows", f"{str(error).partition(';')[0]}, and {outcome}")
 
 
 def _dropped(consumer: Consumer, place: TopicPartition, oldest: int) -> str:

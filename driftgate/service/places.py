@@ -18,7 +18,8 @@ from detector.kafka.cluster import PATIENCE_S, Cluster, Names
 from detector.state.files import write_whole
 from driftgate.service.config import Config, Source
 from producers.following.delivery import follower_name
-from producers.following.steps import Progress
+from producers.following.finding import logs_at
+from producers.following.one_log import Progress
 
 _FILE = "sources.json"
 _LONGEST_NAME = 100
@@ -51,10 +52,11 @@ def settle(config: Config, cluster: Cluster, names: Names) -> Settled:
     paths = {source: str(config.path(source.path).absolute()) for source in config.sources}
     sensors: dict[str, str | None] = {}
     for source, path in paths.items():
-        if known := record.sources.get(path) or _left_by_a_release(source, path, cluster, names):
+        known = record.sources.get(path) or _sharing_a_log(path, record)
+        if known := known or _left_by_a_release(source, path, cluster, names):
             record.sources[path] = replace(known, sensor=source.sensor or known.sensor)
-            progress = _progress(path, known.place_key, cluster, names)
-            sensors[path] = record.sources[path].sensor or progress.sensor or None
+            stored = (_progress(log, known.place_key, cluster, names).sensor for log in logs_at(path))
+            sensors[path] = record.sources[path].sensor or next(filter(None, stored), None)
     for source, path in paths.items():
         if path not in sensors:
             sensors[path] = source.sensor or _new_name(source, config, set(sensors.values()))
@@ -86,13 +88,20 @@ def _new_name(source: Source, config: Config, taken: set[str | None]) -> str | N
     return source.path[-_LONGEST_NAME:] if not stem or stem in taken | others else stem
 
 
+def _sharing_a_log(path: str, record: _Record) -> _Known | None:
+    """As when a sensor's folder takes the place of its conn.log."""
+    logs = set(logs_at(path))
+    return next((known for other, known in record.sources.items() if logs.intersection(logs_at(other))), None)
+
+
 def _left_by_a_release(source: Source, path: str, cluster: Cluster, names: Names) -> _Known | None:
     """Where it read the log under two names, the one that it used last."""
-    sensors = dict.fromkeys([source.sensor, None, Path(source.path).stem, source.path[-_LONGEST_NAME:]])
-    tried = [_Known(sensor or socket.gethostname(), sensor) for sensor in sensors]
-    found = [
-        (progress, known) for known in tried if (progress := _progress(path, known.place_key, cluster, names)).step
-    ]
+    found = []
+    for log in logs_at(path):
+        for sensor in dict.fromkeys([source.sensor, None, Path(log).stem, source.path[-_LONGEST_NAME:]]):
+            known = _Known(sensor or socket.gethostname(), sensor)
+            if (progress := _progress(log, known.place_key, cluster, names)).step:
+                found.append((progress, known))
     latest = max(found, key=lambda each: (each[0].place.modified_ns, each[0].place.offset), default=None)
     return latest[1] if latest else None
 

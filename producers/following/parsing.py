@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 
+from detector import health
 from detector.errors import InputError, UnrelatedFileError
 from detector.flows.labels import LabelledFlows
 from detector.names.batch import NameBatch
@@ -120,8 +121,10 @@ class LogParser:
             batches.append(mapping.apply(layout.parse(lines, mapping.numbers, mapping.texts, report), report))
         for reason in _ORDINARY:
             report.skipped.pop(reason, None)
-        for summary in report.skip_summaries() + [each for each in report.warnings if each not in self._warned]:
-            log.warning("%s: %s", self._path, summary)
+        for count, summary in zip(report.skipped.values(), report.skip_summaries(), strict=True):
+            health.rejected(count, f"{self._path}: {summary}")
+        for warning in (each for each in report.warnings if each not in self._warned):
+            log.warning("%s: %s", self._path, warning)
         self._warned.update(report.warnings)
         return [batch for batch in batches if len(batch)]
 

@@ -12,6 +12,7 @@ from typing import IO
 
 from msgspec.structs import replace
 
+from detector import health
 from detector.errors import InputError
 from producers.following.place import OPENING_BYTES, Opening, Place
 from producers.following.rotated import Rotated, rotated_since
@@ -88,9 +89,8 @@ class _Cutter:
             self.place = replace(self.place, offset=offset, opening=Opening.of(self._head[:offset]))
             kept = [line for line in lines[self._is_too_long :] if len(line) < LONGEST_LINE_BYTES]
             if len(kept) < len(lines):
-                log.warning(
-                    "%s: passed over a line longer than the limit of %s bytes", self._name, f"{LONGEST_LINE_BYTES:,}"
-                )
+                too_long = f"passed over a line longer than the limit of {LONGEST_LINE_BYTES:,} bytes"
+                health.rejected(len(lines) - len(kept), f"{self._name}: {too_long}")
             self._is_too_long = False
             lines = kept
         if len(self._rest) >= LONGEST_LINE_BYTES:
@@ -137,10 +137,8 @@ def _catch_up(
     if own and not is_drained:
         place = yield from _finished(own, place, stopping)
     elif not is_drained and place.offset:
-        log.warning(
-            "%s was rotated or truncated, and no copy of the old file is beside it: any lines after byte %s are lost",
-            *(path, f"{place.offset:,}"),
-        )
+        gone = f"{path} was rotated or truncated, and no copy of the old file is beside it"
+        health.lost("log", f"{gone}: any lines after byte {place.offset:,} are lost")
     for rotated in later:
         if not stopping.is_set():
             place = yield from _finished(rotated, place.in_next_file(), stopping)
@@ -164,7 +162,7 @@ def _finished(rotated: Rotated, place: Place, stopping: threading.Event) -> Gene
             if stopping.wait(LOOK_EVERY_S):
                 break
             if look == _UNREADABLE_LOOKS - 1:
-                log.warning("%s; its lines after byte %s are lost", error, f"{place.offset:,}")
+                health.lost("log", f"{error}; its lines after byte {place.offset:,} are lost")
     return place
 
 

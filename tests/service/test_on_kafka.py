@@ -10,8 +10,8 @@ from driftgate.health.lag import Lag
 from driftgate.service.config import Config, Source
 from driftgate.service.places import settle
 from producers.following.delivery import Delivery, follower_name
+from producers.following.one_log import Progress
 from producers.following.place import Place
-from producers.following.steps import Progress
 from producers.publishing import Publisher
 from tests.support import attacks
 from tests.support.flows import messages, stream, traffic
@@ -56,6 +56,12 @@ def test_a_source_keeps_its_place_through_new_sources_new_names_and_a_new_host_n
     assert settled("b/eve.json") == [("eve", "eve")]
     assert settled(("conn.log", "office")) == settled("conn.log") == [("office", first[1])]
     assert [name for name, _ in settled("x/a.log", "y/a.log")] == ["x/a.log", "y/a.log"]
+
+
+def test_a_sensors_folder_takes_over_the_place_of_its_log(settled, tmp_path):
+    (tmp_path / "zeek").mkdir()
+    (tmp_path / "zeek/conn.log").touch()
+    assert settled("zeek/conn.log", "eve.json") == settled("zeek", "eve.json") == [("conn", "conn"), ("eve", "eve")]
 
 
 def test_of_two_places_that_a_release_kept_in_one_log_the_later_is_taken(apache, settled, tmp_path):
