@@ -163,11 +163,11 @@ def hunt(
     `settings` include `home`, `suppress` and `indicators`.
     """
     from detector.settings import Settings
-    from driftgate.offline import alerts_of, for_hunting, load_detector, ranked, records_of, register_of
+    from driftgate.offline import alerts_of, for_hunting, load_detector, records_of, register_of, with_findings
 
     detector = load_detector(Path(models) if models else None, for_hunting(Settings(**settings)), device)
     records = records_of(_playlist(paths, days, part, columns, names=True), detector)
-    return _plain(ranked(register_of(alerts_of(detector, records), budget)))
+    return _plain(with_findings(register_of(alerts_of(detector, records), budget)))
 
 
 def score(

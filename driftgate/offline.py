@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from detector.alerts.record import Alert
 from detector.analysers.drift_events import DriftLog
 from detector.flows.home import PRIVATE
@@ -15,6 +17,7 @@ from detector.flows.labels import LabelledFlows
 from detector.incidents.queue import seriousness
 from detector.incidents.record import Incident
 from detector.incidents.register import Register
+from detector.incidents.summary import leading_first
 from detector.models.folder import checkpoint_at
 from detector.names.batch import SensorRecord
 from detector.pipeline.detector import Detector
@@ -85,6 +88,15 @@ def register_of(alerts: Iterable[Alert], budget: int | None = None) -> Register:
 def ranked(register: Register) -> list[Incident]:
     """Those of files that have been read to their end, the most serious first."""
     return sorted(register.incidents(now_ms=math.inf), key=seriousness)
+
+
+def with_findings(register: Register) -> list[dict[str, Any]]:
+    """As `ranked`, each with the latest alert of each of its runs."""
+    runs = {group.id: leading_first(list(group.runs.values())) for group in register.grouping.groups}
+    return [
+        msgspec.structs.asdict(incident) | {"findings": [run.latest for run in runs[incident.incident_id]]}
+        for incident in ranked(register)
+    ]
 
 
 def tell_suppressed(counts: Mapping[str, int]) -> None:

@@ -7,9 +7,10 @@ from itertools import groupby
 
 from detector.connections.stage import Connections
 from detector.errors import BrokerError
-from detector.flows.batch import FlowBatch
+from detector.flows.batch import FlowBatch, Mark
 from detector.kafka.cluster import Cluster, Names
 from detector.kafka.reader import Reader
+from detector.names.batch import SensorRecord
 from detector.wire.arrow import is_arrow
 from detector.wire.flows import Decoded, Decoder, Envelope, decode_flows
 from producers.reading.mapping import ReadOptions
@@ -44,19 +45,21 @@ def conversations_since(
 ) -> Iterator[tuple[int, FlowBatch]]:
     """All that the flows topic was given from then up to now, each batch with its partition."""
     stages: dict[tuple[int, str], Connections] = {}
-    for partition, records in _records_since(cluster, names, since_ms, options):
-        if (partition, records.sensor) not in stages:
-            stages[partition, records.sensor] = Connections(records.sensor)
-        if len(flows := stages[partition, records.sensor].read(records)):
-            yield partition, flows
+    for partition, records in records_since(cluster, names, since_ms, options):
+        for batch in (each for each in records if isinstance(each, FlowBatch)):
+            if (partition, batch.sensor) not in stages:
+                stages[partition, batch.sensor] = Connections(batch.sensor)
+            if len(flows := stages[partition, batch.sensor].read(batch)):
+                yield partition, flows
     for (partition, _), stage in stages.items():
         if stage.is_gathering and len(flows := stage.finish()):
             yield partition, flows
 
 
-def _records_since(
+def records_since(
     cluster: Cluster, names: Names, since_ms: int, options: ReadOptions
-) -> Iterator[tuple[int, FlowBatch]]:
+) -> Iterator[tuple[int, list[SensorRecord]]]:
+    """As they were sent, in stretches of one partition."""
     topic = names.shared("flows")
     decode = decoder_for(names, options)
     first: Envelope | None = None
@@ -69,10 +72,9 @@ def _records_since(
                 envelopes = [envelope for envelope in own if envelope.time_us >= since_ms * 1000]
                 first = first or next(iter(envelopes), None)
                 decoded = decode(envelopes)
-                batches = [each for each in decoded.records if isinstance(each, FlowBatch)]
-                flows += sum(map(len, batches))
+                flows += sum(len(each) for each in decoded.records if not isinstance(each, Mark))
                 rejected += len(decoded.rejects)
-                yield from ((partition, batch) for batch in batches)
+                yield partition, decoded.records
     if rejected:
         log.warning("%s: passed over %d messages that cannot be read", topic, rejected)
     if first and not flows:

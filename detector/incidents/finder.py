@@ -35,7 +35,7 @@ class FlowFinder:
     def is_done(self) -> bool:
         return not (any(self._waiting.values()) or any(self._running.values()))
 
-    def rows_by_run(self, flows: FlowBatch) -> dict[str, np.ndarray]:
+    def rows_by_run(self, flows: FlowBatch, names: np.ndarray | None = None) -> dict[str, np.ndarray]:
         waiting = self._waiting[flows.sensor]
         active = [(run, 0) for run in self._running.pop(flows.sensor, [])]
         if not (waiting or active):
@@ -50,7 +50,7 @@ class FlowFinder:
             stop = int(lasts[0]) + 1 if len(lasts) else len(flows)
             if not len(lasts):
                 self._running[flows.sensor].append(run)
-            is_held = run.selector.holds(flows[start:stop])
+            is_held = run.selector.holds(flows[start:stop], None if names is None else names[start:stop])
             if self._by_time:
                 times_us = flows.headers["time_us"][start:stop]
                 is_held &= (times_us >= microseconds(run.flows.start)) & (times_us <= microseconds(run.flows.end))

@@ -9,6 +9,7 @@ from detector.incidents.grouping import Group, Grouping
 from detector.state.sections import Plain
 
 Verdict = Literal["benign", "attack", "clear"]
+NOTE_CHARACTERS = 500
 
 
 class Mark(msgspec.Struct, frozen=True):
@@ -16,6 +17,7 @@ class Mark(msgspec.Struct, frozen=True):
     flows: int
     """Those that the run had when it was marked."""
     written_ms: int
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Standing:
     verdict: Verdict | None = None
     review: Literal["conflict", "grown"] | None = None
     """Why it needs another look: its parts have opposite marks, or it has flows that no mark covers."""
+    note: str = ""
+    """That of the latest mark."""
 
     @property
     def is_settled(self) -> bool:
@@ -35,28 +39,31 @@ class Marks:
         self._by_incident: dict[str, Mark] = {}
         """The first release did not say which runs it marked. They are those that had been raised by then."""
 
-    def add(self, incident_id: str, verdict: str, flows_by_run: str | None, written_ms: int) -> None:
+    def add(self, incident_id: str, verdict: str, flows_by_run: str | None, written_ms: int, note: str = "") -> None:
         """From the headers of a verdict's labels. They may come in any order."""
         checked = msgspec.convert(verdict, Verdict)
         marks = self._by_run if flows_by_run else self._by_incident
         seen = msgspec.json.decode(flows_by_run, type=dict[str, int]) if flows_by_run else {incident_id: 0}
         for name, flows in seen.items():
             if name not in marks or marks[name].written_ms <= written_ms:
-                marks[name] = Mark(checked, min(max(flows, 0), 1 << 62), written_ms)
+                marks[name] = Mark(checked, min(max(flows, 0), 1 << 62), written_ms, note[:NOTE_CHARACTERS])
+
+    def of(self, group: Group, run_id: str) -> Mark | None:
+        """None too where the mark was cleared."""
+        mark = self._by_run.get(run_id) or self._early_mark(group, run_id)
+        return mark if mark and mark.verdict != "clear" else None
 
     def standing(self, group: Group) -> Standing:
         if not (self._by_run or self._by_incident):
             return Standing()
-        verdicts = set()
-        has_grown = False
-        for run in group.runs.values():
-            mark = self._by_run.get(run.id) or self._early_mark(group, run.id)
-            if mark and mark.verdict != "clear":
-                verdicts.add(mark.verdict)
-            has_grown |= not mark or mark.verdict == "clear" or run.details.flows.count > mark.flows
-        if len(verdicts) > 1:
-            return Standing(review="conflict")
-        return Standing(verdicts.pop(), "grown" if has_grown else None) if verdicts else Standing()
+        by_run = {run: self.of(group, run.id) for run in group.runs.values()}
+        if not (marks := [mark for mark in by_run.values() if mark]):
+            return Standing()
+        latest = max(marks, key=lambda mark: mark.written_ms)
+        if any(mark.verdict != latest.verdict for mark in marks):
+            return Standing(review="conflict", note=latest.note)
+        has_grown = any(not mark or run.details.flows.count > mark.flows for run, mark in by_run.items())
+        return Standing(latest.verdict, "grown" if has_grown else None, latest.note)
 
     def forget_old(self, grouping: Grouping, before_ms: float) -> None:
         """A recent mark stays though its run is unknown: it may have been read before its alerts."""

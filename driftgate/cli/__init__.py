@@ -13,6 +13,7 @@ from driftgate import __version__
 from driftgate.cli import (
     experiments,
     files,
+    history,
     hunting,
     learning,
     models,
@@ -42,7 +43,9 @@ _PANELS: dict[str, list[Any]] = {
         triage.notify,
         service.export,
         triage.feedback,
+        history.history,
         searching.flows,
+        searching.host,
         watching.monitor,
         learning.retrain,
         streaming.reset,

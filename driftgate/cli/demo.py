@@ -31,7 +31,7 @@ from driftgate.triage.monitor import Monitor
 from driftgate.views.incidents import ALERT_HEADER, alert_line, queue_view
 from driftgate.views.tables import number, recovery_view, results_view
 from driftgate.views.terminal import out, say
-from driftgate.web.server import serve_page
+from driftgate.web.server import Address, serve_page
 from producers.altering.drift import Drift
 from producers.generated import write_week
 from producers.pacing import Pace, paced
@@ -91,7 +91,7 @@ def run_demo(plan: DemoPlan) -> None:
         alerts = Reader(cluster, names, [names.own("alerts")], from_start=True)
         stack.callback(monitor.close)
         stack.callback(alerts.close)
-        page = stack.enter_context(serve_page(monitor, Topics(cluster, names), models=models.path))
+        page = stack.enter_context(serve_page(monitor, Topics(cluster, names), Address(), models=models.path))
         broker = ("-b", cluster.bootstrap_servers)
         say(f"The live page is at {page}", "bold")
         if plan.open_browser and not plan.exit and sys.stdout.isatty():

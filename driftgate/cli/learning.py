@@ -14,12 +14,14 @@ from driftgate.cli.options import (
     Connection,
     Device,
     FlowsTopic,
+    HistoryFolder,
     HomeNetworks,
     KeyName,
     Last,
     Models,
     Suppress,
     WorkerName,
+    existing_folder,
     read_options,
     seconds_of,
 )
@@ -60,6 +62,7 @@ def train(
     home: HomeNetworks = None,
     flows_topic: FlowsTopic = "",
     last: Last = None,
+    history: HistoryFolder = None,
     name: WorkerName = "",
     hold: Annotated[
         bool, Option("--hold", help="Publish it, but let it serve only once `models gate` agrees.")
@@ -104,7 +107,9 @@ def train(
         recents = recents_of_files(playlist or ())
         names = [file.name for file in playlist.files] if playlist else []
         if flows_topic:
-            topics = Topics(kafka.cluster, kafka.names(name, flows_topic), selection.read)
+            topics = Topics(
+                kafka.cluster, kafka.names(name, flows_topic), selection.read, existing_folder("--history", history)
+            )
             recents += recents_of_topics(topics, seconds_of("--last", last))
             names.append(flows_topic)
         recents = sieve.sifted(recents)
@@ -137,6 +142,7 @@ def retrain(
     name: WorkerName = "",
     flows_topic: FlowsTopic = "",
     columns: ColumnsFile = None,
+    history: HistoryFolder = None,
     suppress: Suppress = None,
     home: HomeNetworks = None,
     device: Device = "auto",
@@ -157,7 +163,9 @@ def retrain(
         device=device,
         workers=workers,
     )
-    topics = Topics(kafka.cluster, kafka.names(name, flows_topic), read_options(columns))
+    topics = Topics(
+        kafka.cluster, kafka.names(name, flows_topic), read_options(columns), existing_folder("--history", history)
+    )
     retrainer = Retrainer(ModelFolder(models), topics, plan)
     if once:
         retrainer.train_and_gate("it was asked to")

@@ -10,12 +10,14 @@ from driftgate.cli.options import (
     Connection,
     Device,
     FlowsTopic,
+    HistoryFolder,
     HomeNetworks,
     Json,
     Last,
     Models,
     Suppress,
     WorkerName,
+    existing_folder,
     seconds_of,
 )
 from driftgate.views.terminal import out, print_json, printable, say
@@ -69,6 +71,7 @@ def gate(
     paths: Annotated[list[str] | None, Argument(metavar="PATH", help=PATHS_HELP)] = None,
     flows_topic: FlowsTopic = "",
     last: Last = None,
+    history: HistoryFolder = None,
     name: WorkerName = "",
     suppress: Suppress = None,
     home: HomeNetworks = None,
@@ -92,7 +95,9 @@ def gate(
     if paths:
         recents = recents_of_files(Playlist(paths, selection))
     else:
-        topics = Topics(kafka.cluster, kafka.names(name, flows_topic), selection.read)
+        topics = Topics(
+            kafka.cluster, kafka.names(name, flows_topic), selection.read, existing_folder("--history", history)
+        )
         recents = recents_of_topics(topics, seconds_of("--last", last))
     recents = training_run.Sieve(suppress, home or ()).sifted(recents)
     fate = training_run.gate(ModelFolder(models), number, recents, device, workers)

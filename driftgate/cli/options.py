@@ -46,6 +46,18 @@ Last = Annotated[
 ]
 Since = Annotated[str | None, Option(metavar="TIME", help="Only from this event time: ISO 8601, or a span such as 7d.")]
 Until = Annotated[str | None, Option(metavar="TIME", help="Only before this event time.")]
+HistoryFolder = Annotated[
+    Path | None, Option("--history", metavar="DIR", help="Read flows from what `history` records, not from the topic.")
+]
+PagePort = Annotated[
+    int | None, Option(min=0, max=65535, help="The page's port. By default 8470, or any if that is taken.")
+]
+Listen = Annotated[
+    str, Option("--listen", metavar="ADDRESS", help="Where the page is. Any but loopback needs --token.")
+]
+Token = Annotated[
+    str | None, Option(help="A secret that visitors must show: 16 to 200 letters, digits, dots, dashes or underscores.")
+]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Version = Annotated[int | None, Option("--model-version", help="Use this version, not the one that serves.")]
@@ -195,6 +207,10 @@ def detection(
         str, _scoring(metavar="NAME", help="The window method: adaptive, a peer such as kitnet, or a plug-in's.")
     ] = "adaptive",
     also_by: AlsoBy = None,
+    indicators: Annotated[
+        list[Path] | None,
+        _scoring(metavar="FILE", help="A list of hostile addresses, networks and domains. Repeatable."),
+    ] = None,
     tune: Annotated[
         list[str] | None,
         _scoring("--tune", metavar="RULE.KEY=N", help="Change a behaviour rule, as in beacon.calls=100. Repeatable."),
@@ -224,7 +240,8 @@ def detection(
         precision=precision,
         follow_changes=follow_changes,
         static=static,
-        behaviour=behaviour,
+        behaviour=behaviour or bool(indicators),
+        indicators=indicators or (),
         home=home or (),
         method=method.lower(),
         also_by=[cast("KeyName", each.lower()) for each in also_by or ()],
@@ -307,6 +324,13 @@ def check_folder_of(*paths: Path | None) -> None:
     for path in paths:
         if path and not path.parent.is_dir():
             raise InputError(f"{path.parent}: no such folder")
+
+
+def existing_folder(flag: str, folder: Path | None) -> Path | None:
+    """A mistyped one would pass for an empty one."""
+    if folder and not folder.is_dir():
+        raise InputError(f"{flag} {folder}: no such folder")
+    return folder
 
 
 def models_or_default(models: Path | None) -> Path | None:

@@ -10,8 +10,10 @@ from driftgate.cli.options import (
     ColumnsFile,
     Connection,
     FlowsTopic,
+    HistoryFolder,
     StateFolder,
     WorkerName,
+    existing_folder,
     read_options,
     stop_on_signal,
 )
@@ -56,16 +58,22 @@ def feedback(
     name: WorkerName = "",
     flows_topic: FlowsTopic = "",
     columns: ColumnsFile = None,
+    history: HistoryFolder = None,
+    note: Annotated[str, Option(help="Why. The page shows it beside the mark.")] = "",
 ) -> None:
     """Mark an incident. Its flows are labelled, and workers that run with --feedback learn from that."""
     from driftgate.triage.finding_runs import group_named, register_on_topic
     from driftgate.triage.incident_flows import Topics
-    from driftgate.triage.verdicts import publish_verdict
+    from driftgate.triage.verdicts import Verdicts
 
-    topics = Topics(kafka.cluster, kafka.names(name, flows_topic), read_options(columns))
+    topics = Topics(
+        kafka.cluster, kafka.names(name, flows_topic), read_options(columns), existing_folder("--history", history)
+    )
     group = group_named(incident, register_on_topic(topics), f"on {topics.names.own('alerts')}")
-    flows = publish_verdict(topics, group.id, list(group.runs.values()), verdict)
-    if verdict == "clear":
+    flows = Verdicts(topics).publish(group.id, list(group.runs.values()), verdict, note)
+    if not flows:
+        say(f"the verdict on incident {group.id} is kept, but none of its flows is left to label")
+    elif verdict == "clear":
         say(f"cleared the mark on {flows:,} flows of incident {group.id}")
     else:
         say(f"labelled {flows:,} flows of incident {group.id} {verdict}")

@@ -1,7 +1,6 @@
 """Commands that watch a running pipeline."""
 
 import logging
-import math
 import sys
 import time
 from contextlib import closing
@@ -16,13 +15,19 @@ from driftgate.cli.options import (
     ColumnsFile,
     Connection,
     FlowsTopic,
+    HistoryFolder,
+    HomeNetworks,
     Json,
+    Listen,
+    PagePort,
     Since,
     StateFolder,
+    Token,
     Until,
     WindowScoresFile,
     WorkerName,
     check_folder_of,
+    existing_folder,
     read_options,
     stop_on_signal,
 )
@@ -43,7 +48,10 @@ def alerts(
     name: WorkerName = "",
     sensor: Annotated[str | None, Option(help="Only this sensor.")] = None,
     host: Annotated[
-        str | None, Option(metavar="CIDR", help="Only alerts that name this address, or one in this network.")
+        list[str] | None,
+        Option(
+            metavar="HOST", help="Only alerts that list this address, network or domain. Repeat for any of several."
+        ),
     ] = None,
     severity: Annotated[int, Option(min=1, max=3, help="Only this severe or more: 1 is high, 2 medium, 3 low.")] = 3,
     since: Since = None,
@@ -51,13 +59,12 @@ def alerts(
 ) -> None:
     """Follow the alerts topic: a table on a terminal, JSON lines in a pipe. --since and --until imply --from-start."""
     from detector.kafka.reader import Reader
-    from driftgate.triage.searching import Hosts, moment_us
+    from driftgate.triage.searching import Hosts, moment_us, period_us
     from driftgate.triage.subscribing import json_records
     from driftgate.views.incidents import ALERT_HEADER, alert_line
 
-    earliest_us = moment_us(since) if since else -math.inf
-    latest_us = moment_us(until) if until else math.inf
-    hosts = Hosts(host) if host else None
+    earliest_us, latest_us = period_us(since, until)
+    hosts = Hosts(*host) if host else None
 
     def is_wanted(alert: dict[str, Any]) -> bool:
         details = alert["driftgate"]
@@ -67,7 +74,7 @@ def alerts(
             for side in ("sources", "destinations")
             for each in details[side] + totals.get(side, {}).get("leading", [])
         ]
-        named = [alert["src_ip"], alert["dest_ip"], *(each["value"] for each in listed)]
+        named = [alert["src_ip"], alert["dest_ip"], *(each["value"] for each in listed), *details.get("names", [])]
         if sensor not in (None, details["sensor"]) or (hosts and not hosts.among(map(str, filter(None, named)))):
             return False
         return alert["alert"]["severity"] <= severity and earliest_us <= moment_us(alert["timestamp"]) < latest_us
@@ -96,14 +103,9 @@ def monitor(
     ] = None,
     save: Annotated[Path | None, Option(metavar="FILE.parquet", help="Keep the timeline of figures here.")] = None,
     scores: WindowScoresFile = None,
-    port: Annotated[
-        int | None, Option(min=0, max=65535, help="The page's port. By default 8470, or any if that is taken.")
-    ] = None,
-    host: Annotated[str, Option("--listen", metavar="ADDRESS", help="Any but loopback needs --token.")] = "127.0.0.1",
-    token: Annotated[
-        str | None,
-        Option(help="A secret that visitors must show: 16 to 200 letters, digits, dots, dashes or underscores."),
-    ] = None,
+    port: PagePort = None,
+    host: Listen = "127.0.0.1",
+    token: Token = None,
     flows_topic: FlowsTopic = "",
     columns: ColumnsFile = None,
     models: Annotated[
@@ -114,6 +116,11 @@ def monitor(
     service_data: Annotated[
         Path | None, Option(metavar="DIR", help="Show the health of the `up` that has this data folder.")
     ] = None,
+    history: HistoryFolder = None,
+    suppress: Annotated[
+        Path | None, Option(metavar="FILE", help="The workers' suppression rules, which the page may then add to.")
+    ] = None,
+    home: HomeNetworks = None,
 ) -> None:
     """Serve the live page, and measure workers against the labels topic. Run them with --twin to compare."""
     from detector.kafka.saved_state import default_state_folder
@@ -122,24 +129,26 @@ def monitor(
     from driftgate.triage.monitor import Monitor
     from driftgate.views.live import final_view, live_view
     from driftgate.views.tables import recovery_view, same_windows_view
-    from driftgate.web.server import check_address, serve_page
+    from driftgate.web.server import Address, serve_page
 
-    check_address(host, token)
-    check_folder_of(save, scores)
+    address = Address.of(host, port, token)
+    check_folder_of(save, scores, suppress)
+    existing_folder("--models", models)
+    existing_folder("--history", history)
     stopping = stop_on_signal()
     watcher = Monitor(
         kafka.cluster, kafka.prefix, name or [""], bool(scores), budget, state_dir or default_state_folder()
     )
-    topics = Topics(kafka.cluster, kafka.names(watcher.workers[0], flows_topic), read_options(columns))
+    topics = Topics(kafka.cluster, kafka.names(watcher.workers[0], flows_topic), read_options(columns), history)
     printed_at = heard_at = time.monotonic()
-    with closing(watcher), serve_page(watcher, topics, host, port, token, models, service_data) as page:
+    with closing(watcher), serve_page(watcher, topics, address, models, service_data, suppress, home or ()) as page:
         say(f"The live page is at {page}" + ("?token=TOKEN" if token else ""), "bold")
         while not stopping.is_set():
             if watcher.poll(0.2):
                 heard_at = time.monotonic()
             elif until_idle is not None and watcher.last_score_at and time.monotonic() > heard_at + until_idle:
                 break
-            has_news = heard_at > printed_at and watcher.reader.has_caught_up
+            has_news = heard_at > printed_at and watcher.has_caught_up
             if not json and has_news and time.monotonic() > printed_at + _PRINT_EVERY_S:
                 out.print(live_view(watcher))
                 printed_at = time.monotonic()

@@ -13,12 +13,14 @@ from detector.errors import InputError, MessageError
 from detector.flows.batch import FlowBatch, Mark, flow_ids
 from detector.flows.labels import BENIGN, UNKNOWN, LabelBatch, LabelledFlows, Labels
 from detector.incidents.finder import FlowFinder
-from detector.incidents.register import Register
+from detector.incidents.register import REMEMBERED_US, Register
 from detector.incidents.runs import Run
 from detector.kafka.reader import Reader
 from detector.wire.labels import decode_labels
+from driftgate.history.reading import History
 from driftgate.triage.finding_runs import register_on_topic
 from driftgate.triage.incident_flows import Topics, header_of
+from driftgate.triage.sources import source_of
 from producers.topic_flows import conversations_since
 from training.retraining.candidate import Recent
 from training.retraining.vouching import NO_VERDICT, is_within_verdicts
@@ -40,7 +42,7 @@ def recents_of_files(played: Iterable[LabelledFlows | Mark]) -> list[Recent]:
 def recents_of_topics(topics: Topics, last_s: float | None, keeps_latest: bool = False) -> list[Recent]:
     """What was written in the last `last_s` seconds. Past the limit it is refused, unless it `keeps_latest`."""
     since_ms = 0 if last_s is None else max(int(1000 * (time.time() - last_s)), 0)
-    by_sensor = _flows_by_sensor(topics, since_ms, keeps_latest)
+    by_sensor = _recorded(topics, since_ms, keeps_latest) or _flows_by_sensor(topics, since_ms, keeps_latest)
     streamed, verdicts = _labels_by_sensor(topics, since_ms)
     runs = _suspect_runs(register_on_topic(topics))
     finder = FlowFinder(run.details for run in runs)
@@ -70,6 +72,22 @@ def recents_of_topics(topics: Topics, last_s: float | None, keeps_latest: bool =
     return recents
 
 
+def _recorded(topics: Topics, since_ms: int, keeps_latest: bool) -> dict[str, FlowBatch]:
+    """Empty without a history that is current."""
+    if not topics.history or source_of(topics).caution():
+        return {}
+    # Older incidents are forgotten, so their flows would pass for normal.
+    remembered_ms = int(1000 * time.time()) - REMEMBERED_US // 1000
+    batches = History(topics.history).latest(max(since_ms, remembered_ms), MOST_FLOWS + (not keeps_latest))
+    if sum(map(len, batches)) > MOST_FLOWS:
+        raise _over_the_limit(topics)
+    return {flows.sensor: flows for flows in batches}
+
+
+def _over_the_limit(topics: Topics) -> InputError:
+    return InputError(f"{topics.names.shared('flows')}: over the limit of {MOST_FLOWS:,} flows; give a shorter --last")
+
+
 def _flows_by_sensor(topics: Topics, since_ms: int, keeps_latest: bool) -> dict[str, FlowBatch]:
     batches: dict[str, deque[FlowBatch]] = defaultdict(deque)
     counts: dict[str, int] = defaultdict(int)
@@ -78,8 +96,7 @@ def _flows_by_sensor(topics: Topics, since_ms: int, keeps_latest: bool) -> dict[
         counts[flows.sensor] += len(flows)
         while sum(counts.values()) > MOST_FLOWS:
             if not keeps_latest:
-                topic = topics.names.shared("flows")
-                raise InputError(f"{topic}: over the limit of {MOST_FLOWS:,} flows; give a shorter --last")
+                raise _over_the_limit(topics)
             busiest = max(counts, key=counts.__getitem__)
             counts[busiest] -= len(batches[busiest].popleft())
     return {sensor: FlowBatch.join(list(own)) for sensor, own in batches.items() if own}

@@ -119,6 +119,11 @@ class Config(_Table, frozen=True):
         return self.path(self.model.folder) if self.model.folder else self.path(self.data) / "models"
 
     @property
+    def rules_file(self) -> Path:
+        """Without one of the user's, the page needs one to add to."""
+        return self.path(self.rules) if self.rules else self.path(self.data) / "rules.toml"
+
+    @property
     def history_folder(self) -> Path:
         return self.path(self.data) / "history"
 

@@ -29,7 +29,8 @@ def parts_of(config: Config, servers: str | None, page_port: int) -> list[Part]:
     broker = _flags(bootstrap_servers=servers, prefix=kafka.prefix) + files(properties_file=kafka.properties_file)
     topic = _flags(flows_topic=kafka.flows_topic) + files(columns=kafka.columns)
     model = _flags(models=config.models, device=config.model.device)
-    sieve = [f"--home={each}" for each in config.home] + files(suppress=config.rules)
+    sieve = [f"--home={each}" for each in config.home] + _flags(suppress=config.rules_file)
+    history = _flags(history=config.history_folder) if config.history.enabled else []
     state = _flags(state_dir=config.path(config.data) / "state")
     budget = _flags(budget=config.budget)
 
@@ -46,10 +47,15 @@ def parts_of(config: Config, servers: str | None, page_port: int) -> list[Part]:
         Part("detect", ["detect", *behaviour, "--accept-loss", *feedback, *also_by, *model, *sieve, *topic, *broker])
     )
     parts.append(Part("incidents", ["incidents", "--json", *budget, *state, *broker]))
+    if history:
+        limits = _flags(keep=config.history.keep, most_bytes=config.history_bytes)
+        parts.append(Part("history", ["history", *history, *limits, *topic, *broker]))
     page = _flags(listen=config.page.listen, port=page_port, models=config.models)
     page += _flags(service_data=config.path(config.data))
     token = {"DRIFTGATE_TOKEN": config.page.token} if config.page.token else {}
-    parts.append(Part("monitor", ["monitor", "--json", *page, *budget, *state, *topic, *broker], token))
+    parts.append(
+        Part("monitor", ["monitor", "--json", *page, *history, *sieve, *budget, *state, *topic, *broker], token)
+    )
     if urls := config.notifications.urls:
         told = _flags(severity=_SEVERITIES[config.notifications.severity], page_url=page_address(config, page_port))
         receivers = {"DRIFTGATE_RECEIVER": " ".join(url.replace(" ", "%20") for url in urls)}
@@ -62,8 +68,17 @@ def parts_of(config: Config, servers: str | None, page_port: int) -> list[Part]:
         parts.append(Part(f"export {number}", ["export", *chosen, *state, *broker], secrets))
     if config.retraining.enabled:
         when = _flags(every=config.retraining.every, after_labels=config.retraining.after_labels)
-        parts.append(Part("retrain", ["retrain", *when, *model, *sieve, *topic, *broker]))
+        parts.append(Part("retrain", ["retrain", *when, *history, *model, *sieve, *topic, *broker]))
     return parts
+
+
+def make_places(config: Config) -> None:
+    """What the parts are given must exist, or they would take it for a slip."""
+    config.models.mkdir(parents=True, exist_ok=True)
+    if config.history.enabled:
+        config.history_folder.mkdir(mode=0o700, exist_ok=True)
+    if not config.rules:
+        config.rules_file.touch()
 
 
 def page_address(config: Config, port: int) -> str:

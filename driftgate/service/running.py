@@ -24,7 +24,7 @@ from driftgate.service import checks
 from driftgate.service.announcer import Announcer
 from driftgate.service.config import Config
 from driftgate.service.edits import ConfigFile
-from driftgate.service.parts import Part, page_address, parts_of
+from driftgate.service.parts import Part, make_places, page_address, parts_of
 from driftgate.service.places import settle
 from driftgate.service.probe import Probe
 from driftgate.service.supervisor import Backoff, Supervisor
@@ -132,6 +132,7 @@ class _Service:
         ensure_topics(connection.cluster, names, _TOPICS)
         settled = settle(config, connection.cluster, names)
         (self._data / "state").mkdir(mode=0o700, exist_ok=True)
+        make_places(config)
         page = self._address_notices(config)
         self._parts = parts_of(settled.config, self._servers, self._page_port(config))
         self._watch.configure(config, settled.sensors)

@@ -40,6 +40,15 @@ def runs_named(typed: str, register: Register, where: str) -> list[Run]:
     return list(group_named(typed, register, where).runs.values())
 
 
+def runs_beginning(typed: str, register: Register) -> dict[str, Group]:
+    """The ids that begin so, each with its incident. An incident's own id comes before those of its other runs."""
+    start = typed.strip().lower()
+    if group := register.grouping.group_of(start):
+        return {start: group}
+    groups = _groups_beginning(typed, register)
+    return {run: group for group in groups for run in (group.id, *group.runs) if run.startswith(start)}
+
+
 def _groups_beginning(typed: str, register: Register) -> list[Group]:
     start = typed.strip().lower()
     return [group for group in register.grouping.groups if any(run.startswith(start) for run in group.runs)]

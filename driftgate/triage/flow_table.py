@@ -5,6 +5,8 @@ import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from detector.analysers.finding import Conversation
 from detector.flows.batch import PROTOCOL_NAMES, SECOND_US, FlowBatch, iso_time, text_of
 from detector.flows.outcomes import Outcome, outcomes_of
@@ -17,12 +19,12 @@ _MEASURED = {
 }
 FLOW_COLUMNS = (
     *("time", "src_ip", "src_port", "dst_ip", "dst_port", "protocol", "outcome", "duration_s", *_MEASURED),
-    *("service", "uid", "sensor", "source", "row"),
+    *("service", "uid", "sensor", "source", "row", "name"),
 )
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def flow_rows(flows: FlowBatch) -> Iterator[dict[str, Any]]:
+def flow_rows(flows: FlowBatch, names: np.ndarray | None = None) -> Iterator[dict[str, Any]]:
     """`uid` is the sensor's own id, and `source` with `row` is driftgate's. None means that the sensor does not say."""
     outcomes = outcomes_of(flows).tolist()
     durations_us = flows.column("flow_duration").tolist()
@@ -44,17 +46,22 @@ def flow_rows(flows: FlowBatch) -> Iterator[dict[str, Any]]:
             "sensor": flows.sensor,
             "source": text_of(header["source"]),
             "row": int(header["row"]),
+            "name": (names is not None and names[place]) or None,
         }
 
 
 def csv_lines(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> Iterator[str]:
-    """With a header. Text that a spreadsheet would run as a formula gets an apostrophe."""
+    """With a header."""
     yield _csv_line(columns)
     for row in rows:
-        cells = (row[name] for name in columns)
-        yield _csv_line(
-            f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell for cell in cells
-        )
+        yield _csv_line(_inert(row[name]) if isinstance(row[name], str) else row[name] for name in columns)
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run a formula, and a terminal would obey a control character."""
+    if not text.isprintable():
+        text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
 def _csv_line(cells: Iterable[Any]) -> str:

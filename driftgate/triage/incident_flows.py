@@ -1,8 +1,9 @@
-"""The flows behind runs of alerts, from the topics."""
+"""A worker's topics, and the flows behind runs of window alerts by its scores."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 from confluent_kafka import Message
@@ -10,8 +11,6 @@ from confluent_kafka import Message
 from detector.alerts.record import Details
 from detector.analysers.finding import FlowId
 from detector.errors import MessageError
-from detector.flows.batch import FlowBatch
-from detector.incidents.finder import FlowFinder
 from detector.incidents.runs import Run
 from detector.kafka.cluster import Cluster, Names
 from detector.kafka.reader import Reader
@@ -19,9 +18,8 @@ from detector.windows.scores import ScoreBatch
 from detector.windows.table import compact
 from detector.wire.scores import decode_scores
 from producers.reading.mapping import ReadOptions
-from producers.topic_flows import conversations_since
 
-_CLOCK_SLACK_MS = 600_000
+CLOCK_SLACK_MS = 600_000
 
 
 @dataclass(frozen=True)
@@ -31,27 +29,13 @@ class Topics:
     cluster: Cluster
     names: Names
     options: ReadOptions = field(default_factory=ReadOptions)
-
-    def flows_of(self, runs: Sequence[Run]) -> Iterator[tuple[int, FlowBatch]]:
-        """With their partitions. A flow that several runs hold may come more than once."""
-        wanted = [run.details for run in runs]
-        # A live flow is written about when it ends. Only where that guess fails is the whole topic read.
-        guess_ms = min(run.written_ms[0] - (run.found_us - run.start_us) // 1000 for run in runs) - _CLOCK_SLACK_MS
-        for since_ms, by_time in ((max(guess_ms, 1), False), (0, False), (0, True)):
-            finder = FlowFinder(wanted, by_time)
-            if finder.is_done:
-                return
-            for partition, flows in conversations_since(self.cluster, self.names, since_ms, self.options):
-                if len(found := finder.pick(flows)):
-                    yield partition, found
-                if finder.is_done:
-                    break
-            wanted = finder.unseen
+    history: Path | None = None
+    """The folder in which its input is recorded."""
 
     def scored_flows_of(self, runs: Sequence[Run]) -> Iterator[tuple[int, str, np.ndarray]]:
         """For window runs, the partition, the sensor and the flows' ids. The scores topic is much the smaller."""
         finder = WindowFinder([run.details for run in runs])
-        since_ms = max(min(run.written_ms[0] for run in runs) - _CLOCK_SLACK_MS, 0)
+        since_ms = max(min(run.written_ms[0] for run in runs) - CLOCK_SLACK_MS, 0)
         with Reader(self.cluster, self.names, [self.names.own("scores")], True, since_ms) as reader:
             for message in reader.backlog_messages():
                 try:

@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 RECENT_S = 120
 _KEPT_CHANGES = 1000
 _PUBLISH_EVERY_S = 5.0
+_CURRENT_WITHIN_S = 3.0
 
 
 def _from_second_release(old: Plain) -> Plain:
@@ -87,6 +88,9 @@ class Monitor:
         self.marks = Marks()
         self.last_score_at: float | None = None
         self.polled_at = time.monotonic()
+        self.has_caught_up = False
+        """Its figures have been current. The reader says so as soon as it has fetched what was there at its start."""
+        self._reached_ms: dict[str, int] = {}
         self._names = Names(prefix)
         self._published_at = 0.0
         self._is_stale = False
@@ -114,6 +118,7 @@ class Monitor:
             except (MessageError, msgspec.DecodeError, ValueError, OverflowError, RecursionError) as error:
                 log.warning("passed over %s offset %s: %s", message.topic(), message.offset(), error)
         self._is_stale |= bool(messages)
+        self.has_caught_up = self.has_caught_up or self._is_current(messages)
         self.polled_at = time.monotonic()
         if time.monotonic() > self._published_at + _PUBLISH_EVERY_S:
             self._publish()
@@ -157,13 +162,22 @@ class Monitor:
         if not self.join.log:  # its rows still need the labels
             self.join.close()
 
+    def _is_current(self, taken: list[Message]) -> bool:
+        """A busy topic is seldom at its end, so one whose messages are fresh counts too."""
+        self._reached_ms |= {message.topic() or "": message.timestamp()[1] for message in taken}
+        fresh_ms = 1000 * (time.time() - _CURRENT_WITHIN_S)
+        return self.reader.has_caught_up and all(
+            self.reader.is_at_end(topic) or self._reached_ms.get(topic, 0) > fresh_ms for topic in self._topics
+        )
+
     def _take(self, message: Message) -> None:
         kind, worker = self._topics[message.topic() or ""]
         value = message.value() or b""
         written_ms = message.timestamp()[1]
         if kind == "labels" and (incident := header_of(message, "incident")):
             # An analyst labels only what was flagged, so counting these would flatter every figure.
-            self.marks.add(incident, header_of(message, "verdict") or "", header_of(message, "runs"), written_ms)
+            verdict = header_of(message, "verdict") or ""
+            self.marks.add(incident, verdict, header_of(message, "runs"), written_ms, header_of(message, "note") or "")
         elif kind == "labels":
             labels = decode_labels(value, message.key() or b"")
             self.join.add_labels(labels)
@@ -231,7 +245,7 @@ class Monitor:
 
     def _publish(self) -> None:
         """Figures from part of the backlog would pass for current ones, so none goes out until it has been read."""
-        is_due = self._is_stale and self.reader.has_caught_up
+        is_due = self._is_stale and self.has_caught_up
         for worker, sensors in self.join.workers.items() if is_due else ():
             for sensor, scores in sensors.items():
                 figures = {"cumulative": results({sensor: scores}), "rolling": scores.timeline.rolling()}

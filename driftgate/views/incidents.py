@@ -12,7 +12,9 @@ from detector.analysers.behaviour.wording import counted, service
 from detector.analysers.finding import HIGH, LOW, MEDIUM
 from detector.incidents.record import Incident
 from detector.incidents.register import Register
+from detector.incidents.runs import Run
 from detector.incidents.summary import leading_first
+from driftgate.views.evidence import explained
 from driftgate.views.feature_names import PLAIN_NAMES
 from driftgate.views.terminal import printable
 
@@ -26,7 +28,7 @@ ALERT_HEADER = Text(_ALERT_COLUMNS.format("time (UTC)", "level", "kind", "what h
 INCIDENT_HEADER = Text(_INCIDENT_COLUMNS.format("id", "level", "status", "from (UTC)", "what happened"), "bold")
 _FLOW_COLUMNS = "{:<19}  {:<21}  {:<21}  {:<5}  {:<10}  {:>9}  {:>11}  {:>11}  {}"
 FLOW_HEADER = _FLOW_COLUMNS.format(
-    "time (UTC)", "from", "to", "proto", "outcome", "seconds", "bytes out", "bytes in", "id"
+    "time (UTC)", "from", "to", "proto", "outcome", "seconds", "bytes out", "bytes in", "id, and name"
 )
 
 
@@ -34,9 +36,8 @@ def flow_line(row: Mapping[str, Any]) -> str:
     ends = (service(row[f"{side}_ip"] or "-", row[f"{side}_port"]) for side in ("src", "dst"))
     numbers = ("-" if row[name] is None else f"{row[name]:,}" for name in ("duration_s", "bytes_out", "bytes_in"))
     flow_id = row["uid"] or f"{row['source']}:{row['row']}"
-    return printable(
-        _FLOW_COLUMNS.format(moment(row["time"]), *ends, row["protocol"] or "-", row["outcome"], *numbers, flow_id)
-    )
+    line = _FLOW_COLUMNS.format(moment(row["time"]), *ends, row["protocol"] or "-", row["outcome"], *numbers, flow_id)
+    return printable(f"{line}  {row['name']}" if row["name"] else line)
 
 
 def alert_line(alert: Mapping[str, Any]) -> Text:
@@ -59,7 +60,9 @@ def incident_line(incident: Incident) -> Text:
     return line
 
 
-def queue_view(incidents: list[Incident], register: Register, flows: int, show_all: bool) -> RenderableType:
+def queue_view(
+    incidents: list[Incident], register: Register, flows: int, show_all: bool, name_records: int = 0
+) -> RenderableType:
     """`incidents` are in order of seriousness."""
     levels = Counter(incident.severity for incident in incidents)
     shown = incidents if show_all else incidents[: levels[HIGH] + levels[MEDIUM] + _SHOWN_LOW]
@@ -69,9 +72,11 @@ def queue_view(incidents: list[Incident], register: Register, flows: int, show_a
     for incident in shown:
         about = f"{', '.join(incident.kinds)}; {moment(incident.first_seen)} UTC; id {incident.incident_id[:8]}"
         about += "; over the day's budget" if incident.held_back else ""
-        lines = [*map(Text, map(printable, _titles(incident, register))), Text(printable(about), "dim")]
+        lines = [Text(printable(each)) for each in _titles(incident, register, show_all)]
+        lines.append(Text(printable(about), "dim"))
         grid.add_row(Text(LEVELS[incident.severity], _STYLES[incident.severity]), Group(*lines))
     total = f"{counted(len(incidents), 'incident')} in {counted(flows, 'flow')}"
+    total += f" and {counted(name_records, 'name record')}" if name_records else ""
     if incidents:
         total += ": " + ", ".join(f"{levels[severity]:,} {level}" for severity, level in LEVELS.items())
     if len(shown) < len(incidents):
@@ -89,13 +94,22 @@ def moment(timestamp: str) -> str:
     return timestamp[:19].replace("T", " ")
 
 
-def _titles(incident: Incident, register: Register) -> list[str]:
+def _titles(incident: Incident, register: Register, with_signals: bool) -> list[str]:
     group = register.grouping.group_of(incident.incident_id)
-    others = leading_first(list(group.runs.values()))[1:] if group else []
+    runs = leading_first(list(group.runs.values())) if group else []
+    if with_signals and runs:
+        return [line for run in runs for line in _with_signals(run, "" if run is runs[0] else "also: ")]
+    others = runs[1:]
     notable = sorted((run for run in others if run.is_named or run.severity < LOW), key=lambda run: run.severity)
     titles = [incident.title, *(f"also: {run.details.title}" for run in notable[: _SHOWN_FINDINGS - 1])]
     more = incident.runs - len(titles)
     return [*titles, f"and {counted(more, 'more finding')}"] if more else titles
+
+
+def _with_signals(run: Run, prefix: str) -> list[str]:
+    words = explained(run.details)
+    sides = [f"  {side}: {'; '.join(words[side])}" for side in ("for", "against") if words[side]]
+    return [prefix + run.details.title, *sides]
 
 
 def _feature(feature: Mapping[str, Any]) -> str:

@@ -39,7 +39,8 @@ def guard(token: str | None) -> Middleware:
     async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.path == "/healthz":
             return await handler(request)
-        if not token and not is_loopback(request.url.host):  # another site's name, pointed at this machine
+        host = _host_of(request)
+        if not token and not is_loopback(host):  # another site's name, pointed at this machine
             raise web.HTTPForbidden(text="Open this page as localhost, or start the monitor with --token.\n")
         if token and request.path == "/" and is_token(request.query.get("token", "")):
             view = html.escape(urlencode([pair for pair in request.query.items() if pair[0] != "token"]))
@@ -60,6 +61,13 @@ def guard(token: str | None) -> Middleware:
         return response
 
     return guarded
+
+
+def _host_of(request: web.Request) -> str | None:
+    try:
+        return request.url.host
+    except ValueError:
+        raise web.HTTPBadRequest(text="The Host header is no host and port.\n") from None
 
 
 def _is_foreign(request: web.Request) -> bool:

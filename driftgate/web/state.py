@@ -7,7 +7,9 @@ from detector.analysers.drift_events import DriftEvent, cautions_of
 from detector.analysers.finding import LOW
 from detector.measurement.scoreboard import SensorScores, results
 from driftgate.triage.monitor import RECENT_S, Monitor
+from driftgate.triage.sources import Recorded
 from driftgate.views.comparisons import described, worker_name
+from driftgate.web.desk import Desk
 from driftgate.web.queue import Search, page_of
 
 _LISTED_INCIDENTS = 200
@@ -17,33 +19,28 @@ _DRAWN = (
 )
 
 
-def overview(monitor: Monitor, asked: str | None, has_list: bool) -> dict[str, Any]:
-    """Counts are those of the `asked` sensor, or without one of all. Charts are always those of one sensor."""
+def overview(monitor: Monitor, desk: Desk, asked: str | None, has_list: bool) -> dict[str, Any]:
+    """Counts are those of the `asked` sensor, even if it is unknown, or without one of all. Charts are one sensor's."""
     now = time.time()
     worker = monitor.workers[0]
     scored = monitor.join.workers[worker]
-    incidents = monitor.register.incidents(1000 * now)
-    weak_runs = monitor.register.grouping.weak_runs
-    sensors = sorted({*scored, *(name for incident in incidents for name in incident.sensors)})
-    counted = [asked] if asked in sensors else sensors
-    sensor = asked if asked in sensors else min(scored or sensors, default=None)
-    incidents = [each for each in incidents if asked not in sensors or asked in each.sensors]
+    sensors = sorted({*scored, *sensors_of(desk)})
+    counted = [asked] if asked else sensors
+    sensor = asked or min(scored or sensors, default=None)
+    flows = scored[asked].flows if asked in scored else 0
     events = monitor.drift[worker]
     event = events.get(sensor or "")
     onset = monitor.join.onsets.reached(worker, sensor or "")
     seconds = (monitor.flows_by_second[second] for second in range(int(now) - RECENT_S, int(now)))
     return {
-        "catching_up": not monitor.reader.has_caught_up,
+        "catching_up": not monitor.has_caught_up,
         "sensors": sensors,
         "sensor": sensor,
-        "flows": scored[asked].flows if asked in scored else monitor.flows_by_version.total(),
-        "flows_by_second": [sum(flows.get(name, 0) for name in counted) for flows in seconds],
+        "flows": flows if asked else monitor.flows_by_version.total(),
+        "flows_by_second": [sum(second.get(name, 0) for name in counted) for second in seconds],
         "unfamiliar": sorted(name for name, each in events.items() if each.state == "unfamiliar"),
-        "open_incidents": sum(each.status == "open" for each in incidents),
-        "queued_incidents": sum(each.severity < LOW for each in incidents),
-        "all_incidents": len(incidents),
-        "weak_findings": sum(asked not in sensors or asked == run.details.sensor for run in weak_runs),
-        "incidents": page_of(monitor, Search(), _LISTED_INCIDENTS)["incidents"] if has_list else [],
+        **counts_of(desk, asked),
+        "incidents": page_of(desk, Search(), size=_LISTED_INCIDENTS)["incidents"] if has_list else [],
         "drift": event,
         "drift_reason": event and reason_for(event),
         "drift_history": monitor.drift_history.get(sensor or "", []),
@@ -52,6 +49,24 @@ def overview(monitor: Monitor, asked: str | None, has_list: bool) -> dict[str, A
         "tracks": _tracks(monitor, sensor) if sensor else [],
         "compared": _compared(scored[sensor]) if sensor in scored else {},
         "comparisons": _comparisons(monitor, sensor) if sensor else [],
+    }
+
+
+def sensors_of(desk: Desk) -> set[str]:
+    return {sensor for group in desk.register.grouping.groups for sensor in group.sensors}
+
+
+def counts_of(desk: Desk, sensor: str | None) -> dict[str, Any]:
+    """And what the page can do here."""
+    incidents = [each for each in desk.incidents() if sensor in (None, *each.sensors)]
+    return {
+        "open_incidents": sum(each.status == "open" for each in incidents),
+        "queued_incidents": sum(each.severity < LOW for each in incidents),
+        "all_incidents": len(incidents),
+        "weak_findings": sum(sensor in (None, run.details.sensor) for run in desk.register.grouping.weak_runs),
+        "is_live": desk.is_live,
+        "has_history": isinstance(desk.source, Recorded),
+        "takes_rules": bool(desk.rule_book),
     }
 
 

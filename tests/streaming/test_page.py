@@ -45,7 +45,7 @@ def test_an_analyst_watches_a_replay_opens_an_incident_and_marks_it(embedded, pa
     assert page.locator("#figures").inner_text() == figures and "frozen" in figures
 
     incident.get_by_text("Flows and timeline").click()
-    expect(incident.locator(".flows table")).to_contain_text("203.0.113.66:")
+    expect(incident.locator(".flow-list")).to_contain_text("203.0.113.66:")
     page.set_viewport_size({"width": 320, "height": 800})
     page.emulate_media(color_scheme="dark")
     until(lambda: page.evaluate("document.documentElement.scrollWidth") <= 320, 10)

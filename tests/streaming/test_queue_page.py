@@ -38,7 +38,7 @@ def serve(site, *flags):
 
 def opened(page, words):
     row = page.locator(".incident", has=page.locator("> summary", has_text=words))
-    row.locator("> summary").click()
+    row.locator("> summary .tag").first.click()
     expect(row).to_contain_text("Seen by")
     return row
 
@@ -48,7 +48,7 @@ def test_an_analyst_finds_an_incident_shares_it_exports_it_and_outlasts_a_restar
     flows = attacks.laid_over(
         stream(traffic(500), step_us=60_000_000), attacks.beacon(HOST), attacks.port_scan(HOST), *uploads
     )
-    flows.headers["uid"] = [f"=C{row}" for row in range(len(flows))]
+    flows.headers["uid"] = [f"=C{row:016}" for row in range(len(flows))]
     apache.send(publish(apache, flows), topic=apache.names.own("alerts"))
     monitor, address = serve(apache, "--port", port := free_port())
     page.goto(address)
@@ -63,7 +63,7 @@ def test_an_analyst_finds_an_incident_shares_it_exports_it_and_outlasts_a_restar
     page.get_by_label("Host or network").fill("10.0.9.0/99")
     page.keyboard.press("Enter")
     expect(page.locator("#filter-fault")).to_contain_text("such as 10.0.0.0/24")
-    for query, count in (("kind=beacon", 1), ("severity=1", 1), ("since=2024-01-01T13:00", 1), ("until=2024-01-01", 0)):
+    for query, count in (("kind=beacon", 1), ("severity=1", 1), ("since=2024-01-01T13:00", 1), ("until=2023-12-31", 0)):
         page.goto(f"{address}?{query}&sensor=lab")
         expect(page.locator("#incident-count")).to_contain_text(f"{count} of 31")
 
@@ -76,6 +76,10 @@ def test_an_analyst_finds_an_incident_shares_it_exports_it_and_outlasts_a_restar
     assert len(tomllib.loads(rules)["rule"]) == 2 and not any(
         HOST in each.hosts for each in attacks.hunted(flows, rules=Rules(rules))[0]
     )
+    page.set_viewport_size({"width": 1280, "height": 900})
+    row.get_by_text("Flows and timeline").click()
+    expect(row.locator(".flow-list")).to_contain_text("=C")
+    assert row.locator(".flow-list").evaluate("(list) => list.scrollWidth <= list.clientWidth")
     exported = {}
     for name in ("JSON", "Findings as CSV", "Flows as CSV"):
         with page.expect_download() as download:
@@ -107,7 +111,7 @@ def test_opposite_marks_that_merge_ask_for_another_look_behind_a_tls_proxy(apach
         scan.get_by_role("button", name="Mark as attack").click()
         expect(scan).to_contain_text("marked attack")
         scan_id = re.search(r"id (\w{8})", scan.inner_text())[1]
-        scan.locator("> summary").click()
+        scan.locator("> summary .tag").first.click()
         opened(page, "sent 5.0 GB")
         upload = page.locator(".incident[open]")
         (button := upload.get_by_role("button", name="Mark as benign")).click()
@@ -172,7 +176,17 @@ def test_a_change_in_mid_stream_is_charted_beside_its_true_onset_and_the_charts_
         "['scores', 'distance', 'quality'].map((id) => document.getElementById(id).layout.xaxis.range)"
     )
     assert ranges[0] == ranges[1] == ranges[2] and ranges[0][1] - ranges[0][0] < 400
-    expect(page.locator("#quality .xtick")).to_have_count(6)
+    expect(page.locator("#zooming")).to_contain_text("Drag across a chart to zoom")
+    page.get_by_role("button", name="Zoom out").click()
+    until(lambda: "zoom=" not in page.url, 10)
+    expect(page.locator("#quality .xtick")).not_to_have_count(0)
+
+    page.set_viewport_size({"width": 360, "height": 640})
+    expect(page.locator("#figures").get_by_text(re.compile(r"\d labelled windows"))).to_be_visible()
+    page.goto(page.url.partition("?")[0] + "?sensor=gamma")
+    expect(page.locator("#no-incidents")).to_contain_text("Nothing has come from the sensor gamma")
+    expect(page.locator("#tiles")).to_contain_text(re.compile("0 in allTraffic-.*messages\\d+0 flows scored"))
+    expect(page.locator("#figures")).to_be_empty()
 
 
 def test_a_late_twin_is_compared_on_its_own_windows_and_bad_records_break_nothing(apache, page, week, trained):

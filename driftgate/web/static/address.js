@@ -14,4 +14,19 @@ export function changeView(changes, { isNewStep = true } = {}) {
   else history.replaceState(null, "", address);
 }
 
-export const linkTo = (incidentId) => `?${new URLSearchParams({ incident: incidentId })}`;
+export const addressOf = (values) => `?${new URLSearchParams(values)}`;
+export const linkTo = (incidentId) => addressOf({ incident: incidentId });
+
+export function go(address) {
+  history.pushState(null, "", address);
+  scrollTo(0, 0);
+  dispatchEvent(new PopStateEvent("popstate"));
+}
+
+// A link within the page changes the view without loading the charts' library again.
+addEventListener("click", (event) => {
+  const link = event.target.closest?.('a[href^="?"]');
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  event.preventDefault();
+  go(link.getAttribute("href"));
+});

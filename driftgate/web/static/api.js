@@ -15,3 +15,9 @@ export async function ask(path, { body, seconds = 8 } = {}) {
 }
 
 export const causeOf = (error) => (error instanceof Refusal ? error.message : "the monitor does not answer.");
+
+// Long enough for a monitor without a history, which reads the flows topic.
+export const READING = { seconds: 300 };
+
+// What this monitor can do, as its last state said.
+export const abilities = { is_live: true, has_history: false, takes_rules: false };

@@ -11,6 +11,8 @@ const stamp = (us) => new Date(us / 1000).toISOString().slice(0, 19).replace("T"
 let latest = null;
 let drawn = "";
 
+byId("zoom-out").addEventListener("click", () => zoomAll({ "xaxis.autorange": true }));
+
 export function showCharts(state) {
   latest = state;
   const { drift_history: history, onset } = state;
@@ -20,6 +22,8 @@ export function showCharts(state) {
   byId("scores").hidden = !own;
   byId("distance").hidden = !own || !history.length;
   byId("quality").hidden = !isLabelled;
+  byId("zooming").hidden = !own;
+  byId("zoom-out").hidden = !view().get("zoom");
   const content = JSON.stringify([tracks, history, onset, view().get("zoom"), colour("text"), innerWidth]);
   if (!own || content === drawn) return;
   drawn = content;

@@ -10,31 +10,44 @@ export function make(tagAndClasses, ...children) {
   return element;
 }
 
-// On a narrow screen a row becomes a block, and each cell shows its column's name.
-export function table(columns, rows) {
-  const cell = (content, at) => {
-    const element = make("td", content);
+// On a narrow screen a row becomes a block, and each cell shows its column's name. The first `words` columns hold text.
+export function table(columns, rows, { words = 1 } = {}) {
+  const cell = (tag) => (content, at) => {
+    const element = make(at < words ? `${tag}.words` : tag, content);
     element.dataset.column = columns[at];
     return element;
   };
-  const head = make("thead", make("tr", columns.map((name) => make("th", name))));
-  return make("div.scrolls", make("table", head, make("tbody", rows.map((cells) => make("tr", cells.map(cell))))));
+  const head = make("thead", make("tr", columns.map(cell("th"))));
+  return make("div.scrolls", make("table", head, make("tbody", rows.map((cells) => make("tr", cells.map(cell("td")))))));
 }
 
+export const button = (text, onclick) => Object.assign(make("button", text), { onclick });
+export const tile = (title, value, tone, note) => make("div.tile", make("small", title), make(tone ? `b.${tone}` : "b", value), make("small", note));
 export const link = (text, href, more = {}) => Object.assign(make("a", text), { href, ...more });
 
-// Leaves the element alone, and with it any selection or focus, unless what it shows has changed.
+// Leaves the element alone unless what it shows has changed, and says whether it has. A link or list keeps its place.
 export function fill(element, shown, children) {
   const content = JSON.stringify(shown);
-  if (element.shownContent === content) return;
+  if (element.shownContent === content) return false;
   element.shownContent = content;
+  const focused = element.contains(document.activeElement) && document.activeElement.href;
+  const scrolled = element.querySelector(".scrolls")?.scrollTop;
   element.replaceChildren(...children().flat().filter(Boolean));
+  if (focused) [...element.querySelectorAll("a")].find((each) => each.href === focused)?.focus({ preventScroll: true });
+  if (scrolled) element.querySelector(".scrolls")?.scrollTo(0, scrolled);
+  return true;
 }
 
 export const whole = (value) => Math.round(value).toLocaleString("en");
 export const fixed = (value, digits = 3) => (value == null ? "-" : value.toFixed(digits));
 export const percent = (value) => (value == null ? "-" : `${(100 * value).toFixed(2)}%`);
 export const moment = (time) => `${time.slice(0, 19).replace("T", " ")}\u00a0UTC`;
+export const minute = (time) => time.slice(0, 16).replace("T", " ");
+
+export function size(bytes) {
+  const [unit, length] = [["TB", 1e12], ["GB", 1e9], ["MB", 1e6], ["kB", 1e3]].find((each) => bytes >= each[1]) ?? ["B", 1];
+  return `${(bytes / length).toFixed(length > 1 ? 1 : 0)}\u00a0${unit}`;
+}
 
 export function period(first, last) {
   const isOneDay = first.slice(0, 10) === last.slice(0, 10);

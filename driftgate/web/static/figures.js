@@ -38,10 +38,10 @@ export function showComparisons({ comparisons, catching_up: isCatchingUp }) {
 
 function figuresTable(named, adapted) {
   const hasAttacks = adapted.recall != null;
-  const heading = counted(adapted.count, "labelled window");
-  if (!hasAttacks) return table([heading, "false alarms"], named.map(([name, each]) => [name, percent(each.false_alarm_rate)]));
+  const onWindows = (columns, rows) => make("div", make("p.quiet", `On ${counted(adapted.count, "labelled window")}:`), table(["", ...columns], rows));
+  if (!hasAttacks) return onWindows(["false alarms"], named.map(([name, each]) => [name, percent(each.false_alarm_rate)]));
   const rows = named.map(([name, each]) => [name, fixed(each.f1), fixed(each.recall), percent(each.false_alarm_rate), fixed(each.auc)]);
-  return table([heading, "F1", "recall", "false alarms", "AUC"], [...rows, ["flag everything", fixed(adapted.all_attack_f1), "1.000", "100%", "-"]]);
+  return onWindows(["F1", "recall", "false alarms", "AUC"], [...rows, ["flag everything", fixed(adapted.all_attack_f1), "1.000", "100%", "-"]]);
 }
 
 function verdict(adapted, frozen, onAllWindows) {

@@ -1,5 +1,5 @@
 // The strip under the header: what keeps the service from detecting, and on a click every check.
-import { ask } from "./api.js";
+import { abilities, ask } from "./api.js";
 import { byId, counted, fill, make } from "./elements.js";
 
 const TONES = { ok: "good", note: "quiet", warning: "medium", fault: "high" };
@@ -36,6 +36,6 @@ function show(report) {
   } catch {
     byId("health").hidden = true; // the page says that it is disconnected, and an old all-clear must not stand
   } finally {
-    setTimeout(keepFresh, 2000);
+    if (abilities.is_live) setTimeout(keepFresh, 2000);
   }
 })();

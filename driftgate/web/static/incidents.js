@@ -1,7 +1,8 @@
 // The queue: its filters, its pages, and rows that stay where they are while someone works in one.
 import { changeView, view } from "./address.js";
 import { Refusal, ask } from "./api.js";
-import { byId, counted, whole } from "./elements.js";
+import { byId, counted, fill, whole } from "./elements.js";
+import { hostLink } from "./hosts.js";
 import { IncidentRow } from "./incident.js";
 
 const FILTERS = ["host", "kind", "severity", "since", "until", "unmarked"];
@@ -9,6 +10,7 @@ const form = byId("filters");
 const list = byId("incidents");
 const rows = new Map();
 let latestQuery = "";
+let toReveal = null;
 
 export function startQueue(refresh) {
   const apply = (event) => {
@@ -27,7 +29,6 @@ export function startQueue(refresh) {
       refresh();
     });
   }
-  followAddress();
 }
 
 export function followAddress() {
@@ -43,7 +44,23 @@ export function followAddress() {
     const row = rowFor(linked);
     list.prepend(row.element);
     row.element.open = true;
+    row.element.addEventListener("loaded", ({ detail: wholeId }) => arriveAt(row.element, linked, wholeId));
   }
+}
+
+function arriveAt(element, linked, wholeId) {
+  if (!element.isConnected) return;
+  if (wholeId !== linked) {
+    changeView({ incident: wholeId }, { isNewStep: false });
+    return followAddress();
+  }
+  toReveal = element;
+}
+
+// Only once the tiles above it have been drawn is it known where it lies.
+function reveal() {
+  if (toReveal?.getBoundingClientRect().top > innerHeight / 2) toReveal.scrollIntoView();
+  toReveal = null;
 }
 
 export async function showQueue(state) {
@@ -63,8 +80,12 @@ export async function showQueue(state) {
   arrange(found.incidents);
   showPaging(found);
   const some = found.found < found.all ? `${whole(found.found)} of ${whole(found.all)}` : whole(found.all);
-  byId("incident-count").textContent = found.all ? `${some}, the most serious first` : "";
-  byId("no-incidents").textContent = found.found || found.isRefused ? "" : absence(state, found);
+  const doubts = found.in_doubt ? `; ${whole(found.in_doubt)} only may involve it` : "";
+  byId("incident-count").textContent = found.all ? `${some}, the most serious first${doubts}` : "";
+  const words = found.found || found.isRefused ? "" : absence(state, found);
+  const host = !found.isRefused && view().get("host");
+  fill(byId("no-incidents"), [words, host], () => [words, host && [" See what ", hostLink(host), " did."]]);
+  reveal();
 }
 
 function rowFor(id) {
@@ -72,7 +93,7 @@ function rowFor(id) {
   return rows.get(id);
 }
 
-function closeAll() {
+export function closeAll() {
   for (const row of rows.values()) row.element.remove();
   rows.clear();
 }
@@ -118,9 +139,12 @@ function showPaging({ page, pages }) {
 }
 
 function absence(state, found) {
-  if (found.all) return "No incident passes these filters.";
+  const sensor = view().get("sensor");
   if (state.catching_up) return "The monitor is still reading its topics.";
+  if (sensor && !state.sensors.includes(sensor)) return `Nothing has come from the sensor ${sensor}, so nothing is known of it.`;
+  if (found.read_as_names.length) return `No finding that passes these filters gives the name ${found.read_as_names.join(" or ")}.`;
+  if (found.all) return "No incident passes these filters.";
   if (!state.flows) return "No alert has come, and no window has been scored, so nothing is known.";
   const none = `No alerts on ${counted(state.flows, "flow")}.`;
-  return state.unfamiliar.length ? `${none} The traffic is unfamiliar to the model, so that proves little.` : none;
+  return state.unfamiliar?.length ? `${none} The traffic is unfamiliar to the model, so that proves little.` : none;
 }

@@ -1,11 +1,13 @@
 // Asks the monitor for its state every second, and shows it.
-import { changeView, view } from "./address.js";
-import { ask } from "./api.js";
+import { addressOf, changeView, go, view } from "./address.js";
+import { abilities, ask } from "./api.js";
 import { showCharts } from "./charts.js";
-import { byId, counted, fill, fixed, make, moment, percent, plainNames, whole } from "./elements.js";
+import { byId, counted, fill, fixed, make, moment, percent, plainNames, tile, whole } from "./elements.js";
 import { comparedFigures, showComparisons, showDrift, showFigures, showModels } from "./figures.js";
 import { silenceOf } from "./health.js";
-import { followAddress, showQueue, startQueue } from "./incidents.js";
+import { openHost, showHostIncidents } from "./host.js";
+import { closeAll, followAddress, showQueue, startQueue } from "./incidents.js";
+import { openRules } from "./rules.js";
 
 const STATES = {
   learning: ["Learning", "quiet", "a baseline is being formed"],
@@ -14,13 +16,26 @@ const STATES = {
 };
 let heardAt = null;
 
+const shownView = () => (view().get("of") ? "host" : view().get("show") === "rules" ? "rules" : "queue");
+
+function openView() {
+  const shown = shownView();
+  for (const name of ["queue", "host", "rules"]) byId(`${name}-view`).hidden = name !== shown;
+  for (const tab of byId("tabs").children) tab.ariaCurrent = tab.dataset.view === shown ? "page" : null;
+  document.title = shown === "host" ? `${view().get("of")} \u00b7 driftgate` : "driftgate";
+  closeAll();
+  ({ queue: followAddress, host: openHost, rules: openRules })[shown]();
+}
+
 async function refresh() {
   const sensor = view().get("sensor") ?? "";
   let state;
   try {
     if (!plainNames.size) Object.entries(await ask("features")).forEach(([name, words]) => plainNames.set(name, words));
     state = await ask(`state?${new URLSearchParams({ sensor, incidents: "none" })}`);
-    await showQueue(state);
+    for (const name of Object.keys(abilities)) abilities[name] = state[name];
+    if (shownView() === "queue") await showQueue(state);
+    if (shownView() === "host") await showHostIncidents(state);
   } catch (error) {
     if (error.status === 401) return showStatus("Signed out", "high", "The token is no longer accepted.");
     const since = heardAt ? ` What is shown dates from ${moment(heardAt.toISOString())}.` : "";
@@ -28,13 +43,17 @@ async function refresh() {
   }
   if (sensor !== (view().get("sensor") ?? "")) return;
   heardAt = new Date();
+  showSensors(state, sensor);
+  document.body.classList.toggle("of-files", !state.is_live);
+  if (!state.is_live) return showStatus(`${counted(state.flows, "flow")} from files; ${counted(state.queued_incidents, "incident")} in the queue`, "quiet");
   const rate = state.flows_by_second.slice(-5).reduce((sum, flows) => sum + flows) / 5;
   if (!state.broker_connected) showStatus("Broker unreachable", "high", "The monitor cannot reach Kafka, so nothing here is current.");
   else if (state.catching_up) showStatus("Catching up", "medium", "The monitor is still reading what came before it started, so nothing here is current yet.");
   else if (rate) showStatus("Live", "good");
   else if (state.lag_messages > 1) showStatus("Flows are waiting: is a worker running?", "medium");
   else showStatus(state.flows ? "Idle: no new flows" : state.lag_messages === 0 && state.all_incidents ? "Up to date" : "Waiting for flows", "quiet");
-  showSensors(state, sensor);
+  if (shownView() !== "queue") return;
+  showChartNotes(state);
   showTiles(state, rate);
   showFigures(state);
   showComparisons(state);
@@ -54,13 +73,15 @@ function showSensors(state, chosen) {
   const names = [...new Set([...state.sensors, chosen])].filter(Boolean);
   const all = names.length > 1 ? [new Option("all sensors", "")] : [];
   fill(byId("sensor"), [names, chosen], () => [...all, ...names.map((name) => new Option(name, name, false, name === chosen))]);
-  byId("choice").hidden = !names.length;
+  byId("choice").hidden = !names.length || shownView() !== "queue";
+}
+
+function showChartNotes(state) {
   document.querySelector(".of-sensor").textContent = state.tracks.length ? `of ${state.sensor}, window by window; times are UTC` : "";
   byId("no-scores").textContent = state.tracks.length ? "" : "Scores appear once a worker with a model has judged a window of flows.";
 }
 
 function showTiles(state, rate) {
-  const tile = (title, value, tone, note) => make("div.tile", make("small", title), make(tone ? `b.${tone}` : "b", value), make("small", note));
   const most = Math.max(...state.flows_by_second, 1);
   const spark = state.flows_by_second.map((flows) => Object.assign(make("i"), { style: `height: ${(100 * flows) / most}%` }));
   const { adapted, frozen } = state.catching_up ? {} : comparedFigures(state);
@@ -94,11 +115,18 @@ byId("sensor").addEventListener("change", (event) => {
   changeView({ sensor: event.target.value, page: "", zoom: "" });
   refresh();
 });
+byId("look-up").addEventListener("submit", (event) => {
+  event.preventDefault();
+  const host = event.target.elements.of.value.trim();
+  if (host) go(addressOf({ of: host }));
+  event.target.reset();
+});
 addEventListener("popstate", () => {
-  followAddress();
+  openView();
   refresh();
 });
 startQueue(refresh);
+openView();
 (async function keepFresh() {
   try {
     await refresh();
