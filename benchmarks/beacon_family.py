@@ -55,7 +55,7 @@ class Implant:
     keeps_office_hours: bool
     is_dead: bool
     size_spread: float
-    connections: int
+    connections: int = 1
     """For each call, as when it fetches orders and then posts results."""
     is_random: bool = False
     """No beacon at all, but a benign program that calls whenever it has something to say."""
@@ -79,7 +79,6 @@ class Implant:
             keeps_office_hours=period_s < 1800 and draw.random() < 0.2,
             is_dead=draw.random() < 0.1,
             size_spread=draw.choice([0, 0.05, 0.15, 0.4]),
-            connections=2 if draw.random() < 0.08 else 1,
         )
 
     def flows(self, draw: np.random.Generator, start_us: int) -> FlowBatch:

@@ -15,6 +15,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from benchmarks.beacon_family import FITTING, SENSOR, Log, trials
+from detector.analysers.behaviour.engine.conversation_rule import Scope
 from detector.analysers.behaviour.engine.signals import Signals, by_scale
 from detector.analysers.behaviour.rules.beacon import FITTED, Beacon
 from detector.analysers.finding import LOW, MEDIUM, POINTS
@@ -23,11 +24,12 @@ from detector.flows.batch import FlowBatch, Mark
 from detector.pipeline.detector import Detector
 from detector.settings import Settings
 
-_COUNTS = [50] * 8 + [150] * 12 + [400] * 4 + [-150, -400] * 2
+_COUNTS = [50] * 6 + [150] * 12 + [-150] * 2
 _MARGIN = 0.2
-_FALSE_IN_THE_QUEUE = 6  # missed beacons in a hundred, for each benign conversation
-_FALSE_IN_THE_LIST = 0.1
+_FALSE_IN_THE_QUEUE = 3  # missed beacons in a hundred, for each benign conversation
+_FALSE_IN_THE_LIST = 0.25
 _RANDOM_CALLER = 0.1  # of a real conversation's cost, since there are so many
+_LEAST_STEP = 0.1  # so that a measure on which these few logs are silent still puts findings in order
 _SHRINKING = 0.1
 _AT_FEWEST_CALLS = -0.5
 
@@ -88,6 +90,7 @@ def _examples(samples: Path, rounds: int) -> tuple[list[tuple[Judged, int]], lis
             for implant in implants:
                 own = [each for each in judged if each.host == implant.hosts[0] and each.server in implant.servers]
                 own = [each for each in own if each.calls <= implant.calls]  # not a group that also holds another's
+                own = [each for each in own if each.key & 3 != Scope.ALIKE or each.calls > 0.8 * implant.calls]
                 if own and implant.is_random:
                     benign.append((own, _RANDOM_CALLER))
                 elif own:
@@ -118,19 +121,20 @@ def _fitted(beacons: list[tuple[Judged, int]], benign: list[tuple[list[Judged], 
         listed = _FALSE_IN_THE_LIST * excess(peaks(weights) - POINTS[LOW])
         return missed + costs @ (queued + listed) + _SHRINKING * weights @ weights
 
-    weights = minimize(loss, np.ones(steps.shape[1]), bounds=[(0, None)] * steps.shape[1]).x
+    weights = minimize(loss, np.ones(steps.shape[1]), bounds=[(_LEAST_STEP, None)] * steps.shape[1]).x
     is_reached = steps @ weights + others >= wanted
-    for severity, words in ((LOW, "listed at 50 calls"), (MEDIUM, "queued at 150 or 400")):
+    for severity, words in ((LOW, "listed at 50 calls"), (MEDIUM, "queued at 150")):
         print(f"# {is_reached[wanted == POINTS[severity]].mean():.0%} of {(wanted == POINTS[severity]).sum()} {words}")
     real = peaks(weights)[costs == 1]
-    print(f"# Of {len(real)} benign rows, {(real >= POINTS[LOW]).sum()} listed and {(real >= POINTS[MEDIUM]).sum()} queued")
+    listed, queued = ((real >= POINTS[severity]).sum() for severity in (LOW, MEDIUM))
+    print(f"# Of {len(real)} benign rows, {listed} listed and {queued} queued")
     return weights
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("samples", type=Path, help="The folder that holds networks/ and range/.")
-    parser.add_argument("--rounds", type=int, default=5, help="Each lays 28 callers over each log.")
+    parser.add_argument("--rounds", type=int, default=5, help="Each lays 20 callers over each log.")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     weights = iter(_fitted(*_examples(arguments.samples, arguments.rounds)))

@@ -101,15 +101,17 @@ def _severity(runs: list[Run], points: float) -> int:
 
 
 def _share_of(run: Run) -> float:
-    """The points that its severity takes, and half of its way to the next."""
+    """The points that its severity takes, and a third of its way to the next."""
     least = POINTS.get(run.severity, 0)
     most = POINTS.get(run.severity - 1, math.inf)
-    return (least + min(run.points, most)) / 2
+    return least + (min(run.points, most) - least) / 3
 
 
 def _hosts(runs: list[Run]) -> list[str]:
+    """Those of the leading run, and then the busiest, since an implant may go through more servers than fit."""
     hosts: list[str | None] = []
-    for run in runs:
+    others = sorted(runs[1:], key=lambda run: (not run.is_named, run.severity, -run.details.flows.count))
+    for run in runs[:1] + others:
         details = run.details
         if run.is_named and details.key_type == "sensor":
             hosts += [str(each.value) for each in run.totals.destinations.leading[:1]]

@@ -5,12 +5,14 @@ says more than its members do alone, and its finding then stands for theirs.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from enum import IntEnum
+from typing import ClassVar
 
 import numpy as np
 
+from detector.analysers.behaviour.engine.peers import is_proxied
 from detector.analysers.behaviour.engine.reports import Assessment
 from detector.analysers.behaviour.engine.rule import Round
 from detector.analysers.behaviour.engine.sightings import is_background
@@ -23,7 +25,7 @@ from detector.flows.digests import digest
 from detector.flows.home import Direction
 from detector.flows.selector import Selector
 from detector.names.text import domain_of
-from detector.state.tables import chosen
+from detector.state.tables import chosen, count_alike
 
 _SHOWN = 10
 _MOST_LISTED = 256  # addresses in a selector. With more, it goes by client and port alone
@@ -43,7 +45,7 @@ class Scope(IntEnum):
 
 _GROUPS = {Scope.NEIGHBOURS: "neighbours_key", Scope.ALIKE: "alike_key", Scope.REQUESTS: "requests_key"}
 CONVERSATION = [
-    *((name, "<u8") for name in _GROUPS.values()),  # the groups that it last joined
+    *((name, "<u8") for name in _GROUPS.values()),  # the groups that it belongs to
     ("later_pieces", "<i8"),  # flows that continue a connection
     ("failed", "<i8"),
     ("server_changes", "<i8"),  # flows that went to another address or name than the one before
@@ -74,7 +76,9 @@ def connections(totals: np.ndarray) -> np.ndarray:
 class ConversationRule(TableRule):
     """A subclass's `fields` begin with `CONVERSATION`."""
 
-    fields = CONVERSATION
+    fields: ClassVar[Sequence[tuple]] = CONVERSATION
+    groups_need_returns: ClassVar[bool] = False
+    """A group gets a row only once the client has come back to a member. Most servers are visited once."""
 
     def is_relevant(self, seen: np.ndarray) -> np.ndarray:
         return ~is_background(seen)
@@ -94,7 +98,7 @@ class ConversationRule(TableRule):
     def says_more(self, group: np.ndarray, members: np.ndarray, severity: int) -> bool:
         """Whether most of its flows are in members that are less serious alone, and in no other group's finding."""
         if members is group:
-            return True
+            return bool(scopes_of(group)[0] == Scope.REQUESTS)  # their connection may not have been logged yet
         is_untold = np.maximum(severities_of(members["score"]), self.most_severe_of(members)) > severity
         for name in ("key", *_GROUPS.values()):
             is_untold &= np.array([self.reports.severity_of(key) > severity for key in members[name].tolist()])
@@ -114,7 +118,9 @@ class ConversationRule(TableRule):
             keys.append(joined[scope][rows[-1]])
         columns = {_GROUPS[scope]: each for scope, each in joined.items()}
         entered = np.concatenate(rows)
-        opens = None if opens is None else opens[is_relevant][entered]
+        opens = np.ones(len(entered), bool) if opens is None else opens[is_relevant][entered]
+        if self.groups_need_returns:
+            opens[len(seen) :] &= ((self.table.find(keys[0]) >= 0) | (count_alike(keys[0]) > 1))[entered[len(seen) :]]
         yield Entries(seen, latest.texts, entered, np.concatenate(keys), opens, columns)
 
     def count(self, totals: np.ndarray, lined: Lined) -> None:
@@ -133,8 +139,11 @@ class ConversationRule(TableRule):
         totals["peer_changes"] += groups.sums(changes["peer"])
         is_single = scopes_of(totals) == Scope.CONVERSATION
         for name in lined.entries.columns.keys() & _GROUPS.values():
-            joined = lined[name][groups.lasts]
-            totals[name] = np.where(is_single & (joined != 0), joined, totals[name])
+            joined = lined[name]
+            is_repeat = (joined == groups.previous(joined, totals[name])) & (joined != 0)  # one odd flow moves nothing
+            repeats = np.maximum.reduceat(np.where(is_repeat, np.arange(len(joined)), -1), groups.firsts)
+            unmoved = np.where(totals[name], totals[name], joined[groups.lasts])
+            totals[name] = np.where(repeats >= 0, joined[repeats], unmoved) * is_single
 
     def is_candidate(self, totals: np.ndarray) -> np.ndarray:
         return np.isin(scopes_of(totals), (Scope.CONVERSATION, Scope.REQUESTS)) | (totals["server_changes"] > 0)
@@ -181,7 +190,8 @@ class ConversationRule(TableRule):
         if len(names) > 1:
             server = f"{counted(len(names), 'name')}, such as {service(names[0], flow.dst_port)},"
         elif names:
-            server = f"{names[0]} ({server if addresses == 1 else f'{addresses:,} addresses, such as {server}'})"
+            server = f"{names[0]} {'through' if is_proxied(totals, self.habits)[0] else 'at'} {server}"
+            server += f" and {counted(addresses - 1, 'other')}," if addresses > 1 else ""
         elif addresses > 1:
             server = f"{addresses:,} addresses, such as {server},"
         return flow.src_ip or "", server

@@ -1,5 +1,6 @@
 """What a network has been seen to do over the last weeks: who talks to whom, since when, and how much."""
 
+import zlib
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ _MOST_PEERS = 400_000
 _MOST_ALERTED = 10_000
 _ALERT_HOLDS_US = DAY_US
 _DAILY_FADE = 0.9  # so a habit that has stopped counts for half after a week
+_A_RESOLVERS_VARIETY = 8  # names or servers in one round
 _CONTENT_BYTES = 1000  # more than a banner or a refusal
 
 _SEEN = [("key", "<u8"), ("first_us", "<i8"), ("last_us", "<i8")]
@@ -38,6 +40,7 @@ PEER = np.dtype(
         ("administrators", "<i4"),  # those that were answered on an administration port
         ("serves_directory", "?"),
         ("is_proxy", "?"),
+        ("is_resolver", "?"),  # it is asked about many names, or asks many servers
         ("slot", "<i8"),  # the latest in which it was connected to
         ("slot_flows", "<i8"),
         ("busiest_slot_flows", "<f8"),  # of the earlier slots
@@ -148,6 +151,8 @@ class Habits:
         peers += [EVERYONE.repeat(len(own)), port_keys(seen, seen["is_failed"])[telling]]
         self.learn_clients(seen["src"][np.concatenate([own, own, own, own, telling])], np.concatenate(peers), clock_us)
 
+        if len(asking := np.flatnonzero(is_own & (seen["dst_port"] == 53))):
+            self._mark("is_resolver", _with_many(seen["src"][asking], seen["dst"][asking]), clock_us)
         is_answered = is_own & ~seen["is_failed"]
         if len(rows := np.flatnonzero(is_answered & ADMINISTRATION.hold(seen))):
             keys, firsts = np.unique(pair_keys(seen["src"][rows], seen["dst"][rows], True), return_index=True)
@@ -161,6 +166,10 @@ class Habits:
 
     def _learn_records(self, batch: NameBatch, home: Home, clock_us: int) -> None:
         self._mark("is_proxy", address_digests(batch.headers["dst_ip"][batch.details["is_proxied"] > 0]), clock_us)
+        is_lookup = batch.are(Event.DNS)
+        names = np.fromiter(map(zlib.crc32, map(str.encode, batch.names[is_lookup])), np.uint64)
+        clients, servers = (address_digests(batch.headers[side][is_lookup]) for side in ("src_ip", "dst_ip"))
+        self._mark("is_resolver", np.append(_with_many(servers, names), _with_many(clients, servers)), clock_us)
         alerts = batch[batch.are(Event.ALERT)]
         if not len(alerts):
             return
@@ -197,3 +206,10 @@ def _touch(table: Table, keys: np.ndarray, clock_us: int) -> tuple[np.ndarray, n
     table.records["first_us"][rows[is_new]] = clock_us
     table.records["last_us"][rows] = clock_us
     return rows, is_new
+
+
+def _with_many(hosts: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The hosts that stand beside many different others."""
+    _, firsts = np.unique(digest(hosts, others), return_index=True)
+    found, counts = np.unique(hosts[firsts], return_counts=True)
+    return found[counts >= _A_RESOLVERS_VARIETY]

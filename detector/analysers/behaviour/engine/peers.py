@@ -3,7 +3,7 @@
 import numpy as np
 
 from detector.analysers.behaviour.engine.habits import EVERYONE, SLOT_US, Habits, pair_keys
-from detector.analysers.behaviour.engine.services import EVERYDAY, is_to_proxy
+from detector.analysers.behaviour.engine.services import EVERYDAY, PUBLIC_RESOLVERS, is_to_proxy
 from detector.analysers.behaviour.engine.signals import by_scale, by_share
 from detector.analysers.behaviour.wording import counted
 from detector.flows.batch import DAY_US, HOUR_US, TCP
@@ -37,6 +37,12 @@ def is_proxied(records: np.ndarray, habits: Habits) -> np.ndarray:
     """Whether each one's server is a proxy of ours, so that only a name tells its peer."""
     is_internal = records["direction"] == Direction.INTERNAL
     return is_to_proxy(records) | (is_internal & habits.peers.values(records["dst"], "is_proxy"))
+
+
+def involves_resolver(records: np.ndarray, habits: Habits) -> np.ndarray:
+    """Whether either host is a name resolver, as far as is known. Any server of ours may be one."""
+    is_known = habits.peers.values(records["src"], "is_resolver") | habits.peers.values(records["dst"], "is_resolver")
+    return is_known | (records["direction"] & Direction.INBOUND > 0) | PUBLIC_RESOLVERS.hold(records["dst_ip"])
 
 
 def is_outside(records: np.ndarray, habits: Habits) -> np.ndarray:

@@ -19,7 +19,8 @@ REACH_S = 2 * 3600
 """The steps of one intrusion, such as a scan and then guessing, may lie hours apart and are one incident."""
 _QUEUED_HOST_REACH_S = 24 * 3600  # an infected host that is switched off for the night is still one incident
 _GROWTH = 4  # so a flood of a million flows gives seven findings
-_REMINDER_US = 2 * HOUR_US  # the longest that a growing matter's counts are out of date
+_REMINDER_US = 2 * HOUR_US  # for a matter that has grown by a quarter
+_LAST_REMINDER_US = 5 * HOUR_US  # for one that has grown at all. An incident closes after six silent hours
 _ROOM = {LOW: 2048, MEDIUM: 4096, HIGH: 8192}  # findings of one rule. The less serious cannot use up the others' room
 _ALERT_POINTS = {HIGH: 1.5, MEDIUM: 0.5}  # Suricata's third severity is mostly information, which every host raises
 
@@ -98,7 +99,8 @@ class Reports:
         """Lets a rule save itself the work of an assessment that would not be reported."""
         if not (last := self.latest.get(key)):
             return severity != NOTHING
-        is_old = size != last.size and (last.is_final or clock_us >= last.clock_us + _REMINDER_US)
+        wait_us = _REMINDER_US if 4 * size >= 5 * last.size else _LAST_REMINDER_US
+        is_old = size != last.size and (last.is_final or clock_us >= last.clock_us + wait_us)
         return is_old or size >= _GROWTH * max(last.size, 1) or severity < last.severity
 
     def forget(self, key: int) -> None:

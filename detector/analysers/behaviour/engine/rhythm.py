@@ -11,6 +11,7 @@ RHYTHM = [
     ("calls", "<i8"),  # flows, less those that continue a connection or come in a burst with another
     ("steady_calls", "<i8"),  # after about the same gap as the call before
     ("steady_s", "<f8"),  # the sum of those gaps
+    ("in_bursts", "<i8"),  # further connections of a call. A sensor's second report of one is none
     ("slots", "<i8"),  # of ten minutes, that hold a call
     ("answered", "<i8"),  # connections
     ("same_size", "<i8"),  # those that sent about as much as the one before
@@ -22,14 +23,14 @@ RHYTHM = [
 ]
 _BURST_S = 0.5  # connections that a program opens together are one call
 _STEADY_RATIO = 1.9  # between two gaps. With 50% jitter 6 in 7 are within it, and of random gaps 3 in 10
-_SAME_SIZE_RATIO = 1.25
+_SAME_SIZE_RATIO = 1.6  # padding and short answers vary by a third or so, and real content by far more
 
 
 def count_rhythm(totals: np.ndarray, lined: Lined) -> None:
     owners = np.repeat(np.arange(len(totals)), lined.groups.sizes)
     is_first = ~lined["is_later_piece"]
     if is_first.any():
-        _count_calls(totals, owners[is_first], lined.starts_us[is_first])
+        _count_calls(totals, owners[is_first], lined.starts_us[is_first], lined["src_port"][is_first])
     if (is_answered := is_first & ~lined["is_failed"]).any():
         groups = Groups.by(owners[is_answered])
         totals["answered"][groups.keys] += groups.sizes
@@ -54,13 +55,17 @@ def steady_gap_s(totals: np.ndarray | np.void) -> np.ndarray:
     return totals["steady_s"] / np.maximum(totals["steady_calls"], 1)
 
 
-def _count_calls(totals: np.ndarray, owners: np.ndarray, starts_us: np.ndarray) -> None:
+def _count_calls(totals: np.ndarray, owners: np.ndarray, starts_us: np.ndarray, ports: np.ndarray) -> None:
     """`owners` are places in `totals`. A sensor logs flows as they end, so they are first put in order of start."""
-    starts_us = starts_us[np.lexsort((starts_us, owners))]
+    order = np.lexsort((ports, starts_us, owners))
+    starts_us = starts_us[order]
+    ports = ports[order]
     groups = Groups.by(owners)
     last_us = totals["last_call_us"]
     previous_us = np.maximum(groups.previous(starts_us, last_us[groups.keys]), last_us[owners])
     is_call = starts_us - previous_us >= _BURST_S * SECOND_US
+    is_double = (starts_us == previous_us) & (ports == np.roll(ports, 1))
+    totals["in_bursts"][groups.keys] += groups.sums(~(is_call | is_double) & (starts_us >= previous_us))
     if not is_call.any():
         return
     starts_us = starts_us[is_call]

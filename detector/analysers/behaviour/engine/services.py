@@ -6,6 +6,7 @@ import numpy as np
 
 from detector.flows.batch import TCP
 from detector.flows.home import Direction
+from detector.flows.networks import Networks
 
 
 class Ports:
@@ -30,6 +31,13 @@ EVERYDAY = Ports((21, 22, 25, 53, 80, 123, 443, 465, 587, 853, 1883, 3478, 5222,
 _PROXIES = (1080, 3128, 8118)  # 8080 is more often an application
 INFRASTRUCTURE = Ports((53, 88, 123, 389, 514, 636, 1521, 6379, 8080, 11211, 27017, *_PROXIES, *DATABASES))
 """Servers that a whole network leans on, and that get a connection for each small task."""
+PUBLIC_RESOLVERS = Networks(
+    [
+        *("8.8.8.8", "8.8.4.4", "2001:4860:4860::/64", "1.1.1.0/24", "1.0.0.0/24", "2606:4700:4700::/64"),
+        *("9.9.9.0/24", "149.112.112.0/24", "208.67.220.0/22", "114.114.114.114", "223.5.5.5"),
+    ]
+)
+"""Devices have these built in, and may ask them for a single name all day."""
 _LOGIN = Ports(LOGINS)
 _PROXY = Ports(_PROXIES)
 

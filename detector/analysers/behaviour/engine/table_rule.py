@@ -165,8 +165,9 @@ class TableRule(Rule):
         places = np.arange(len(entries.keys))
         if entries.opens is not None:
             is_wanted = self.table.find(entries.keys) >= 0
+            is_wanted |= entries.opens
             if entries.opens.any():
-                is_wanted |= np.isin(entries.keys, entries.keys[entries.opens])
+                is_wanted[~is_wanted] = np.isin(entries.keys[~is_wanted], entries.keys[entries.opens])
             places = places[is_wanted]
         if not len(places):
             return places

@@ -17,6 +17,7 @@ from detector.analysers.behaviour.engine.conversation_rule import (
     keys_for,
     scopes_of,
 )
+from detector.analysers.behaviour.engine.habits import Habits
 from detector.analysers.behaviour.engine.rhythm import RHYTHM, count_rhythm, same_share, steady_gap_s, steady_share
 from detector.analysers.behaviour.engine.rule import Round, Setting, Signature
 from detector.analysers.behaviour.engine.services import LOGINS, MAILBOXES, Ports
@@ -26,25 +27,26 @@ from detector.analysers.behaviour.engine.table_rule import Entries, Lined
 from detector.analysers.behaviour.wording import counted, span
 from detector.analysers.finding import LOW, MEDIUM, POINTS, Figures
 from detector.flows.batch import DAY_US, HOUR_US, SECOND_US, TCP, UDP
-from detector.flows.home import Direction
+from detector.flows.home import PRIVATE_RANGES, Direction, is_chatter
 from detector.names.batch import Event
 from detector.state.tables import count_alike
 
 FITTED: dict[str, dict[float, float]] = {
-    "The number of calls": {20: -0.5, 50: 1.9, 150: 4.0, 400: 4.8},
-    "The gaps between calls are uneven": {0.35: -3.0, 0.65: -1.5, 0.85: 0},
-    "What it sends differs from call to call": {0.2: -0.5, 0.8: 0},
-    "The replies differ from call to call": {0.2: -0.3, 0.8: 0},
-    "It opens several connections at a time, as a browser does": {1.5: 0, 3: -1.5},
-    "Its connections stay open for minutes": {60: 0, 240: -0.5},
-    "It has gone on for little of the time watched": {0.02: -0.3, 0.5: 0},
-    "It goes to several peers": {1: 0, 2: -0.5},
+    "The number of calls": {20: -0.5, 50: 2.3, 150: 3.8},
+    "The gaps between calls are uneven": {0.35: -2.1, 0.65: -0.6, 0.85: 0.0},
+    "What it sends differs from call to call": {0.2: -0.7, 0.8: 0.0},
+    "The replies differ from call to call": {0.2: -0.4, 0.8: 0.0},
+    "It opens several connections at a time, as a browser does": {1.5: 0.0, 3: -2.9},
+    "Its connections stay open for minutes": {60: 0.0, 240: -1.2},
+    "It has gone on for little of the time watched": {0.02: -0.1, 0.5: 0.0},
+    "It goes to several peers": {1: 0.0, 2: -0.5},
 }
 """Points at marks of each measure of rhythm, from `python -m benchmarks.beacon_fit`. The other points are judgement."""
 
 _QUEUED_CALLS = 150
 _FEWEST_CALLS = 20
 _CALLS_FOR_EACH_SERVER = 3  # of a group. With fewer it is visiting many, as a crawler or a scan does
+_OWN_FLOWS = 1.5  # between a group's flows and its members'. Beyond that, chance has put the flows together
 _REPEATED_LOOKUPS = 3  # in one round. Most names are asked once, and get no row
 _LONGEST_GAP_US = 13 * HOUR_US
 _LONGEST_PAUSE_US = 4 * DAY_US  # of one that has shown a rhythm: a long weekend
@@ -62,6 +64,7 @@ class Beacon(ConversationRule):
     signature = Signature(9_100_014, "Beacon to a rare peer", technique=("T1071", "Application_Layer_Protocol"))
     advice = "Updaters and chat programs also call home. Who owns the peer, and which program on the host calls it?"
     tunable = (Setting("calls", _QUEUED_CALLS, "At which nine in ten are queued. They are listed from a third of it"),)
+    groups_need_returns = True
     fields = (
         *CONVERSATION,
         *RHYTHM,
@@ -93,6 +96,7 @@ class Beacon(ConversationRule):
         if is_lookup.any():
             is_lookup[is_lookup] = count_alike(np.fromiter(map(hash, batch.names[is_lookup]), int)) >= _REPEATED_LOOKUPS
         records = records[(is_lookup | batch.are(Event.HTTP)) & (batch.headers["src_ip"] != b"")]
+        records = records[~is_chatter(records.batch.headers)]
         seen, texts = sight_records(records, self.context.home)
         rows = np.flatnonzero(seen["direction"] != Direction.INBOUND)
         if len(rows):
@@ -123,8 +127,12 @@ class Beacon(ConversationRule):
         return bool(steady_gap_s(conversation) >= 1.3 * steady_gap_s(group) or steady_share(conversation) < _STEADY)
 
     def says_more(self, group: np.ndarray, members: np.ndarray, severity: int) -> bool:
-        is_coming_back = group["calls"][0] >= _CALLS_FOR_EACH_SERVER * len(members)
-        return is_coming_back and super().says_more(group, members, severity)
+        if scopes_of(group)[0] != Scope.REQUESTS:
+            is_coming_back = group["calls"][0] >= _CALLS_FOR_EACH_SERVER * len(members)
+            is_theirs = 1 / _OWN_FLOWS <= members["flows"].sum() / group["flows"][0] <= _OWN_FLOWS
+            if not (is_coming_back and is_theirs):
+                return False
+        return super().says_more(group, members, severity)
 
     def measures(self, totals: np.ndarray) -> list[np.ndarray]:
         """In the order of `FITTED`."""
@@ -135,7 +143,7 @@ class Beacon(ConversationRule):
             dead + (1 - dead) * steady_share(totals),
             same_share(totals, "same_size"),
             same_share(totals, "same_reply"),
-            dead + (1 - dead) * connections(totals) / np.maximum(totals["calls"], 1),
+            1 + (1 - dead) * totals["in_bursts"] / np.maximum(totals["calls"], 1),
             totals["connected_s"] / connections(totals),
             (totals["last_us"] - totals["first_us"]) / watched_us,
             1 + (totals["peer_changes"] > 0),
@@ -152,18 +160,24 @@ class Beacon(ConversationRule):
         new = peers.newness(totals, habits) * is_outside
         lasted_us = totals["last_us"] - totals["first_us"]
         call_bytes = (totals["bytes_out"] + totals["bytes_in"]) / connections(totals)
+        is_steady = by_share(steady_share(totals), {0.5: 0, 0.8: 1})
+        dead = _dead_share(totals)
+        is_away = is_outside & PRIVATE_RANGES.hold(totals["dst_ip"]) & (totals["name"] == 0)
         signals |= {
             "The port is no everyday one": 1.2 * peers.is_odd_port(totals),
-            "It keeps trying a server that does not answer": by_share(_dead_share(totals), {0.3: 0, _MOSTLY: 0.5}),
-            "The peer is new to this network": 0.6 * new,
+            "It keeps trying a server that does not answer": by_share(dead, {0.3: 0, _MOSTLY: 0.5}),
+            "The peer is new to this network": 0.6 * (new == 1) * (totals["peer_changes"] == 0),
+            "It has kept its rhythm for thousands of calls": by_scale(self._calls(totals), {400: 0, 3000: 1})
+            * is_steady,
             "It used no name for the peer": by_share(totals["nameless"] / totals["flows"], {0.5: 0, 1: 1}) * is_outside,
             "It is on port 443, but is not TLS": by_share(totals["not_tls"] / totals["flows"], {0.7: 0, 1: 0.7}),
             "Many of your hosts use this peer": -6 * common,
             "Many of your hosts use the peer's domain or network": np.where(totals["name"], -3, -1.5) * common_near,
             "Its calls carry megabytes, as a stream or a transfer does": by_scale(call_bytes, {1e5: 0, 3e6: -4}),
-            "It is what this service is for": _routine(totals),
+            "The address is a private one that is not here, as a visitor's laptop tries": -3 * is_away * dead,
+            "It is what this service is for": _routine(totals, habits),
             # Monitoring polls our servers all day, but a relay or a controller on one of them looks just the same.
-            "The server is one of yours": by_scale(lasted_us, {HOUR_US: -6, 3 * HOUR_US: -3.5}) * ~is_outside,
+            "The server is one of yours": by_scale(lasted_us, {HOUR_US: -5, 3 * HOUR_US: -2.6}) * ~is_outside,
         }
         callers = self._callers(totals, self.score(signals), new > 0)
         return signals | {"Several hosts began the same habit together": by_scale(callers, {1: 0, 3: 1.2, 10: 2})}
@@ -176,7 +190,7 @@ class Beacon(ConversationRule):
         if scopes_of(totals)[0] != Scope.REQUESTS:
             verb = "tried in vain to reach" if row["failed"] >= _MOSTLY * row["flows"] else "connected to"
             title = f"{client} {verb} {server} {times:,} times in {lasted}"
-        elif row["dst_port"] == 53:
+        elif row["dst_port"] in (53, -1):
             title = f"{client} looked up {server} {times:,} times in {lasted}"
         else:
             title = f"{client} sent {counted(times, 'request')} to {server} in {lasted}"
@@ -189,7 +203,7 @@ class Beacon(ConversationRule):
         }
         if steady_share(row) >= _STEADY:
             evidence["gap_s"] = gap_s = round(float(steady_gap_s(row)), 1)
-            title += f", {'in bursts ' if times > 2 * row['calls'] else ''}about every {span(gap_s)}"
+            title += f", {'in bursts ' if row['in_bursts'] > row['calls'] else ''}about every {span(gap_s)}"
         elif same_share(totals, "same_size")[0] >= _STEADY and row["bytes_out"]:
             title += f", sending about {row['bytes_out'] / row['flows']:,.0f} bytes each time"
         is_outside = peers.is_outside(totals, self.habits)[0]
@@ -221,13 +235,14 @@ class Beacon(ConversationRule):
 
 
 def _dead_share(totals: np.ndarray) -> np.ndarray:
-    """Much UDP expects no answer."""
-    return totals["failed"] / totals["flows"] * (totals["protocol"] == TCP)
+    """Much UDP expects no answer, and failures at unrelated servers are all alike."""
+    return totals["failed"] / totals["flows"] * (totals["protocol"] == TCP) * (scopes_of(totals) != Scope.ALIKE)
 
 
-def _routine(totals: np.ndarray) -> np.ndarray:
+def _routine(totals: np.ndarray, habits: Habits) -> np.ndarray:
     """Points against small talk and mail. A tunnel's packets are large, and its lookups ask for data."""
     is_small_talk = _SMALL_TALK.hold(totals) | ((totals["protocol"] != TCP) & (totals["protocol"] != UDP))
     packet_bytes = totals["bytes_out"] / np.maximum(totals["packets_out"], totals["flows"])
     is_small = by_scale(packet_bytes, {110: 1, 160: 0}) * (1 - totals["data_queries"] / totals["flows"])
-    return -5.5 * is_small * is_small_talk - 2.0 * _MAIL.hold(totals)
+    is_past_resolvers = (totals["dst_port"] == 53) & ~peers.involves_resolver(totals, habits)
+    return np.where(is_past_resolvers, -1.2, -4.5) * is_small * is_small_talk - 1.5 * _MAIL.hold(totals)

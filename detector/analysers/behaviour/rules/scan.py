@@ -105,15 +105,17 @@ class Scan(CaseRule):
         evidence: Figures = {"hosts": hosts.distinct, "ports": ports.distinct}
         return {
             "title": f"{scanner} made {extent.count:,} failed attempts in {span_of(extent)} to reach {where}",
-            "signals": self._signals(case, max(hosts.distinct, ports.distinct)),
+            "signals": self._signals(case, totals),
             "evidence": evidence,
             "most_severe": LOW if case.notes["is_outsider"] else HIGH,
         }
 
-    def _signals(self, case: Case, targets: int) -> Signals:
+    def _signals(self, case: Case, totals: Totals) -> Signals:
+        targets = max(totals.destinations.distinct, totals.destination_ports.distinct)
         if case.notes["is_outsider"]:
             return {"An outsider tried many hosts or ports in vain": by_scale(targets, {200: 1, 4000: 2})}
         aimed, tcp_probes, shared = (float(case.notes.get(name, 0)) for name in ("aimed", "tcp_probes", "shared"))
+        aimed = max(aimed, sum(each.flows for each in totals.destination_ports.leading))
         attempts = max(case.weight, 1)
         targets = min(targets, int(aimed))
         # Monitoring by ping or SNMP looks like a scan, and seldom goes beyond one /24.
@@ -122,7 +124,7 @@ class Scan(CaseRule):
         return {
             "It tried many hosts or ports in vain": size,
             "It probed TCP services, which monitoring seldom does": by_share(tcp_probes / self.fewest, {0.2: 0, 1: 2}),
-            "Most of its failures are scattered, as in file sharing": by_share(aimed / attempts, {0.3: -3, 0.7: 0}),
+            "Most of its failures are scattered, as in file sharing": by_share(aimed / attempts, {0.4: -4, 0.7: 0}),
             "Several hosts use this port and fail on it alike": by_share(shared / attempts, {0: 0, 0.5: -4}) * is_small,
         }
 
