@@ -117,6 +117,8 @@ class Scan(CaseRule):
         aimed, tcp_probes, shared = (float(case.notes.get(name, 0)) for name in ("aimed", "tcp_probes", "shared"))
         aimed = max(aimed, sum(each.flows for each in totals.destination_ports.leading))
         attempts = max(case.weight, 1)
+        is_no_grid = by_scale(attempts / max(targets, 1), {4: 1, 12: 0})  # a scan tries each port on each host
+        scattered = by_share(aimed / attempts, {0.4: -4, 0.7: 0}) * is_no_grid
         targets = min(targets, int(aimed))
         # Monitoring by ping or SNMP looks like a scan, and seldom goes beyond one /24.
         size = by_scale(targets * _TARGETS / self.fewest, {_TARGETS: 1, 250: 3, 1000: 4, 4000: 5})
@@ -124,7 +126,7 @@ class Scan(CaseRule):
         return {
             "It tried many hosts or ports in vain": size,
             "It probed TCP services, which monitoring seldom does": by_share(tcp_probes / self.fewest, {0.2: 0, 1: 2}),
-            "Most of its failures are scattered, as in file sharing": by_share(aimed / attempts, {0.4: -4, 0.7: 0}),
+            "Most of its failures are scattered, as in file sharing": scattered,
             "Several hosts use this port and fail on it alike": by_share(shared / attempts, {0: 0, 0.5: -4}) * is_small,
         }
 
