@@ -18,6 +18,7 @@ from detector.incidents.queue import seriousness
 from detector.incidents.record import Incident
 from detector.incidents.register import Register
 from detector.incidents.summary import leading_first
+from detector.indicators.watching import watched
 from detector.models.folder import checkpoint_at
 from detector.names.batch import SensorRecord
 from detector.pipeline.detector import Detector
@@ -33,6 +34,8 @@ log = logging.getLogger(__name__)
 
 def load_detector(models: Path | None, settings: Settings, device: str, version: int | None = None) -> Detector:
     """With no `models`, the behaviour analysers alone."""
+    if settings.indicators:
+        watched(tuple(map(str, settings.indicators))).load()  # a worker carries on without a list, and this must not
     if models is None:
         return Detector(None, replace(settings, behaviour=True))
     from detector.analysers.window.policies.registry import warn_if_idle  # these import PyTorch

@@ -32,6 +32,7 @@ class Selector(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     dst_ips: list[str] | None = None
     """Any of these."""
     dst_network: str | None = None
+    src_ips: list[str] | None = None
     excepting: list["Selector"] = []
     """It holds none of their flows."""
 
@@ -53,6 +54,8 @@ class Selector(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
                 found &= records[name] == (parse_address(wanted) if isinstance(wanted, str) else wanted)
         if self.dst_ips:
             found &= np.isin(records["dst_ip"], addresses_of(self.dst_ips))
+        if self.src_ips:
+            found &= np.isin(records["src_ip"], addresses_of(self.src_ips))
         if self.dst_network:
             found &= _network(self.dst_network).hold(records["dst_ip"])
         return found
@@ -71,6 +74,8 @@ class Selector(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         if self.without and (self.without, self.home) != (other.without, other.home):
             return False
         if self.dst_ips and not (other._servers and other._servers <= self._servers):
+            return False
+        if self.src_ips and other.src_ip not in self.src_ips:
             return False
         if self.dst_network not in (None, other.dst_network) or not all(map(other.excludes, self.excepting)):
             return False

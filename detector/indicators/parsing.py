@@ -119,14 +119,14 @@ def _table_rows(lines: list[str], separator: str) -> Iterator[tuple[int, list[st
 
 
 def _likeliest_columns(rows: list[list[str]]) -> list[int]:
-    """That with the most different indicators, for a column of sources repeats itself. Or a hosts file's second."""
+    """Those with the most different indicators. A column of sources repeats itself, and references are URLs."""
     found = [
         {entry for cells in rows if at < len(cells) for entry in entries_in(cells[at].strip()) if entry[0] != Form.URL}
         for at in range(max(map(len, rows)))
     ]
     if not any(found):
         return list(range(len(found)))
-    return [max(range(len(found)), key=lambda at: len(found[at]))]
+    return [at for at, entries in enumerate(found) if 2 * len(entries) > max(map(len, found))]
 
 
 def _heading(cell: str) -> str:

@@ -1,4 +1,4 @@
-"""Which name a flow has: that of its own request or handshake, or else the one that its client last looked up."""
+"""A flow's name: that of its own request or handshake, or else its client's last one for that address."""
 
 import numpy as np
 
@@ -17,6 +17,7 @@ SKEW_US = 2 * SECOND_US  # exporters round their times, so a flow may seem to pr
 _GRACE_US = HOUR_US  # programs keep an address well past its TTL. Each flow that it names renews the grace
 _WRITING_US = MINUTE_US  # once a log is this far past a flow's end, it has no record of it
 _SILENT_US = 6 * HOUR_US  # a log that has said nothing for so long has stopped
+_DIRECT_PORTS = (443, 465, 853, 993, 995, 5223, 5228, 8443, 8883)  # TLS on another may be passing through a proxy
 _NEVER = -LATEST_TIME_US
 _SERVICES = {Event.DNS: (b"dns",), Event.TLS: (b"ssl", b"tls", b"quic"), Event.HTTP: (b"http",)}
 _LOGS = Section("names.logs")
@@ -38,7 +39,7 @@ class Directory:
         for event in _SERVICES:
             if len(rows := np.flatnonzero(records.are_of_dns() if event == Event.DNS else records.are(event))):
                 self._last_us[event] = int(records.times_us[rows[-1]])
-        self._learn_answers(records)
+        self._learn_addresses(records)
         self._learn_connections(records[records.are(Event.TLS) | records.are(Event.HTTP)])
 
     def name(self, flows: FlowBatch) -> tuple[np.ndarray, np.ndarray]:
@@ -78,7 +79,7 @@ class Directory:
         """Call it at fixed counts of records, so that batching does not change what is forgotten."""
         if len(self._answers) > MOST_ENTRIES:
             entries = self._answers.entries
-            is_in_use = entries["is_used"] & (entries["until_us"] >= self._last_us[Event.DNS])
+            is_in_use = entries["is_used"] & (entries["until_us"] >= entries["time_us"][-1])
             self._shrink(self._answers, is_in_use)
         if len(self._connections) > MOST_ENTRIES:
             is_still_open = ~self._connections.entries["is_used"] & self._connections.is_latest()
@@ -104,15 +105,25 @@ class Directory:
                 "that flows may still need; divide it with --shards"
             )
 
-    def _learn_answers(self, records: NameBatch) -> None:
-        rows, addresses = records.answers()
+    def _learn_addresses(self, records: NameBatch) -> None:
+        """From answers, and from connections that named their server: the next one's handshake may be missed."""
+        answered, answers = records.answers()
+        self._first_answer_us = int(records.times_us[answered].min(initial=self._first_answer_us))
+        is_handshake = records.are(Event.TLS) & np.isin(records.headers["dst_port"], _DIRECT_PORTS)
+        is_request = records.are(Event.HTTP) & (records.details["is_proxied"] == 0)
+        direct = np.flatnonzero((is_handshake | is_request) & (records.names != ""))
+        rows = np.append(answered, direct)
         if not len(rows):
             return
+        addresses = np.append(
+            address_digests(addresses_of(answers)), address_digests(records.headers["dst_ip"][direct])
+        )
+        order = np.argsort(rows, kind="stable")
+        rows = rows[order]
         entries = np.zeros(len(rows), ENTRY)
         entries["client"] = address_digests(records.headers["src_ip"])[rows]
-        entries["key"] = digest(entries["client"], address_digests(addresses_of(addresses)))
+        entries["key"] = digest(entries["client"], addresses[order])
         entries["time_us"] = records.times_us[rows]
-        self._first_answer_us = min(self._first_answer_us, int(entries["time_us"].min()))
         ttls_us = records.details["ttl_s"][rows].astype(np.int64) * SECOND_US
         entries["until_us"] = entries["time_us"] + ttls_us.clip(max=DAY_US) + _GRACE_US
         self._answers.add(entries, records.names[rows].tolist())

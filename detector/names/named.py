@@ -22,6 +22,7 @@ class Basis(IntEnum):
     BARE = 2
     """Its own handshake or request was seen and named no host, nor did a lookup."""
     DNS = 3
+    """Or an earlier connection of that client to that address."""
     TLS = 4
     HTTP = 5
     """Its requests are among the name records too."""

@@ -86,6 +86,11 @@ def domain_of(name: str) -> str:
     return _registered(name.partition(".")[2]) or _registered(name) or name
 
 
+def is_tenant(domain: str) -> bool:
+    """Whether a registered domain lies under a firm's own, such as shared hosting or dynamic DNS."""
+    return domain.count(".") > 1 and _suffix_list(only_icann=True).privatesuffix(domain) != domain
+
+
 @lru_cache(_CACHED)
 def name_digest(name: str) -> int:
     """64 bits, and 0 for no name. Snapshots hold them, so the way that they are made must not change."""
@@ -110,7 +115,7 @@ def _registered(name: str) -> str | None:
 
 
 @cache
-def _suffix_list() -> Any:
+def _suffix_list(only_icann: bool = False) -> Any:
     from publicsuffixlist import PublicSuffixList  # it reads the copy in its package, and never the network
 
-    return PublicSuffixList()
+    return PublicSuffixList(only_icann=only_icann)

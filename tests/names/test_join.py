@@ -21,7 +21,7 @@ def names_of(*events):
 def test_a_flows_own_record_outranks_a_lookup_and_a_nameless_one_does_not():
     events = [
         dns(0, "dns.example", PEER),
-        ssl(1, "tls.example"),
+        ssl(9, "tls.example"),
         ssl(2, None, "C2"),
         ssl(3, None, "C3", server="1.1.1.1"),
     ]
@@ -34,6 +34,13 @@ def test_a_flows_own_record_outranks_a_lookup_and_a_nameless_one_does_not():
 def test_through_a_proxy_the_request_names_the_flow():
     connect = http(1, "far.example", method="CONNECT", uri="far.example:443")
     assert names_of(dns(0, "proxy.example", PEER), connect, ssl(1, None), conn(1)) == ["far.example"]
+
+
+def test_a_connection_names_its_clients_later_ones_to_that_address_unless_that_is_a_proxy():
+    later = [conn(60, "C2"), conn(61, "C3", client="10.0.0.2")]
+    assert names_of(ssl(0, "a.example"), *later) == names_of(http(0, "a.example"), *later) == ["a.example", ""]
+    assert names_of(http(0, "a.example", uri="http://a.example/"), *later) == ["", ""]
+    assert names_of(ssl(0, "a.example") | {"id.resp_p": 3128}, *later) == ["", ""]
 
 
 def test_a_record_without_a_uid_goes_by_its_ends_and_an_old_uid_names_nothing():
@@ -148,8 +155,8 @@ def test_a_flood_of_names_is_bounded_and_takes_no_name_that_is_in_use(small_limi
             arrivals.read(record)
         return sum(len(section.encode(content)) for section, content in arrivals.save().items())
 
-    before = [dns(0, "kept.example", PEER), ssl(0, "long.example", "L"), conn(1), conn(2)]
-    found = shown(on_topic([*before, *flood(400), conn(30), conn(0, "L", duration=40.0)]))
+    before = [dns(0, "kept.example", PEER), ssl(0, "long.example", "L", server="1.1.1.1"), conn(1), conn(2)]
+    found = shown(on_topic([*before, *flood(400), conn(30), conn(0, "L", server="1.1.1.1", duration=40.0)]))
     assert list(found.names) == [*["kept.example"] * 3, "long.example"] and len(found.records) == 802
     assert size(1600) < 1.2 * size(400)
 

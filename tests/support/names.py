@@ -8,6 +8,8 @@ from detector.flows.labels import LabelledFlows
 from detector.names.batch import NameBatch
 from detector.names.named import NamedFlows
 from detector.pipeline.arrivals import Arrivals
+from detector.pipeline.detector import Detector
+from detector.settings import Settings
 from detector.state.sections import StoredSections
 from detector.wire.envelope import Envelope
 from producers.playlist import Playlist, Selection
@@ -107,3 +109,14 @@ def shown(records, restores=False, ends=True):
 
 def tick(at_s):
     return Mark("lab", "tick", int((START_S + at_s) * 1e6))
+
+
+def findings(events, kind, **settings):
+    """The last alert of each run of that kind. Names go first, as from files."""
+    events = sorted(events, key=lambda event: ("conn_state" in event, event.get("ts", 0)))
+    records = on_topic(events)
+    for record in records:
+        if isinstance(record, NameBatch):
+            record.details["is_early"] = "conn_state" in events[-1]
+    alerts = Detector(None, Settings(behaviour=True, **settings)).process([*records, Mark("lab", "end")]).alerts
+    return list({each.driftgate.run_id: each for each in alerts if each.driftgate.kind == kind}.values())

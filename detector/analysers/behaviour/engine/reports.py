@@ -46,6 +46,8 @@ class Assessment:
     """Stands for `key` in the run's id, which scripts and verdicts keep."""
     host: str | None
     """The one that it is about. None for the sensor as a whole."""
+    key_type: Key | None = None
+    """That host's side, if it is not the rule's usual one."""
     title: str
     signals: Signals
     conversation: Conversation
@@ -144,7 +146,7 @@ class Reports:
             update=reported.update,
             final=matter.is_over,
             title=f"{matter.title}; a signature also matched on this host: {alerted}" if alerted else matter.title,
-            key_type=self._key_type,
+            key_type=matter.key_type or self._key_type,
             key=matter.host or self._sensor,
             conversation=matter.conversation,
             extent=matter.extent,
