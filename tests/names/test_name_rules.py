@@ -129,7 +129,7 @@ def test_generated_domains_are_graded_and_need_not_be_missing_or_oddly_spelled()
     assert dgas(random_domains(22, rcode=3)) == dgas(worded_domains(100, rcode=3)) == [MEDIUM]
     assert dgas(random_domains(60)) == [LOW] and dgas(random_domains(60, length=12)) == [MEDIUM]
     assert dgas(random_domains(30), tune=["dga.domains=10"]) == [MEDIUM]
-    [found] = findings(worded_domains(2000, gap_s=40) + random_domains(100, rcode=3, gap_s=600), "dga")
+    [found] = findings(worded_domains(600, gap_s=130) + random_domains(100, rcode=3, gap_s=600), "dga")
     assert (
         found.alert.severity == MEDIUM
         and len(found.driftgate.names) == 5
