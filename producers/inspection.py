@@ -11,6 +11,8 @@ from detector.connections.stage import Connections
 from detector.flows.batch import SECOND_US, iso_time
 from detector.flows.labels import BENIGN, UNKNOWN, LabelledFlows
 from detector.flows.vocabulary import SLOTS, columns_of
+from detector.names.batch import Event
+from producers.names.files import NameFile
 from producers.reading.data_set import DataSet
 from producers.reading.flow_file import FlowFile
 from producers.reading.paired import paired
@@ -58,6 +60,23 @@ def inspect_file(file: FlowFile, repeats: FlowFile | None = None) -> dict[str, A
         "median": medians,
         "unused_columns": file.unused_columns,
         "notes": report.notes,
+    }
+
+
+def inspect_names(file: NameFile) -> dict[str, Any]:
+    events = Counter[str]()
+    times = []
+    for batch in file.batches():
+        codes, counts = np.unique(batch.details["event"], return_counts=True)
+        events.update({Event(code).name.lower(): int(count) for code, count in zip(codes, counts, strict=True)})
+        times += [batch.times_us.min(), batch.times_us.max()]
+    return {
+        "path": file.path,
+        "dialect": file.dialect.name,
+        "name_records": dict(events),
+        "start": iso_time(min(times)) if times else None,
+        "end": iso_time(max(times)) if times else None,
+        "skipped": file.report.skip_summaries(),
     }
 
 

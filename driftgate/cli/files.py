@@ -18,9 +18,9 @@ log = logging.getLogger(__name__)
 
 def inspect(paths: Paths, selection: "Selection", json: Json = False) -> None:
     """Show each file's dialect, flows, labels, time range, coverage and repairs."""
-    from driftgate.views.tables import file_view
-    from producers.inspection import inspect_file
-    from producers.reading.collection import files_in, interim_logs
+    from driftgate.views.tables import file_view, names_view
+    from producers.inspection import inspect_file, inspect_names
+    from producers.reading.collection import collected, interim_logs
     from producers.reading.copies import copies_among
 
     if selection.part:
@@ -29,10 +29,16 @@ def inspect(paths: Paths, selection: "Selection", json: Json = False) -> None:
     by_path = []
     for path in paths:
         try:
-            by_path.append(files_in(path, selection.read, selection.may_include))
+            collection = collected(path, selection.read, selection.may_include, reads_names=True)
         except InputError as error:
             log.error("%s", error)
             has_failed = True
+            continue
+        by_path.append(collection.flows)
+        # Beside flows they stay out of --json, whose readers expect the keys of flows in every line.
+        for names in map(inspect_names, () if json and collection.flows else collection.names):
+            if names["name_records"] or not collection.flows:
+                print_json(names) if json else out.print(names_view(names))
     copies = copies_among([file for files in by_path for file in files])
     for files in by_path:
         interim = interim_logs(files)

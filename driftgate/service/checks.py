@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from detector.errors import BrokerError, InputError, NoFlowsError
+from detector.errors import BrokerError, InputError, NoFlowsError, UnrelatedFileError
+from detector.indicators.lists import Indicators
 from detector.kafka.cluster import Names
 from detector.kafka.topics import MOST_MESSAGE_BYTES, partitions_of, setting_of
 from detector.models.folder import ModelFolder
@@ -17,7 +19,9 @@ from driftgate.brokers.connection import Connection, connection_to
 from driftgate.delivery.destinations import is_url
 from driftgate.delivery.receivers import receivers_of
 from driftgate.service.config import Config, Source
-from producers.reading.collection import files_in
+from producers.following.finding import is_one_log, logs_at
+from producers.reading.collection import collected
+from producers.reading.mapping import ReadOptions
 
 _KINDS = ("flows", "labels", "alerts", "scores", "drift", "rejects", "state", "incidents")
 
@@ -45,6 +49,8 @@ def of_files(config: Config) -> Iterator[Check]:
         yield Check("source", partial(_source, config, source))
     if rules := config.rules:
         yield Check("rules", lambda: f"{len(Rules.read(config.path(rules)).each)} in {config.path(rules)}")
+    for path in map(config.path, config.indicators):
+        yield Check("indicators", partial(_indicators, path))
     if urls := config.notifications.urls:
         yield Check("notifications", lambda: ", ".join(receiver.name for receiver in receivers_of(urls)))
     for export in config.export:
@@ -56,9 +62,9 @@ def of_files(config: Config) -> Iterator[Check]:
 
 
 def refuse_faults(config: Config, is_first_start: bool) -> None:
-    """Once the service has run, the worker has the last good rules to go on with."""
+    """Once the service has run, the worker has the last good rules, and the other lists, to go on with."""
     for check in of_files(config):
-        if is_first_start or check.subject != "rules":
+        if is_first_start or check.subject not in ("rules", "indicators"):
             check.run()
 
 
@@ -81,19 +87,32 @@ def connection_of(config: Config, servers: str | None) -> Connection:
 def _source(config: Config, source: Source) -> str:
     path = config.path(source.path)
     options = read_options(config.path(source.columns) if source.columns else None)
-    if path.is_dir():
-        raise InputError(f"{path}: is a folder; name the log in it, such as conn.log")
+    if is_one_log(str(path)):
+        return _log(path, options)
+    if not (logs := list(map(Path, logs_at(str(path))))):
+        raise Caution(f"{path} has no log to follow yet, such as conn.log or eve.json. One is waited for")
+    for log in logs:
+        with suppress(UnrelatedFileError, Caution):  # a glob may match other logs, and a new one is empty
+            _log(log, options)
+    return f"{path} has {', '.join(log.name for log in logs)}"
+
+
+def _indicators(path: Path) -> str:
+    return f"{len(Indicators.read([path])):,} in {path}"
+
+
+def _log(path: Path, options: ReadOptions) -> str:
     if not path.exists():
         raise Caution(f"{path} does not exist yet. It is waited for; check the path, and that the sensor runs")
     if not os.access(path, os.R_OK):
         raise InputError(f"{path}: cannot be read by this user; add the user to the sensor's group")
     try:
-        [file] = files_in(path, options, lambda _: True)
+        files = collected(path, options, lambda _: True, reads_names=True)
     except InputError as error:
         if isinstance(error, NoFlowsError) or path.stat().st_size < 4096:
             raise Caution(f"{error}. If it is still new, that passes") from error
         raise
-    return f"{path} is {file.dialect.name}"
+    return f"{path} is {files.flows[0].dialect.name if files.flows else 'a log of names'}"
 
 
 def _writable(folder: Path) -> str:

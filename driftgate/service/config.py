@@ -18,7 +18,7 @@ from driftgate.web.server import DEFAULT_PORT, check_address
 
 TEMPLATE = Path(__file__).with_name("driftgate.toml")
 Port = Annotated[int, msgspec.Meta(ge=0, le=65535)]
-_LISTS = ("sources", "home", "urls", "also_by", "export", "records")
+_LISTS = ("sources", "home", "urls", "also_by", "export", "records", "indicators")
 _SMALLEST_BUDGET_BYTES = 200_000_000  # Kafka's open segments and its own records need about half of this
 _HISTORY_SHARE = 0.4  # of the budget. A flow takes a little less room there than in Kafka
 
@@ -97,6 +97,7 @@ class Config(_Table, frozen=True):
     data: str = DEFAULT_DATA
     data_budget: str = "20GB"
     rules: str | None = None
+    indicators: tuple[str, ...] = ()
     budget: Annotated[int, msgspec.Meta(ge=0)] | None = None
     behaviour: dict[str, dict[str, bool | int | float]] = {}
     """Settings, by rule."""
@@ -179,7 +180,7 @@ def _bytes_in(written: str) -> int:
 
 def _check(config: Config) -> None:
     if bool(config.sources) == bool(config.kafka.flows_topic):
-        raise InputError('name a log, as in sources = ["/opt/zeek/logs/current/conn.log"], or else a flows_topic')
+        raise InputError('name a log, as in sources = ["/opt/zeek/logs/current"], or else a flows_topic')
     if len({config.path(source.path) for source in config.sources}) < len(config.sources):
         raise InputError("a log is named twice under sources")
     spans = {"every": config.retraining.every, "keep": config.history.keep} | msgspec.structs.asdict(config.health)

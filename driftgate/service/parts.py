@@ -43,6 +43,7 @@ def parts_of(config: Config, servers: str | None, page_port: int) -> list[Part]:
     feedback = ["--feedback"] * config.model.feedback
     also_by = [f"--also-by={each}" for each in config.model.also_by]
     behaviour = ["--behaviour", *(f"--tune={each}" for each in config.tune)]
+    behaviour += [f"--indicators={config.path(each)}" for each in config.indicators]
     parts.append(
         Part("detect", ["detect", *behaviour, "--accept-loss", *feedback, *also_by, *model, *sieve, *topic, *broker])
     )

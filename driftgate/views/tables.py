@@ -160,11 +160,24 @@ def file_view(found: Mapping[str, Any]) -> Group:
         *(("rows", text) for text in found["skipped"]),
         *(("note", text) for text in found["notes"]),
     ]
+    return _described(found["path"], lines)
+
+
+def names_view(found: Mapping[str, Any]) -> Group:
+    lines = [
+        ("names", ", ".join(f"{count:,} {event}" for event, count in found["name_records"].items()) or "none"),
+        ("time", f"{found['start']} to {found['end']}" if found["start"] else ""),
+        *(("rows", text) for text in found["skipped"]),
+    ]
+    return _described(found["path"], lines)
+
+
+def _described(path: str, lines: list[tuple[str, str]]) -> Group:
     grid = Table.grid(padding=(0, 2))
     for name, text in lines:
         if text:
             grid.add_row(Text(f"  {name}", "dim"), Text(printable(text)))
-    return Group(Text(printable(found["path"]), "bold"), grid)
+    return Group(Text(printable(path), "bold"), grid)
 
 
 def incident_figures_view(figures: Mapping[str, Any]) -> Group:

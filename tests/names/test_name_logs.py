@@ -115,6 +115,13 @@ def test_a_dns_log_alone_is_input_only_where_names_are_read(tmp_path):
         played(path)
 
 
+def test_inspect_counts_name_records(tmp_path, cli):
+    write_logs(tmp_path, **LOGS)
+    [found] = cli("inspect", tmp_path / "dns.log", "--json").records()
+    assert (found["name_records"], found["start"]) == ({"dns": 2}, "2023-11-14T22:13:20.000000+00:00")
+    assert "1 tls" in cli("inspect", tmp_path).out and len(cli("inspect", tmp_path, "--json").records()) == 1
+
+
 def test_names_are_sorted_on_disk_and_follow_the_choice_of_days_parts_and_shards(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "_RUN_RECORDS", 16)
     monkeypatch.setattr(files, "_BATCH_RECORDS", 7)

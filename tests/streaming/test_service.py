@@ -105,7 +105,7 @@ def test_a_second_source_leaves_the_first_its_name_and_place_in_a_folder_of_the_
         ('sources = ["a"]\nhome = "10.0.0.0/33"', "10.0.0.0/33"),
         ('Sources = "a"\n[page]\nlisten = "0.0.0.0"', "needs --token"),
         ('sources = ["a"]\n[retraining]\nevery = "weekly"', "24h or 7d"),
-        ('sources = ["."]', "is a folder"),
+        ('sources = ["."]\nindicators = "none.txt"', "none.txt: cannot be read"),
         ("sources = [a]", "line 1"),
         ('sources = "a"\ndata_budget = "20"', "such as 20GB"),
         ('sources = "a"\ndata_budget = "100MB"', "200MB or more"),
