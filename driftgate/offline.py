@@ -34,8 +34,7 @@ log = logging.getLogger(__name__)
 
 def load_detector(models: Path | None, settings: Settings, device: str, version: int | None = None) -> Detector:
     """With no `models`, the behaviour analysers alone."""
-    if settings.indicators:
-        watched(tuple(map(str, settings.indicators))).load()  # a worker carries on without a list, and this must not
+    watched(settings.indicators).load()  # a worker carries on without a list, and this must not
     if models is None:
         return Detector(None, replace(settings, behaviour=True))
     from detector.analysers.window.policies.registry import warn_if_idle  # these import PyTorch

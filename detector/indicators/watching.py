@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -56,9 +57,9 @@ class WatchedLists:
             health.tell("indicators", "warning", f"{outcome}: {error}")
             self._indicators = self._readable() if before is None else before
             return
-        if indicators is not before:
+        if self._paths and indicators is not before:
             log.info("loaded %s indicators from %s", f"{len(indicators):,}", ", ".join(self._paths))
-        health.tell("indicators", "ok", "the lists of indicators are in force")
+            health.tell("indicators", "ok", f"{len(indicators):,} indicators are in force")
 
     def _readable(self) -> Indicators:
         indicators = Indicators()
@@ -71,9 +72,11 @@ class WatchedLists:
         return [_stamp(Path(path)) for path in self._paths]
 
 
-@lru_cache(2)
-def watched(paths: tuple[str, ...]) -> WatchedLists:
-    return WatchedLists(paths)
+def watched(paths: Sequence[str | Path]) -> WatchedLists:
+    return _shared(tuple(map(str, paths)))
+
+
+_shared = lru_cache(2)(WatchedLists)
 
 
 def _stamp(path: Path) -> _Stamp:

@@ -10,6 +10,7 @@ from confluent_kafka import KafkaException, TopicPartition
 
 from detector.analysers.drift_events import DriftLog
 from detector.errors import BrokerError, InputError
+from detector.indicators.watching import watched
 from detector.kafka.cluster import PATIENCE_S, Cluster, Names
 from detector.kafka.topics import DEFAULT_PARTITIONS, ensure_topics
 from detector.pipeline.detector import process_together
@@ -64,6 +65,7 @@ class Worker:
         self._decode = decode
         self._batching = batching
         self._metrics = metrics
+        self._lists = watched(settings.indicators)
         self._rules = RuleFile(settings.suppress)
         ensure_topics(cluster, names, _TOPICS, partitions)
         self._store = StateStore(cluster, names)
@@ -98,6 +100,8 @@ class Worker:
             self._intake.leave()
 
     def _step(self, is_last: bool = False) -> None:
+        self._lists.current()  # a new list of indicators is read, or its fault told, though no flow comes
+
         # 1. Take messages until the batch is large enough or its deadline passes.
         if not is_last:
             self._intake.take_batch(self._batching)

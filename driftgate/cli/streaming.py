@@ -176,7 +176,6 @@ def detect(
 ) -> None:
     """Run a stream worker. Start more to scale out. It hot-loads new versions from the model folder."""
     from detector import health
-    from detector.indicators.watching import watched
     from detector.models.folder import ModelFolder
     from detector.worker.intake import Batching
     from detector.worker.metrics import Metrics
@@ -193,8 +192,6 @@ def detect(
     names = kafka.names(name, flows_topic)
     behaviour = settings.behaviour or not models_or_default(models)
     settings = replace(settings, twin=twin, feedback=feedback, behaviour=behaviour)
-    if settings.indicators:
-        watched(tuple(map(str, settings.indicators))).current()  # so that a fault is told before the first flow
     watcher = ModelWatcher(ModelFolder(models or DEFAULT_MODELS), device, settings, shadow)
     if metrics_port is not None:
         log.info("metrics at http://%s:%d/metrics", metrics_host, metrics.serve(metrics_host, metrics_port))

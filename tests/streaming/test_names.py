@@ -23,7 +23,10 @@ def office():
     draw = random.Random(0)
     logs = {"conn": [], "dns": [], "ssl": []}
     calls = [(at_s, "10.0.0.9", "api.cdn-tenant.example") for at_s in range(30, HOURS * 3600, 60)]
-    calls += [(draw.uniform(0, HOURS * 3600), f"10.0.0.{draw.randrange(1, 9)}", f"www.site{draw.randrange(40)}.example") for _ in range(900)]
+    calls += [
+        (draw.uniform(0, HOURS * 3600), f"10.0.0.{draw.randrange(1, 9)}", f"www.site{draw.randrange(40)}.example")
+        for _ in range(900)
+    ]
     calls += [(20_000, "10.0.0.2", "c2.listed.example")]
     for number, (at_s, client, name) in enumerate(sorted(calls)):
         server = f"198.{draw.randrange(18, 99)}.0.{draw.randrange(1, 250)}"
@@ -81,7 +84,7 @@ def test_alerts_equal_those_of_files_across_killed_workers(apache, cli, tmp_path
     for third, signal in zip(thirds, (9, 15, None), strict=True):
         worker = worker_of(apache, *listed, cwd=tmp_path)
         apache.send(third, key="zeek")
-        until(lambda worker=worker: worker.metric("batch_flows_count") and not worker.metric("consumer_lag"))
+        until(lambda worker=worker: worker.metric("batch_flows_count") and not worker.metric("lag_messages"))
         if signal:
             worker.stop(signal)
     until(lambda: len(apache.read("alerts")) >= len(expected))
@@ -117,7 +120,9 @@ def test_a_followed_folder_gives_them_across_kills_while_one_log_runs_minutes_be
 def test_a_sensors_own_topic_gives_them_and_a_worker_takes_a_new_list(apache, cli, tmp_path, listed):
     logs = office()
     expected = offline(cli, write_logs(tmp_path / "whole", **logs), *listed)
-    events = sorted(((name, each) for name in logs for each in logs[name]), key=lambda it: it[1]["ts"] + 7 * (it[0] == "conn"))
+    events = sorted(
+        ((name, each) for name in logs for each in logs[name]), key=lambda it: it[1]["ts"] + 7 * (it[0] == "conn")
+    )
     lines = as_json({name: each} for name, each in events).encode().splitlines()
     topic = f"{apache.names.prefix}-zeek"
     apache.cluster.admin.create_topics([NewTopic(topic, 1)])[topic].result()

@@ -91,7 +91,7 @@ class Listed(Rule):
         self._tallies: dict[int, Tally] = {}
 
     def take(self, traffic: Traffic) -> Iterator[Assessment]:
-        if paths := tuple(map(str, self.context.settings.indicators)):
+        if paths := self.context.settings.indicators:
             indicators = watched(paths).current()
             if len(traffic.flows):
                 yield from self._count(self._among_flows(traffic, indicators), indicators)
