@@ -12,7 +12,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from detector.analysers.behaviour.engine.peers import is_proxied
+from detector.analysers.behaviour.engine.peers import is_proxied, is_return
 from detector.analysers.behaviour.engine.reports import Assessment
 from detector.analysers.behaviour.engine.rule import Round
 from detector.analysers.behaviour.engine.sightings import is_background
@@ -25,7 +25,7 @@ from detector.flows.digests import digest
 from detector.flows.home import Direction
 from detector.flows.selector import Selector
 from detector.names.text import domain_of
-from detector.state.tables import chosen, count_alike
+from detector.state.tables import chosen
 
 _SHOWN = 10
 _MOST_LISTED = 256  # addresses in a selector. With more, it goes by client and port alone
@@ -64,7 +64,7 @@ def conversation_keys(seen: np.ndarray) -> np.ndarray:
     return keys_for(Scope.CONVERSATION, seen, seen["dst"], seen["name"])
 
 
-def scopes_of(totals: np.ndarray) -> np.ndarray:
+def scopes_of(totals: np.ndarray | np.void) -> np.ndarray:
     return totals["key"] & _SCOPE_BITS
 
 
@@ -96,11 +96,11 @@ class ConversationRule(TableRule):
         return True
 
     def says_more(self, group: np.ndarray, members: np.ndarray, severity: int) -> bool:
-        """Whether most of its flows are in members that are less serious alone, and in no other group's finding."""
+        """Whether most of its flows are in members that are less serious alone, and in no narrower group's finding."""
         if members is group:
             return bool(scopes_of(group)[0] == Scope.REQUESTS)  # their connection may not have been logged yet
         is_untold = np.maximum(severities_of(members["score"]), self.most_severe_of(members)) > severity
-        for name in ("key", *_GROUPS.values()):
+        for name in ("key", *(name for scope, name in _GROUPS.items() if scope <= scopes_of(group)[0])):
             is_untold &= np.array([self.reports.severity_of(key) > severity for key in members[name].tolist()])
         return bool(2 * members["flows"][is_untold].sum() > members["flows"].sum())
 
@@ -120,7 +120,7 @@ class ConversationRule(TableRule):
         entered = np.concatenate(rows)
         opens = np.ones(len(entered), bool) if opens is None else opens[is_relevant][entered]
         if self.groups_need_returns:
-            opens[len(seen) :] &= ((self.table.find(keys[0]) >= 0) | (count_alike(keys[0]) > 1))[entered[len(seen) :]]
+            opens[len(seen) :] &= is_return(seen, self.habits)[entered[len(seen) :]]
         yield Entries(seen, latest.texts, entered, np.concatenate(keys), opens, columns)
 
     def count(self, totals: np.ndarray, lined: Lined) -> None:
@@ -172,6 +172,12 @@ class ConversationRule(TableRule):
         members = chosen(records, records[_GROUPS[scope]] == totals["key"][0])
         return members if len(members) else totals
 
+    def in_a_group(self, is_chosen: np.ndarray) -> np.ndarray:
+        """For each row of the table, whether it is a member of one of the chosen rows."""
+        records = self.table.records
+        keys = records["key"][is_chosen & (scopes_of(records) != Scope.CONVERSATION)]
+        return np.any([np.isin(records[name], keys) for name in _GROUPS.values()], axis=0)
+
     def names_of(self, members: np.ndarray) -> list[str]:
         """The busiest first."""
         flows = Counter[str]()
@@ -188,7 +194,7 @@ class ConversationRule(TableRule):
         addresses = len(np.unique(members["dst"]))
         server = service(flow.dst_ip or "", flow.dst_port)
         if len(names) > 1:
-            server = f"{counted(len(names), 'name')}, such as {service(names[0], flow.dst_port)},"
+            server = f"{counted(len(names), 'name')}, such as {names[0]} at {server},"
         elif names:
             server = f"{names[0]} {'through' if is_proxied(totals, self.habits)[0] else 'at'} {server}"
             server += f" and {counted(addresses - 1, 'other')}," if addresses > 1 else ""

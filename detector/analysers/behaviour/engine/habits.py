@@ -37,6 +37,7 @@ PEER = np.dtype(
         ("clients", "<i4"),  # home hosts that have connected to it
         ("clients_today", "<i4"),
         ("daily_clients", "<i4"),  # the most on one day, so a host that changes its address is not a crowd
+        ("names", "<i4"),  # of a registered domain: those that have been connected to
         ("administrators", "<i4"),  # those that were answered on an administration port
         ("serves_directory", "?"),
         ("is_proxy", "?"),
@@ -149,6 +150,10 @@ class Habits:
         telling = np.flatnonzero(is_own & (seen["is_failed"] | (seen["bytes_in"] >= _CONTENT_BYTES)))
         peers = [seen[name][own] for name in ("dst", "peer", "neighbourhood")]
         peers += [EVERYONE.repeat(len(own)), port_keys(seen, seen["is_failed"])[telling]]
+        if len(named := own[seen["name"][own] != 0]):
+            domains = seen["neighbourhood"][named]
+            keys, firsts = np.unique(pair_keys(seen["name"][named], domains), return_index=True)
+            self._add("names", domains[firsts[_touch(self.pairs, keys, clock_us)[1]]], clock_us)
         self.learn_clients(seen["src"][np.concatenate([own, own, own, own, telling])], np.concatenate(peers), clock_us)
 
         if len(asking := np.flatnonzero(is_own & (seen["dst_port"] == 53))):
@@ -157,9 +162,7 @@ class Habits:
         if len(rows := np.flatnonzero(is_answered & ADMINISTRATION.hold(seen))):
             keys, firsts = np.unique(pair_keys(seen["src"][rows], seen["dst"][rows], True), return_index=True)
             _, is_new = _touch(self.pairs, keys, clock_us)
-            servers, counts = np.unique(seen["dst"][rows[firsts[is_new]]], return_counts=True)
-            rows = self.touch(servers, clock_us)
-            self.peers.records["administrators"][rows] += counts
+            self._add("administrators", seen["dst"][rows[firsts[is_new]]], clock_us)
         self._mark(
             "serves_directory", seen["dst"][is_answered & DIRECTORY.hold(seen) & (seen["bytes_in"] > 0)], clock_us
         )
@@ -183,6 +186,12 @@ class Habits:
             if len(self._alerted) > _MOST_ALERTED:
                 del self._alerted[next(iter(self._alerted))]
                 self._losses.add(1, f"hosts' signature alerts were forgotten, over the limit of {_MOST_ALERTED:,}")
+
+    def _add(self, field: str, peers: np.ndarray, clock_us: int) -> None:
+        if len(peers):
+            keys, counts = np.unique(peers, return_counts=True)
+            rows = self.touch(keys, clock_us)
+            self.peers.records[field][rows] += counts
 
     def _mark(self, field: str, hosts: np.ndarray, clock_us: int) -> None:
         if len(hosts):

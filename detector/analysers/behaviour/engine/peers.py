@@ -8,6 +8,7 @@ from detector.analysers.behaviour.engine.signals import by_scale, by_share
 from detector.analysers.behaviour.wording import counted
 from detector.flows.batch import DAY_US, HOUR_US, TCP
 from detector.flows.home import Direction
+from detector.state.tables import count_alike
 
 _BY_CLIENTS: dict[float, float] = {3: 0, 10: 1}  # an infection begins on a few hosts, and software is on most
 _BY_SHARE = {0.35: 0.0, 0.7: 1.0}  # of the network's hosts
@@ -67,6 +68,12 @@ def is_new_pair(totals: np.ndarray, habits: Habits, is_administration: bool = Fa
     """Whether the two first met in this conversation or just before it."""
     keys = pair_keys(totals["src"], totals["dst" if is_administration else "peer"], is_administration)
     return habits.pairs.values(keys, "first_us") >= totals["opened_us"] - SLOT_US
+
+
+def is_return(seen: np.ndarray, habits: Habits) -> np.ndarray:
+    """Whether each sighting's client has been to that address before this round, or more than once in it."""
+    keys = pair_keys(seen["src"], seen["dst"])
+    return (habits.pairs.values(keys, "first_us") < seen["clock_us"]) | (count_alike(keys) > 1)
 
 
 def standing(totals: np.ndarray, habits: Habits) -> str:

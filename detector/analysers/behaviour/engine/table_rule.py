@@ -103,7 +103,7 @@ class TableRule(Rule):
         return np.full(len(totals), MEDIUM)
 
     def kept_us(self, totals: np.ndarray) -> np.ndarray | int:
-        """How long a silent row is kept. If that is beyond `quiet_us`, its finding goes on when it next speaks."""
+        """How long each of the table's rows may be silent. If beyond `quiet_us`, its finding goes on when it speaks."""
         return self.quiet_us
 
     def forgetting(self, totals: np.ndarray, clock_us: int) -> None:
@@ -206,8 +206,9 @@ class TableRule(Rule):
             yield self.assess(totals[place : place + 1], of_row(signals, place))
 
     def _tidy(self, clock_us: int) -> Iterator[Assessment]:
-        if len(records := self.table.records):
-            silent_us = clock_us - records["clock_us"]
+        records = self.table.records
+        silent_us = clock_us - records["clock_us"]
+        if (silent_us >= self.quiet_us).any():
             yield from self._end(silent_us >= self.quiet_us, silent_us >= self.kept_us(records), clock_us)
 
     def _make_room(self, clock_us: int) -> Iterator[Assessment]:

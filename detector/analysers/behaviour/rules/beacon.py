@@ -26,7 +26,7 @@ from detector.analysers.behaviour.engine.signals import Signals, by_scale, by_sh
 from detector.analysers.behaviour.engine.table_rule import Entries, Lined
 from detector.analysers.behaviour.wording import counted, span
 from detector.analysers.finding import LOW, MEDIUM, POINTS, Figures
-from detector.flows.batch import DAY_US, HOUR_US, SECOND_US, TCP, UDP
+from detector.flows.batch import DAY_US, HOUR_US, MINUTE_US, SECOND_US, TCP, UDP
 from detector.flows.home import PRIVATE_RANGES, Direction, is_chatter
 from detector.names.batch import Event
 from detector.state.tables import count_alike
@@ -117,18 +117,22 @@ class Beacon(ConversationRule):
 
     def kept_us(self, totals: np.ndarray) -> np.ndarray:
         has_rhythm = (totals["calls"] > 3) & (steady_share(totals) >= 0.5)
-        return np.where(has_rhythm | (totals["score"] >= POINTS[LOW]), _LONGEST_PAUSE_US, _LONGEST_GAP_US)
+        is_kept = has_rhythm | (totals["score"] >= POINTS[LOW])
+        return np.where(is_kept | self.in_a_group(is_kept), _LONGEST_PAUSE_US, _LONGEST_GAP_US)
 
     def is_candidate(self, totals: np.ndarray) -> np.ndarray:
         return (self._calls(totals) >= _FEWEST_CALLS) & super().is_candidate(totals)
 
     def is_fragment(self, conversation: np.void, group: np.void) -> bool:
         """Its calls lie among the group's others. A server that is used alone for hours is a finding of its own."""
-        return bool(steady_gap_s(conversation) >= 1.3 * steady_gap_s(group) or steady_share(conversation) < _STEADY)
+        is_in_turn = steady_gap_s(conversation) >= 1.3 * steady_gap_s(group) and scopes_of(group) != Scope.ALIKE
+        return bool(is_in_turn or steady_share(conversation) < _STEADY)
 
     def says_more(self, group: np.ndarray, members: np.ndarray, severity: int) -> bool:
         if scopes_of(group)[0] != Scope.REQUESTS:
-            is_coming_back = group["calls"][0] >= _CALLS_FOR_EACH_SERVER * len(members)
+            addresses = len(members) if peers.is_proxied(group, self.habits)[0] else len(np.unique(members["dst"]))
+            servers = min(addresses, len(np.unique(members["peer"])))
+            is_coming_back = group["calls"][0] >= _CALLS_FOR_EACH_SERVER * servers
             is_theirs = 1 / _OWN_FLOWS <= members["flows"].sum() / group["flows"][0] <= _OWN_FLOWS
             if not (is_coming_back and is_theirs):
                 return False
@@ -150,36 +154,10 @@ class Beacon(ConversationRule):
         ]
 
     def signals(self, totals: np.ndarray) -> Signals:
-        habits = self.habits
         rhythm = zip(FITTED.items(), self.measures(totals), strict=True)
         signals: Signals = {words: by_scale(measure, marks) for (words, marks), measure in rhythm}
-        is_outside = peers.is_outside(totals, habits)
-        is_hidden = peers.is_proxied(totals, habits) & (totals["name"] == 0)
-        common = peers.commonness(totals, habits) * ~is_hidden * (totals["direction"] != Direction.INBOUND)
-        common_near = np.maximum(peers.commonness(totals, habits, "neighbourhood") - common, 0) * is_outside
-        new = peers.newness(totals, habits) * is_outside
-        lasted_us = totals["last_us"] - totals["first_us"]
-        call_bytes = (totals["bytes_out"] + totals["bytes_in"]) / connections(totals)
-        is_steady = by_share(steady_share(totals), {0.5: 0, 0.8: 1})
-        dead = _dead_share(totals)
-        is_away = is_outside & PRIVATE_RANGES.hold(totals["dst_ip"]) & (totals["name"] == 0)
-        signals |= {
-            "The port is no everyday one": 1.2 * peers.is_odd_port(totals),
-            "It keeps trying a server that does not answer": by_share(dead, {0.3: 0, _MOSTLY: 0.5}),
-            "The peer is new to this network": 0.6 * (new == 1) * (totals["peer_changes"] == 0),
-            "It has kept its rhythm for thousands of calls": by_scale(self._calls(totals), {400: 0, 3000: 1})
-            * is_steady,
-            "It used no name for the peer": by_share(totals["nameless"] / totals["flows"], {0.5: 0, 1: 1}) * is_outside,
-            "It is on port 443, but is not TLS": by_share(totals["not_tls"] / totals["flows"], {0.7: 0, 1: 0.7}),
-            "Many of your hosts use this peer": -6 * common,
-            "Many of your hosts use the peer's domain or network": np.where(totals["name"], -3, -1.5) * common_near,
-            "Its calls carry megabytes, as a stream or a transfer does": by_scale(call_bytes, {1e5: 0, 3e6: -4}),
-            "The address is a private one that is not here, as a visitor's laptop tries": -3 * is_away * dead,
-            "It is what this service is for": _routine(totals, habits),
-            # Monitoring polls our servers all day, but a relay or a controller on one of them looks just the same.
-            "The server is one of yours": by_scale(lasted_us, {HOUR_US: -5, 3 * HOUR_US: -2.6}) * ~is_outside,
-        }
-        callers = self._callers(totals, self.score(signals), new > 0)
+        signals |= self._of_the_calls(totals) | self._of_the_peer(totals) | _of_failures(totals)
+        callers = self._callers(totals, self.score(signals))
         return signals | {"Several hosts began the same habit together": by_scale(callers, {1: 0, 3: 1.2, 10: 2})}
 
     def describe(self, totals: np.ndarray) -> dict[str, Any]:
@@ -219,9 +197,41 @@ class Beacon(ConversationRule):
     def _calls(self, totals: np.ndarray) -> np.ndarray:
         return totals["calls"] * _QUEUED_CALLS / self.tuned["calls"]
 
-    def _callers(self, totals: np.ndarray, scores: np.ndarray, is_new: np.ndarray) -> np.ndarray:
+    def _of_the_calls(self, totals: np.ndarray) -> Signals:
+        # The timers of many hosts behind one address also add up to thousands, but not steadily.
+        thousands = by_scale(self._calls(totals), {400: 0, 3000: 1}) * by_share(steady_share(totals), {0.5: 0, 0.8: 1})
+        call_bytes = (totals["bytes_out"] + totals["bytes_in"]) / connections(totals)
+        return {
+            "It has kept its rhythm for thousands of calls": thousands,
+            "The port is no everyday one": 1.2 * peers.is_odd_port(totals),
+            "It is on port 443, but is not TLS": by_share(totals["not_tls"] / totals["flows"], {0.7: 0, 1: 0.7}),
+            "Its calls carry megabytes, as a stream or a transfer does": by_scale(call_bytes, {1e5: 0, 3e6: -4}),
+            "It is what this service is for": _routine(totals, self.habits),
+        }
+
+    def _of_the_peer(self, totals: np.ndarray) -> Signals:
+        habits = self.habits
+        is_outside = peers.is_outside(totals, habits)
+        is_one = is_outside & (totals["peer_changes"] == 0)
+        is_hidden = peers.is_proxied(totals, habits) & (totals["name"] == 0)
+        common = peers.commonness(totals, habits) * ~is_hidden * (totals["direction"] != Direction.INBOUND)
+        common_near = np.maximum(peers.commonness(totals, habits, "neighbourhood") - common, 0) * is_outside
+        site_names = habits.peers.values(totals["neighbourhood"], "names") * is_one
+        # Monitoring polls our servers all day, but a relay or a controller on one of them looks just the same.
+        at_home = by_scale(totals["last_us"] - totals["first_us"], {HOUR_US: -5, 3 * HOUR_US: -2.6}) * ~is_outside
+        return {
+            "The peer is new to this network": 0.6 * (peers.newness(totals, habits) == 1) * is_one,
+            "It used no name for the peer": by_share(totals["nameless"] / totals["flows"], {0.5: 0, 1: 1}) * is_outside,
+            "Many of your hosts use this peer": -6 * common,
+            "Many of your hosts use the peer's domain or network": np.where(totals["name"], -3, -1.5) * common_near,
+            "The domain has many other names in use, as a web site has": by_scale(site_names, {3: 0, 8: -1.5}),
+            "The server is one of yours": at_home,
+        }
+
+    def _callers(self, totals: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """How many hosts have a beacon to each one's peer, if that is new."""
         callers = np.ones(len(totals))
+        is_new = (peers.newness(totals, self.habits) > 0) & peers.is_outside(totals, self.habits)
         rows = np.flatnonzero(is_new & (scores >= POINTS[LOW]))
         if len(rows):
             records = self.table.records
@@ -232,6 +242,19 @@ class Beacon(ConversationRule):
                 called, totals["peer"][rows]
             )
         return callers
+
+
+def _of_failures(totals: np.ndarray) -> Signals:
+    dead = _dead_share(totals)
+    is_dead_end = (dead >= _MOSTLY) & (scopes_of(totals) == Scope.CONVERSATION)
+    is_cut_off = is_dead_end & (count_alike(totals["src"], is_dead_end) > 1)
+    outage = by_scale(totals["last_us"] - totals["first_us"], {15 * MINUTE_US: -2.5, 40 * MINUTE_US: 0}) * is_cut_off
+    is_away = (totals["direction"] & Direction.INBOUND == 0) & PRIVATE_RANGES.hold(totals["dst_ip"])
+    return {
+        "It keeps trying a server that does not answer": by_share(dead, {0.3: 0, _MOSTLY: 0.5}),
+        "It has briefly failed at several servers, as in an outage": outage,
+        "The address is a private one that is not here, as a visitor's laptop tries": -3 * is_away * dead,
+    }
 
 
 def _dead_share(totals: np.ndarray) -> np.ndarray:
