@@ -54,6 +54,8 @@ class TimeFormat:
             times = map_texts(column, self._from_pattern, np.int64)
         elif pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
             times = self._from_numbers(column.cast(pa.float64(), safe=False).to_numpy())
+        elif (numbers := _plain_numbers(column)) is not None:
+            times = self._from_numbers(numbers)
         else:
             texts, places = _distinct(column)
             times = self._from_texts(texts)[places]
@@ -159,6 +161,14 @@ def is_year_first(column: pa.ChunkedArray) -> bool:
 
 def midnight_us(day: date) -> int:
     return (day - date(1970, 1, 1)).days * DAY_US
+
+
+def _plain_numbers(column: pa.ChunkedArray) -> np.ndarray | None:
+    """If every cell is one, as in Zeek's logs. Arrow parses those ten times as fast as it matches a pattern."""
+    try:
+        return column.cast(pa.string()).cast(pa.float64()).to_numpy()
+    except pa.ArrowException:
+        return None
 
 
 def _distinct(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
