@@ -48,6 +48,11 @@ def looks_like_json(text: bytes) -> bool:
     return text.lstrip().startswith((b"{", b"[")) or bool(_SYSLOG_PREFIX.match(text))
 
 
+def is_wrapper(keys: Iterable[str]) -> bool:
+    """Whether an object with these keys may hold the sensor's events, and not be one."""
+    return not _WRAPPERS.isdisjoint(keys)
+
+
 def events_in(texts: Sequence[bytes], own: UserColumns) -> Events:
     try:
         events = list(map(_decode_object, texts))

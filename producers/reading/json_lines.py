@@ -11,6 +11,7 @@ from detector.errors import InputError
 from producers.dialects.dialect import Dialect, spellings
 from producers.dialects.user_columns import UserColumns
 from producers.reading import refusals
+from producers.reading.flat_events import FlatShape
 from producers.reading.json_events import events_in, levels_for, looks_like_json, names_in, table_of
 from producers.reading.lines import Lines
 from producers.reading.report import ReadReport
@@ -52,20 +53,29 @@ class JsonLayout:
         return lines.without(empty + headers)
 
     def parse(self, lines: Lines, numbers: Collection[str], texts: Collection[str], report: ReadReport) -> Rows:
-        events = events_in(lines.data.split(b"\n")[:-1], self.own)
+        events_text = lines.data.split(b"\n")[:-1]
+        wanted = self.spellings_of([*numbers, *texts])
+        if (shape := FlatShape.of(events_text)) and shape.can_read(wanted):
+            table, fits = shape.read(events_text, wanted)
+            if fits.all():
+                return Rows(table, lines.numbers)
+        events = events_in(events_text, self.own)
         for index in events.broken:
             is_among_json = looks_like_json(lines.line(index)) or lines.data.startswith(b"{")
             report.skip("not a JSON object" if is_among_json else "no record in the line", [lines.numbers[index]])
         return Rows(self.table(events.each, [*numbers, *texts]), lines.numbers[events.places])
 
     def table(self, events: Sequence[Event], columns: list[str]) -> pa.Table:
+        return table_of(events, self.spellings_of(columns))
+
+    def spellings_of(self, columns: list[str]) -> dict[str, tuple[str, ...]]:
         alternatives: dict[str, tuple[str, ...]] = {}
         for names in map(spellings, reversed(self.dialect.declared())):
             if self.dialect.is_sensor:
                 alternatives[names[0]] = names
             elif self.dialect.is_users:  # whose columns go by any spelling that the first events have
                 alternatives |= dict.fromkeys(names, names)
-        return table_of(events, {name: alternatives.get(name, (name,)) for name in columns})
+        return {name: alternatives.get(name, (name,)) for name in columns}
 
 
 def holds_events(head: Lines, own: UserColumns) -> bool:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from operator import attrgetter
 
 import numpy as np
 
@@ -13,9 +14,10 @@ from detector.flows.batch import LATEST_TIME_US, FlowBatch, equal_runs
 from detector.names.batch import NameBatch, SensorRecord
 from detector.wire.arrow import MOST_MESSAGE_BYTES
 from detector.wire.envelope import Decoded, Envelope
-from producers.dialects.dialect import Dialect
+from producers.dialects.dialect import Dialect, normalise
 from producers.names.parsing import names_in_events
 from producers.reading import delimited
+from producers.reading.flat_events import FlatShape
 from producers.reading.json_events import Events, events_in, levels_for, looks_like_json, names_in
 from producers.reading.json_lines import JsonLayout
 from producers.reading.lines import lines_of
@@ -64,11 +66,12 @@ def decode_messages(sensor: str, envelopes: Sequence[Envelope], options: ReadOpt
     places = flows.headers["row"].copy()
     _give_ids_and_times(flows.headers, places, envelopes)
     rejects = [(envelopes[place], reason) for place, reason in sorted(found.faults.items())]
-    ignored = len(envelopes) - len(np.union1d(places, list(found.faults)))
+    is_ignored = np.ones(len(envelopes), bool)
+    is_ignored[places] = is_ignored[list(found.faults)] = False
     names = found.names.of_sensor(sensor)
     are_names = np.argsort(np.append(places, names.headers["row"]), kind="stable") >= len(flows)
     _give_ids_and_times(names.headers, names.headers["row"].copy(), envelopes)
-    return Decoded(_in_order(replace(flows, sensor=sensor), names, are_names), rejects, ignored)
+    return Decoded(_in_order(replace(flows, sensor=sensor), names, are_names), rejects, int(is_ignored.sum()))
 
 
 def _in_order(flows: FlowBatch, names: NameBatch, are_names: np.ndarray) -> list[SensorRecord]:
@@ -89,7 +92,12 @@ def _tell_once(sensor: str, remark: str) -> None:
 
 def _read(values: list[bytes], options: ReadOptions) -> _Found:
     found = _Found()
-    events = events_in([value if len(value) <= MOST_MESSAGE_BYTES else b"" for value in values], options.columns)
+    texts = values
+    if max(map(len, values)) > MOST_MESSAGE_BYTES:
+        texts = [value if len(value) <= MOST_MESSAGE_BYTES else b"" for value in values]
+    others = _read_flat(texts, options, found)
+    events = events_in([texts[place] for place in others.tolist()], options.columns)
+    events = Events(events.each, others[events.places], others[events.broken].tolist())
     for layout, chosen in _by_layout(events.each, options):
         places = events.places[chosen]
         if layout:
@@ -106,6 +114,22 @@ def _read(values: list[bytes], options: ReadOptions) -> _Found:
             found.faults[place] = f"not a JSON object of up to {MOST_MESSAGE_BYTES:,} bytes"
     _read_text({place: values[place] for place in events.broken if place not in found.faults}, options, found)
     return found
+
+
+def _read_flat(texts: list[bytes], options: ReadOptions, found: _Found) -> np.ndarray:
+    """Those that are plainly one sensor's flows. Returns the places of the others."""
+    is_read = np.zeros(len(texts), bool)
+    shape = FlatShape.of(texts)
+    if shape and _stands_alone(shape.constant_keys, options):
+        fewest, most = (_layout(tuple(map(normalise, keys)), options) for keys in (shape.constant_keys, shape.keys))
+        if fewest and fewest == most:  # so every event between the two has that layout
+            mapping = _mapping(fewest.dialect, fewest.columns, ".", options)
+            wanted = fewest.spellings_of(mapping.numbers + mapping.texts)
+            if shape.can_read(wanted):
+                table, fits = shape.read(texts, wanted)
+                _map(mapping, Rows(table, np.flatnonzero(fits)), ReadReport(skipped_lines={}), found)
+                is_read[found.flows[-1].headers["row"]] = True
+    return np.flatnonzero(~is_read)
 
 
 def _read_names(events: Events, options: ReadOptions, found: _Found) -> None:
@@ -199,9 +223,11 @@ def _map(mapping: ColumnMapping, rows: Rows, report: ReadReport, found: _Found) 
 
 def _give_ids_and_times(headers: np.ndarray, places: np.ndarray, envelopes: Sequence[Envelope]) -> None:
     """A message's first flow has its offset for a row. Any others follow under a source of their own."""
-    written_us = np.array([min(each.time_us, LATEST_TIME_US) for each in envelopes])[places]
-    headers["time_us"] = np.where(headers["time_us"] == NO_TIME, written_us, headers["time_us"])
-    offsets = np.array([each.offset for each in envelopes])[places]
+    if not len(places):
+        return
+    untimed = np.flatnonzero(headers["time_us"] == NO_TIME)
+    headers["time_us"][untimed] = [min(envelopes[place].time_us, LATEST_TIME_US) for place in places[untimed]]
+    offsets = np.fromiter(map(attrgetter("offset"), envelopes), np.int64)[places]
     within = np.arange(len(places)) - np.searchsorted(places, places)
     source = b"partition-%d" % envelopes[0].partition
     headers["source"] = np.where(within, source + b"-more", source)
