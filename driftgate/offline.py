@@ -25,6 +25,7 @@ from detector.pipeline.detector import Detector
 from detector.pipeline.output import Output
 from detector.settings import Settings
 from producers.playlist import Playlist
+from producers.reading.ahead import read_ahead
 
 if TYPE_CHECKING:
     from training.evaluation.streams import Evaluation
@@ -61,7 +62,7 @@ def records_of(playlist: Playlist, detector: Detector) -> Iterator[SensorRecord]
     playlist.require(detector.settings.key, f"--key {detector.key}")
     if not detector.scorer:
         playlist.require("src", "detection without a model")
-    return (item.flows if isinstance(item, LabelledFlows) else item for item in playlist.stream())
+    return read_ahead(item.flows if isinstance(item, LabelledFlows) else item for item in playlist.stream())
 
 
 def alerts_of(detector: Detector, records: Iterable[SensorRecord]) -> Iterator[Alert]:

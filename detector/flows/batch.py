@@ -24,6 +24,7 @@ MINUTE_US = 60 * SECOND_US
 HOUR_US = 60 * MINUTE_US
 DAY_US = 24 * HOUR_US
 LARGEST_VALUE = 1e30
+_FEW_TEXTS = 32  # up to here, Python pads them in less time than it takes to set Arrow up
 _LONGEST_FLOW_US = 1000 * DAY_US  # a longer duration is an overflow
 
 
@@ -143,14 +144,14 @@ class FlowBatch:
         return len(self.headers)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "FlowBatch":
-        return FlowBatch(self.sensor, self.headers_at(rows), _rows_of(self.values, rows), self.own)
+        return FlowBatch(self.sensor, self.headers_at(rows), rows_of(self.values, rows), self.own)
 
     def with_own(self, own: Own) -> "FlowBatch":
         """With these own features and no others."""
         return FlowBatch(self.sensor, self.headers, with_own(self.values, self.own, own), own)
 
     def headers_at(self, rows: slice | np.ndarray) -> np.ndarray:
-        return self.headers[rows] if isinstance(rows, slice) else _rows_of(as_bytes(self.headers), rows).view(HEADER)
+        return self.headers[rows] if isinstance(rows, slice) else rows_of(as_bytes(self.headers), rows).view(HEADER)
 
     def column(self, feature: str) -> np.ndarray:
         """A view."""
@@ -194,9 +195,11 @@ def as_bytes(records: np.ndarray) -> np.ndarray:
     return records.view(f"V{records.itemsize}")
 
 
-def _rows_of(table: np.ndarray, rows: slice | np.ndarray) -> np.ndarray:
-    """`take` copies whole rows, which is twice as quick as indexing."""
-    return table.take(rows, axis=0) if isinstance(rows, np.ndarray) and rows.dtype.kind == "i" else table[rows]
+def rows_of(table: np.ndarray, rows: slice | np.ndarray) -> np.ndarray:
+    """`take` copies whole rows, which is several times as quick as indexing."""
+    if not isinstance(rows, np.ndarray):
+        return table[rows]
+    return table.compress(rows, axis=0) if rows.dtype.kind == "b" else table.take(rows, axis=0)
 
 
 def check_sensor(name: str) -> str:
@@ -209,7 +212,9 @@ def fixed_width(texts: pa.Array, width: int, field: str) -> np.ndarray:
     """Arrow strings as a NumPy `S{width}` array, with no Python work per value. Nulls become empty."""
     texts = texts.cast(pa.string())
     texts = texts.fill_null("") if texts.null_count else texts
-    if len(texts) and pc.max(pc.binary_length(texts)).as_py() > width:
+    if len(texts) <= _FEW_TEXTS and max(map(len, few := texts.view(pa.binary()).to_pylist()), default=0) <= width:
+        return np.array(few, f"S{width}")
+    if pc.max(pc.binary_length(texts)).as_py() > width:
         raise InputError(f"{field} is longer than {width} bytes")
     padded = pc.ascii_rpad(texts, width=width, padding="\0")
     return np.frombuffer(padded.buffers()[2] or b"", f"S{width}", count=len(padded))

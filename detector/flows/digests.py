@@ -13,7 +13,8 @@ def digest(*columns: np.ndarray) -> np.ndarray:
     """One uint64 for each row of these integer columns."""
     mixed = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
-        mixed = (mixed ^ column.astype(np.uint64)) * _ODD
+        mixed ^= column.astype(np.uint64, copy=False)
+        mixed *= _ODD
         mixed ^= mixed >> _HALF
     return mixed
 

@@ -4,13 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detector.flows.batch import as_bytes
+from detector.flows.batch import as_bytes, rows_of
 from detector.state.columns import load_records
+
+_WORTH_SORTING = 1024  # keys to look for
 
 
 def chosen(records: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
     """`records[rows]`, several times as fast."""
-    return as_bytes(records)[rows].view(records.dtype)
+    return rows_of(as_bytes(records), rows).view(records.dtype)
 
 
 class Ledger:
@@ -38,12 +40,14 @@ class Ledger:
         self._filled = filled
 
     def put(self, rows: np.ndarray, records: np.ndarray) -> None:
-        as_bytes(self._room)[rows] = as_bytes(records)
+        as_bytes(self._room).put(rows, as_bytes(records))
 
     def keep(self, rows: np.ndarray | slice) -> None:
-        kept = chosen(self.records, rows)
-        self._filled = 0
-        self.add(kept)
+        kept = np.arange(self._filled)[rows]
+        room = np.empty(len(kept) + len(kept) // 2, self._room.dtype)
+        as_bytes(self.records).take(kept, out=as_bytes(room)[: len(kept)], mode="clip")  # "raise" would copy twice
+        self._room = room
+        self._filled = len(kept)
 
     def load(self, stored: np.ndarray) -> None:
         self._filled = 0
@@ -65,7 +69,13 @@ class Table(Ledger):
         """Each key's row, or -1."""
         if not len(self):
             return np.full(len(keys), -1)
-        places = np.searchsorted(self._keys, keys).clip(max=len(self) - 1)
+        if len(keys) < _WORTH_SORTING:
+            places = self._keys.searchsorted(keys)
+        else:  # neighbouring searches then read the same memory
+            order = np.argsort(keys)
+            places = np.empty_like(order)
+            places[order] = self._keys.searchsorted(keys[order])
+        np.minimum(places, len(self) - 1, out=places)
         return np.where(self._keys[places] == keys, self._rows[places], -1)
 
     def values(self, keys: np.ndarray, field: str) -> np.ndarray:
@@ -132,7 +142,7 @@ class Groups:
         order = np.argsort(keys, kind="stable")
         lined_up = keys[order]
         firsts = np.flatnonzero(np.append(len(keys) > 0, lined_up[1:] != lined_up[:-1]))
-        return cls(order, lined_up[firsts], firsts, np.diff(firsts, append=len(keys)))
+        return cls(order, lined_up[firsts], firsts, np.append(firsts[1:], len(keys))[: len(firsts)] - firsts)
 
     @property
     def lasts(self) -> np.ndarray:
@@ -143,6 +153,6 @@ class Groups:
 
     def previous(self, lined_up: np.ndarray, before_first: np.ndarray) -> np.ndarray:
         """Each row's predecessor within its key."""
-        shifted = np.roll(lined_up, 1)
+        shifted = np.concatenate([lined_up[-1:], lined_up[:-1]])
         shifted[self.firsts] = before_first
         return shifted

@@ -1,13 +1,14 @@
 """Flows as Arrow batches."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 
 from detector.errors import MessageError
-from detector.flows.addresses import LONGEST_SPELLING, parse_addresses
-from detector.flows.batch import ADDRESS_FIELDS, HEADER, LATEST_TIME_US, FlowBatch, check_sensor, fixed_width
+from detector.flows.addresses import LONGEST_SPELLING, addresses_of
+from detector.flows.batch import ADDRESS_FIELDS, HEADER, LATEST_TIME_US, FlowBatch, check_sensor, fixed_width, text_of
 from detector.flows.own_features import check_own
 from detector.flows.vocabulary import MEASUREMENTS, columns_of
 from detector.wire.arrow import MOST_ROWS, decode_table, encode_table
@@ -37,8 +38,9 @@ def decode_arrow(envelope: Envelope) -> FlowBatch:
         raise MessageError(NO_FEATURE)
     headers = flows.headers
     headers["time_us"] = envelope.time_us
+    present = set(names)
     for field, name in WIRE_NAMES.items():
-        if name in names:
+        if name in present:
             headers[field] = header_column(field, table[name])
     if "row" not in names:
         headers["source"] = b"partition-%d-arrow" % envelope.partition
@@ -47,7 +49,9 @@ def decode_arrow(envelope: Envelope) -> FlowBatch:
         raise MessageError("a time is not between 1970 and 2100, or a row is negative")
     if not len(table):
         return flows
-    values = table.select(_wire_names(features, own)).to_tensor(null_to_nan=True).to_numpy()
+    values = (
+        table.select(_places(tuple(names), tuple(_wire_names(features, own)))).to_tensor(null_to_nan=True).to_numpy()
+    )
     with np.errstate(over="ignore"):
         if features == list(MEASUREMENTS) and not own:
             flows.values[:, : len(features)] = values
@@ -60,12 +64,20 @@ def _wire_names(features: Iterable[str], own: Iterable[str]) -> list[str]:
     return [*features, *(_OWN_PREFIX + name for name in own)]
 
 
+@lru_cache(64)
+def _places(names: tuple[str, ...], wanted: tuple[str, ...]) -> list[int]:
+    return [names.index(name) for name in wanted]
+
+
 def header_column(field: str, column: pa.Array) -> np.ndarray:
     kind = HEADER[field]
-    if field in ADDRESS_FIELDS:
-        return parse_addresses(fixed_width(column, LONGEST_SPELLING, field))
-    if kind.char == "S":
+    if field == "uid":
         return fixed_width(column, kind.itemsize, field)
+    if kind.char == "S":  # the other texts repeat, so each different one is padded and parsed once
+        encoded = column.dictionary_encode(null_encoding="encode")
+        texts = fixed_width(encoded.dictionary, LONGEST_SPELLING if field in ADDRESS_FIELDS else kind.itemsize, field)
+        values = addresses_of(map(text_of, texts.tolist())) if field in ADDRESS_FIELDS else texts
+        return values.take(encoded.indices.to_numpy())
     if pa.types.is_timestamp(column.type):
         column = column.cast(pa.timestamp("us"), safe=False)
     if column.type != (wanted := pa.from_numpy_dtype(kind)):

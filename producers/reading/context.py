@@ -10,7 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from detector.flows.addresses import ADDRESS, parse_address
-from detector.flows.batch import ADDRESS_FIELDS, HEADER, ICMP, ICMP_FIELDS, NUMBER_FIELDS, PROTOCOLS, TCP, Reporting
+from detector.flows.batch import (
+    ADDRESS_FIELDS,
+    HEADER,
+    ICMP,
+    ICMP_FIELDS,
+    NUMBER_FIELDS,
+    PROTOCOLS,
+    TCP,
+    Reporting,
+    fixed_width,
+)
 from detector.flows.home import PRIVATE_RANGES
 from detector.flows.outcomes import ACK, FIN, PSH, RST, SYN, URG, Outcome, Side, outcomes_by_flags
 from producers.dialects.dialect import Dialect
@@ -177,7 +187,9 @@ def _small_number(text: str, names: Mapping[str, int], decimal: str) -> int:
 def _texts(column: pa.ChunkedArray, kind: np.dtype) -> np.ndarray:
     """Cut to the width of `kind`. Ids differ from row to row, so there is no Python for each."""
     texts = column if pa.types.is_binary(column.type) else column.cast(pa.string()).cast(pa.binary())
-    return np.where(is_empty(texts), b"", texts.fill_null(b"").to_numpy().astype(kind))
+    texts = pc.if_else(is_empty(texts), b"", texts).combine_chunks()
+    cut = pc.binary_slice(texts, 0, kind.itemsize).view(pa.string())  # as bytes, since a cut may split a letter
+    return fixed_width(cut, kind.itemsize, "")
 
 
 def _address(text: str) -> bytes:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detector.flows.batch import HEADER, FlowBatch, as_bytes
+from detector.flows.batch import HEADER, FlowBatch, as_bytes, rows_of
 from detector.flows.labels import LabelledFlows, Labels
 from detector.flows.own_features import Own
 from producers.reading.sorted_runs import SortedRuns
@@ -47,7 +47,9 @@ class _Block:
         return len(self.keys)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "_Block":
-        return _Block(self.keys[rows], self.headers[rows], self.codes[rows], self.values[rows], self.is_measured)
+        columns = self.keys, self.headers, self.codes, self.values
+        keys, headers, codes, values = (rows_of(each, rows) for each in columns)
+        return _Block(keys, headers, codes, values, self.is_measured)
 
     def widened(self, is_wanted: np.ndarray) -> np.ndarray:
         if np.array_equal(is_wanted, self.is_measured):

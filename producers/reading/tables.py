@@ -15,6 +15,7 @@ from detector.errors import InputError, UnrelatedFileError
 from producers.dialects.dialect import Dialect
 from producers.dialects.user_columns import NO_COLUMNS, UserColumns
 from producers.reading import captures, delimited, json_lines, nfcapd, refusals
+from producers.reading.ahead import read_ahead
 from producers.reading.cells import unique_names
 from producers.reading.json_events import events_in, looks_like_json
 from producers.reading.lines import LONGEST_LINE_BYTES, Lines, line_blocks, lines_of
@@ -121,7 +122,7 @@ class TextTable(Table):
 
     def data_lines(self, report: ReadReport) -> Iterator[tuple[TextLayout, Lines]]:
         layout = self._layout
-        for block in text_blocks(self._source.chunks(), self.path):
+        for block in read_ahead(text_blocks(self._source.chunks(), self.path)):
             for layout, lines in layout.split(block):  # noqa: B020  (the last layout holds for the next block)
                 yield layout, layout.data_lines(lines, report)
 
