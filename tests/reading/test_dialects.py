@@ -5,6 +5,7 @@ import threading
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from detector.analysers.finding import Conversation
 from detector.flows.labels import LabelledFlows, Labels
@@ -96,7 +97,7 @@ def test_every_dialect_gives_the_canonical_flow(name, tmp_path):
     if name in ("unsw-nb15", "ciciomt2024"):
         assert found["start"] is None
     else:
-        assert (header["time_us"], Conversation.of(header)) == (
+        assert (header["time_us"], replace(Conversation.of(header), uid=None)) == (
             TIME_US,
             Conversation("10.0.0.1", 40000, "10.0.0.2", 443, 6),
         )
