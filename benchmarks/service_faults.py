@@ -30,7 +30,7 @@ from driftgate.brokers.apache import free_port
 
 _OUR_SCANNER = "10.0.9.5"
 _RULES = f'[[rule]]\nreason = "our own scanner"\nsrc = "{_OUR_SCANNER}"\n'
-_BUDGET_BYTES = 200_000_000
+_BUDGET_BYTES = 500_000_000
 
 
 class Mail:
@@ -102,6 +102,17 @@ class Site:
     def signal_worker(self, number: int) -> None:
         os.kill(self.service.starts("detect")[-1], number)
 
+    @contextmanager
+    def restarted(self) -> Iterator[None]:
+        """Kills the parts that read rules and models. None may then end of itself."""
+        since = len(self.service.said())
+        for part in ("detect", "monitor", "retrain"):
+            for process in self.service.starts(part)[-1:]:
+                os.kill(process, signal.SIGKILL)
+        yield
+        if ended := re.search(r".* ended with status \d", self.service.said()[since:]):
+            raise RuntimeError(f"{ended[0]}:\n{self.service.said()[since:]}")
+
     def note_published(self) -> None:
         for message in self.service.messages("flows"):
             flows = [(batch.sensor, uid.decode()) for batch in flows_in(message) for uid in batch.headers["uid"]]
@@ -159,15 +170,15 @@ class Site:
                 sizes = {"orig_pkts": 1, "resp_pkts": 1} if state == "REJ" else {"orig_bytes": 500, "resp_bytes": 900}
                 flow = {"ts": time.time(), "uid": f"C{number}", "proto": "tcp", "conn_state": state} | ends | sizes
                 print(json.dumps(flow), file=file)
-                self.written.add(flow["uid"])
+                self.written.add(f"C{number}")
 
 
 def _mount_small_disk(folder: Path, stack: ExitStack) -> bool:
     """That takes root."""
     folder.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=400m", "tmpfs", folder], capture_output=True).returncode:
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=700m", "tmpfs", folder], capture_output=True).returncode:
         return False
-    stack.callback(subprocess.run, ["umount", "--lazy", folder])
+    stack.callback(lambda: subprocess.run(["umount", "--lazy", folder]))
     return True
 
 
@@ -186,11 +197,11 @@ def stopped_sensor(site: Site) -> Trouble:
 @contextmanager
 def faulty_rules(site: Site) -> Trouble:
     (site.folder / "rules.toml").write_text(_RULES + "prot = 22\n")
-    site.signal_worker(signal.SIGKILL)
-    site.scan(_OUR_SCANNER)
-    scanner = site.scan()
-    yield {"rules": "old suppression rules stay.*prot"}
-    site.service.wait(lambda: f"{scanner} made" in site.hook.text())
+    with site.restarted():
+        site.scan(_OUR_SCANNER)
+        scanner = site.scan()
+        yield {"rules": "old suppression rules stay.*prot"}
+        site.service.wait(lambda: f"{scanner} made" in site.hook.text())
     (site.folder / "rules.toml").write_text(_RULES)
 
 
@@ -280,10 +291,10 @@ def corrupt_checkpoint(site: Site) -> Trouble:
     for name, content in sound.items():
         (version / name).write_bytes(content[:-100])
     shutil.copytree(version, served := site.service.data / "models/v000001")
-    site.signal_worker(signal.SIGKILL)
-    scanner = site.scan()
-    yield {"model": "behaviour rules run alone"}
-    site.service.wait(lambda: f"{scanner} made" in site.hook.text())
+    with site.restarted():
+        scanner = site.scan()
+        yield {"model": "behaviour rules run alone"}
+        site.service.wait(lambda: f"{scanner} made" in site.hook.text())
     for name, content in sound.items():
         (served / name).write_bytes(content)
 

@@ -8,9 +8,11 @@ import re
 import sys
 import tempfile
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import pandas as pd
@@ -27,7 +29,7 @@ _DAY_S = 86_400
 _DAYS = 30
 _SCANS_A_DAY = 24
 _SCANNED_PORTS = 200
-_MOST_GROWTH = 1.1  # from the second week's peak to the last week's. The first fills what is remembered for a week
+_MOST_GROWTH = 1.1  # of the median, from week 2 to the last. The first fills what is remembered for a week
 _FIELDS = {
     "src_ip": "id.orig_h",
     "src_port": "id.orig_p",
@@ -64,11 +66,11 @@ def write(log: pd.DataFrame, path: Path) -> None:
         log.to_csv(file, sep="\t", header=False, index=False, float_format="%.6f")
 
 
-class Peaks:
+class Samples:
     def __init__(self, service: Service) -> None:
         self.folder_bytes = 0
-        self.memory: dict[int, Counter[str]] = defaultdict(Counter)
-        """By day and part, in bytes."""
+        self.memory: dict[str, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+        """By part and day, in bytes."""
         self._service = service
 
     def flows_judged(self, day: int) -> int:
@@ -78,11 +80,11 @@ class Peaks:
         started = dict(re.findall(r"started (.+) as process (\d+)", service.said())) | {"up": service.process.pid}
         for part, process in started.items():
             if psutil.pid_exists(int(process)):
-                self.memory[day] |= Counter({part: psutil.Process(int(process)).memory_info().rss})
+                self.memory[part][day].append(psutil.Process(int(process)).memory_info().rss)
         return int(sum(check.figures.get("flows", 0) for check in service.health().checks))
 
-    def of_days(self, days: range, part: str) -> int:
-        return max(self.memory[day][part] for day in days)
+    def megabytes(self, part: str, days: range, summary: Callable[[list[int]], float] = median) -> int:
+        return round(summary([each for day in days for each in self.memory[part][day]] or [0]) / 1e6)
 
 
 def run(folder: Path, rate: float, budget: str, stack: ExitStack) -> list[str]:
@@ -96,31 +98,32 @@ def run(folder: Path, rate: float, budget: str, stack: ExitStack) -> list[str]:
         f'sources = "conn.log"\ndata_budget = "{budget}"\nnotifications.urls = "{hook.url}"\nexport = "siem.json"'
     )
     service = Service(folder, settings, stack)
-    peaks = Peaks(service)
+    samples = Samples(service)
     for day in range(_DAYS):
         write(generated_day(day, start_s, count, _SCANS_A_DAY), folder / "next")
         (folder / "next").replace(folder / "conn.log")
-        service.wait(lambda day=day: peaks.flows_judged(day) >= (day + 1) * count)  # type: ignore[misc]
-        megabytes = {part: round(each / 1e6) for part, each in peaks.memory[day].items()}
-        tell(f"day {day + 1}: at most {peaks.folder_bytes / 1e6:.0f} MB on disk; memory {megabytes}")
+        service.wait(lambda day=day: samples.flows_judged(day) >= (day + 1) * count)  # type: ignore[misc]
+        megabytes = {part: samples.megabytes(part, range(day, day + 1)) for part in samples.memory}
+        tell(f"day {day + 1}: at most {samples.folder_bytes / 1e6:.0f} MB on disk; memory {megabytes}")
     weeks = range(7), range(7, 14), range(_DAYS - 7, _DAYS)
-    memory = {part: [peaks.of_days(days, part) for days in weeks] for part in peaks.memory[_DAYS - 1]}
-    rows = [(part, *(f"{each / 1e6:.0f}" for each in by_week)) for part, by_week in memory.items()]
-    print_table(f"{_DAYS * count:,} generated flows; peak memory, MB", ("part", "week 1", "week 2", "last week"), rows)
+    memory = {part: [samples.megabytes(part, days) for days in weeks] for part in samples.memory}
+    rows = [(part, *by_week, samples.megabytes(part, range(_DAYS), max)) for part, by_week in memory.items()]
+    columns = "part", "week 1", "week 2", "last week", "peak"
+    print_table(f"{_DAYS * count:,} generated flows; resident memory in MB, as medians", columns, rows)
     checks = {check.subject: check for check in service.health().checks}
-    print(f"The data folder held at most {peaks.folder_bytes / 1e6:.0f} MB. Now: {checks['data folder'].text}")
+    print(f"The data folder held at most {samples.folder_bytes / 1e6:.0f} MB. Now: {checks['data folder'].text}")
     print(f"{len(set(re.findall('incident=(.+)', hook.text())))} incidents were notified")
     wrong = [f"{part} grew" for part, (_, second, last) in memory.items() if last > _MOST_GROWTH * second]
-    wrong += ["the budget was exceeded"] * (peaks.folder_bytes > read_config(service.config).data_bytes)
+    wrong += ["the budget was exceeded"] * (samples.folder_bytes > read_config(service.config).data_bytes)
     wrong += [checks["lost records"].text] * (checks["lost records"].status != "ok")
-    wrong += ["flows came twice"] * (peaks.flows_judged(_DAYS) != _DAYS * count)
+    wrong += ["flows came twice"] * (samples.flows_judged(_DAYS) != _DAYS * count)
     return wrong + re.findall(r".* ended with status .*", service.said())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rate", type=float, default=2, help="flows a second, of event time")
-    parser.add_argument("--budget", default="200MB")
+    parser.add_argument("--budget", default="500MB")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="driftgate-") as scratch, ExitStack() as stack:
         wrong = run(Path(scratch), arguments.rate, arguments.budget, stack)

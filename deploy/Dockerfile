@@ -1,23 +1,36 @@
 # From the repository's root:
 #   docker build -f deploy/Dockerfile -t driftgate:cpu .
 #   docker build -f deploy/Dockerfile -t driftgate:cuda --target cuda .
-FROM python:3.12-slim AS base
-RUN useradd --uid 10001 --create-home driftgate && install -d -o 10001 /models
-ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1 OMP_NUM_THREADS=1 DRIFTGATE_MODELS=/models
+ARG BASE=python:3.12-slim
+
+# Java runs the local Kafka of `up`, and setpriv, from util-linux, ends its parts with it.
+FROM ${BASE} AS java
+RUN mkdir -p /usr/share/man/man1 && apt-get update -qq \
+    && apt-get install -y -qq --no-install-recommends default-jre-headless util-linux && rm -rf /var/lib/apt/lists/*
+
+FROM java AS kafka
+RUN apt-get update -qq && apt-get install -y -qq --no-install-recommends maven
+COPY deploy/kafka/pom.xml /kafka/
+RUN mvn -q -B -f /kafka/pom.xml dependency:copy-dependencies -DincludeScope=runtime -DoutputDirectory=jars
+
+FROM java AS base
+ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1 OMP_NUM_THREADS=1
+# PyTorch's default Linux wheel brings its own CUDA libraries, and also runs on a CPU. For a `cpu` image that is some
+# gigabytes smaller, give the index of its CPU wheels.
+ARG TORCH_INDEX=
+RUN pip install ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch
+COPY --from=kafka /kafka/jars /usr/local/share/driftgate/jars
+RUN --mount=target=/source pip install "/source[notify,pcap]"
+# Commands look for ./models, and do without if it is empty.
+RUN useradd --uid 10001 --create-home driftgate && install -d -o 10001 /models /data && ln -s /models /home/driftgate/
+USER 10001
 WORKDIR /home/driftgate
 ENTRYPOINT ["driftgate"]
 CMD ["--help"]
 
-# PyTorch's default Linux wheel brings its own CUDA libraries, so the host needs only the driver and container toolkit.
+# The host needs only the driver and the container toolkit. Without a usable GPU, it does not fall back to the CPU.
 FROM base AS cuda
-# Without a usable GPU this image fails at its start, and does not fall back to the CPU.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility DRIFTGATE_DEVICE=cuda
-RUN --mount=target=/source pip install "/source[notify,pcap]"
-USER 10001
 
-# The same wheel runs on a CPU. For an image some gigabytes smaller, give the index of PyTorch's CPU wheels.
 FROM base AS cpu
-ARG TORCH_INDEX=
 ENV DRIFTGATE_DEVICE=cpu
-RUN --mount=target=/source pip install ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch && pip install "/source[notify,pcap]"
-USER 10001

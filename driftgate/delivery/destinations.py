@@ -169,5 +169,5 @@ class Webhook:
 class _NoRedirects(HTTPRedirectHandler):
     """urllib would follow with a GET, which drops the record and reports success."""
 
-    def redirect_request(self, *_: object) -> None:  # type: ignore[override]
+    def redirect_request(self, *_: object) -> None:
         return None

@@ -45,6 +45,7 @@ class Sensors:
         self._expected_since: dict[str, float] = {}
         self._sighted_since: float | None = None
         """Since when flows that came would have been seen."""
+        self._lag_s = 0.0
 
     def expect(self, sources: Mapping[str, str | None], now: float) -> None:
         """By path, the sensor's name, if it has one yet. With no sources, sensors are known only from their flows."""
@@ -60,7 +61,7 @@ class Sensors:
         if habit.flows and not flows:
             return
         if self._sighted_since is not None and habit.last_at >= self._sighted_since:  # else the gap may be ours
-            habit.learn(now - habit.last_at)
+            habit.learn(now - habit.last_at - self._lag_s)
         habit.last_at = now
         habit.flows += flows
         habit.is_silent = False
@@ -76,7 +77,8 @@ class Sensors:
             self._sighted_since = None
         elif self._sighted_since is None:
             self._sighted_since = now
-        seen_until = now - (lag_s or 0)
+        self._lag_s = lag_s or 0
+        seen_until = now - self._lag_s
         can_tell = self._sighted_since is not None and seen_until > self._sighted_since + shortest_s
         for name, habit in list(self.habits.items()):
             if now > habit.last_at + _REMEMBERED_HOURS * _HOUR_S and name not in self._expected.values():

@@ -19,7 +19,7 @@ from driftgate.web.server import DEFAULT_PORT, check_address
 TEMPLATE = Path(__file__).with_name("driftgate.toml")
 Port = Annotated[int, msgspec.Meta(ge=0, le=65535)]
 _LISTS = ("sources", "home", "urls", "also_by", "export", "records", "indicators")
-_SMALLEST_BUDGET_BYTES = 200_000_000  # Kafka's open segments and its own records need about half of this
+_SMALLEST_BUDGET_BYTES = 500_000_000  # saved state and Kafka's open segments, which cannot go, need half of this
 _HISTORY_SHARE = 0.4  # of the budget. A flow takes a little less room there than in Kafka
 
 
@@ -174,7 +174,7 @@ def _bytes_in(written: str) -> int:
     found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([MGT])(i?)B?", written.strip(), re.IGNORECASE)
     size = found and float(found[1]) * (1024 if found[3] else 1000) ** (2 + "MGT".index(found[2].upper()))
     if not size or size < _SMALLEST_BUDGET_BYTES:
-        raise InputError(f"data_budget takes a size of 200MB or more, such as 20GB, not {written!r}")
+        raise InputError(f"data_budget takes a size of 500MB or more, such as 20GB, not {written!r}")
     return int(size)
 
 

@@ -92,13 +92,14 @@ class Budget:
         self._kafka_data = data / "kafka" / "data"
         self._segment_bytes: dict[str, int] = {}
         """By topic, as last set."""
+        self._has_dropped = False
 
     def keep(self, budget: int, local: Cluster | None, needed: Mapping[int, int]) -> tuple[Check, bool]:
         """Also says whether the followers must wait. Raises a `KafkaException`."""
         usage = usage_of(self._data)
         used = usage.total()
         segments = self._segments() if local else []
-        plan = plan_for(segments, used, budget, self._names, needed)
+        plan = plan_for(segments, used + self._next_draft_bytes(), budget, self._names, needed)
         if local:
             self._size_segments(local, budget)
             _drop(local, plan.dropped)
@@ -112,9 +113,14 @@ class Budget:
             text += "; nothing more may be dropped, so raise data_budget, or remove what is not needed"
             return Check("disk", "data folder", "warning", text, figures), False
         written = [each.written_at for each in segments if each.topic == self._names.shared("flows")]
-        if written and used > (2 * _TRIMMED_TO - _CROWDED) * budget:
+        self._has_dropped |= bool(plan.dropped)
+        if written and self._has_dropped:
             text += f"; that keeps flows in Kafka for about {span(time.time() - min(written))}"
         return Check("disk", "data folder", "ok", text, figures), False
+
+    def _next_draft_bytes(self) -> int:
+        """Saved state is written beside its old file before it takes that one's place."""
+        return max((file.stat().st_size for file in self._data.glob("state/*.state")), default=0)
 
     def _partitions(self) -> list[tuple[str, int, Path]]:
         found = ((*folder.name.rpartition("-")[::2], folder) for folder in self._kafka_data.glob("*-*/"))

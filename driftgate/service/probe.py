@@ -8,6 +8,7 @@ from typing import cast
 from confluent_kafka import KafkaException, TopicPartition
 
 from detector.errors import BrokerError, DriftgateError
+from detector.health import Status
 from detector.kafka.cluster import PATIENCE_S
 from detector.kafka.time_limit import returns_within
 from detector.worker.bookmark import Bookmark
@@ -98,8 +99,8 @@ class Probe:
         elif lag_s < most_s / 2:  # so that a lag near the limit is told once
             self._behind.discard(part)
         text = f"{records} have waited {span(lag_s)} for {part}" if lag_s else f"{part} is up to date"
-        status = "fault" if part in self._behind else "ok"
-        return Check("lag", f"lag of {part}", status, text, {"lag_seconds": round(lag_s, 1)})  # type: ignore[arg-type]
+        status: Status = "fault" if part in self._behind else "ok"
+        return Check("lag", f"lag of {part}", status, text, {"lag_seconds": round(lag_s, 1)})
 
     def _disconnect(self) -> None:
         if self._clients:

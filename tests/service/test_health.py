@@ -61,6 +61,11 @@ def test_neither_one_outage_nor_those_of_weeks_ago_nor_our_own_are_a_habit():
         statuses(sensors, now - 1)
         sensors.arrived("lab", 5, now)
     assert is_late(sensors, 4200)
+    sensors = fed([0])
+    for now in (110, 220):
+        statuses(sensors, now - 1, lag_s=100)
+        sensors.arrived("lab", 5, now)
+    assert is_late(sensors, 420)
 
 
 def test_a_sensor_is_not_blamed_while_flows_cannot_get_through_nor_cleared_by_a_restart():

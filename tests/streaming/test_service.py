@@ -108,7 +108,7 @@ def test_a_second_source_leaves_the_first_its_name_and_place_in_a_folder_of_the_
         ('sources = ["."]\nindicators = "none.txt"', "none.txt: cannot be read"),
         ("sources = [a]", "line 1"),
         ('sources = "a"\ndata_budget = "20"', "such as 20GB"),
-        ('sources = "a"\ndata_budget = "100MB"', "200MB or more"),
+        ('sources = "a"\ndata_budget = "100MB"', "500MB or more"),
         ('sources = "a"\nhealth.lag = "long"', "lag takes a span"),
         ('sources = "a"\nexport = "ftp://127.0.0.1/s3cr3t"', "export goes to"),
         ('sources = "a"\nexport = ["b", "./b"]', "a form of its own"),
