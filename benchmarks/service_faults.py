@@ -67,7 +67,7 @@ class Site:
         self._published: dict[tuple[int | None, int | None], list[tuple[str, str]]] = {}
         self._uids = count()
         self._writing = threading.Lock()
-        self.has_own_disk = _mount_small_disk(folder / "driftgate-data", stack)
+        self.has_own_disk = mount_small_disk(folder / "driftgate-data", stack)
         (server := Controller(self.mail, "127.0.0.1", free_port())).start()
         stack.callback(server.stop)
         mail = f"mailto://127.0.0.1:{server.port}?from=ids@example.org&to=soc@example.org,gone@example.org"
@@ -173,7 +173,7 @@ class Site:
                 self.written.add(f"C{number}")
 
 
-def _mount_small_disk(folder: Path, stack: ExitStack) -> bool:
+def mount_small_disk(folder: Path, stack: ExitStack) -> bool:
     """That takes root."""
     folder.mkdir()
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=700m", "tmpfs", folder], capture_output=True).returncode:

@@ -1,7 +1,7 @@
 """What `doctor` checks. A check returns what it found, or raises an error that names the remedy."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -24,6 +24,8 @@ from producers.reading.collection import collected
 from producers.reading.mapping import ReadOptions
 
 _KINDS = ("flows", "labels", "alerts", "scores", "drift", "rejects", "state", "incidents")
+RELOADED = ("rules", "indicators")
+"""A worker goes on with the last good ones."""
 
 
 class Caution(Exception):
@@ -61,10 +63,10 @@ def of_files(config: Config) -> Iterator[Check]:
         yield Check("local Kafka", _local_kafka)
 
 
-def refuse_faults(config: Config, is_first_start: bool) -> None:
-    """Once the service has run, the worker has the last good rules, and the other lists, to go on with."""
+def refuse_faults(config: Config, but: Collection[str] = ()) -> None:
+    """`but` names the subjects that the service can go on without, and tell its receivers of."""
     for check in of_files(config):
-        if is_first_start or check.subject not in ("rules", "indicators"):
+        if check.subject not in but:
             check.run()
 
 

@@ -41,7 +41,7 @@ class ConfigFile:
             if changed := [key for key in _NEED_A_RESTART if getattr(found, key) != getattr(self.config, key)]:
                 return f"a change of {' and '.join(changed)} in {self.path} takes a restart of `driftgate up`"
             if found != self.config:
-                checks.refuse_faults(found, is_first_start=False)
+                checks.refuse_faults(found, but=checks.RELOADED)
         except (DriftgateError, OSError) as error:
             return str(error)
         return found

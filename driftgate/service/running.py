@@ -43,7 +43,7 @@ def run_service(path: Path, stopping: threading.Event) -> None:
     file = ConfigFile(path)
     data = file.config.path(file.config.data)
     is_first_start = not (data / "state").exists()
-    checks.refuse_faults(file.config, is_first_start)
+    checks.refuse_faults(file.config, but=() if is_first_start else (*checks.RELOADED, "source"))
     data.mkdir(mode=0o700, parents=True, exist_ok=True)
     with ExitStack() as stack:
         try:

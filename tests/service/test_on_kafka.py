@@ -1,6 +1,8 @@
 """Lag, the sources' places, and a worker that carries on."""
 
+import signal
 import threading
+import time
 
 import pytest
 from confluent_kafka import TopicPartition
@@ -102,3 +104,21 @@ def test_a_worker_restarts_with_its_last_good_rules_and_what_it_learned_before_a
     done = apache.run(*flags, "--accept-loss")
     assert "what is left begins with lab" in done.err and "starts without" not in done.err
     assert {alert["src_ip"] for alert in apache.read("alerts")} == {"10.0.9.7"}
+
+
+def test_a_running_worker_that_retention_overtakes_says_so_and_goes_on(apache, tmp_path):
+    values = messages(stream(traffic(10)))
+    worker = apache.start("detect", "--behaviour", "--models", tmp_path, "--accept-loss", "--metrics-port", 0)
+    apache.send(values)
+    until(lambda: worker.metric("flows_consumed_total") == 10)
+    worker.popen.send_signal(signal.SIGSTOP)
+    for _ in range(3):  # a fetch that is under way may still get the first
+        apache.send(values)
+        time.sleep(0.2)
+    apache.expire("flows")
+    worker.popen.send_signal(signal.SIGCONT)
+    worker.says("dropped offsets")
+    before = worker.metric("flows_consumed_total")
+    apache.send(values)
+    until(lambda: worker.metric("flows_consumed_total") == before + 10)
+    assert worker.metric("last_flow_timestamp_seconds") and not worker.metric("troubled")

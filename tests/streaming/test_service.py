@@ -11,11 +11,12 @@ import pytest
 from confluent_kafka.admin import NewTopic
 
 from benchmarks import service_chaos
-from benchmarks.service_faults import run_faults
+from benchmarks.service_faults import mount_small_disk, run_faults
 from benchmarks.service_rig import Service, flows_in
 from detector.kafka import topics
 from detector.kafka.topics import ensure_topics, partitions_of
 from detector.wire.flows import encode_arrow
+from driftgate.brokers.apache import free_port
 from tests.support.flows import stream, traffic
 from tests.support.processes import Process, fetch, until
 from tests.support.receivers import Webhook
@@ -71,7 +72,8 @@ def test_killing_every_part_a_rotation_and_an_outage_change_no_flow_alert_or_inc
 @pytest.mark.timeout(1200)
 def test_a_receiver_hears_of_each_fault_and_its_recovery_and_nothing_is_lost_unsaid(tmp_path):
     faults = ["stopped-sensor", "faulty-rules", "dropped-flows", "faulty-edit-then-second-source", "bad-address"]
-    faults += ["dead-webhooks", "corrupt-checkpoint"]
+    with ExitStack() as stack:
+        faults += ["full-disk"] * mount_small_disk(tmp_path / "disk", stack) + ["dead-webhooks", "corrupt-checkpoint"]
     heard = list(run_faults(tmp_path / "site", faults, 0, 'health.silence = "10s"\nretraining.enabled = false'))
     assert [each.fault for each in heard] == faults
 
@@ -96,6 +98,23 @@ def test_a_second_source_leaves_the_first_its_name_and_place_in_a_folder_of_the_
         new = Service(tmp_path, 'sources = ["conn.log", "zeek.log"]\nretraining.enabled = false', stack)
         new.wait(lambda: new.said().count(": following") == 2 and flows_by_sensor(new).total() >= 600)
         assert flows_by_sensor(new) == {"zeek": 500, "zeek.log": 100}
+
+
+def test_a_service_that_has_run_starts_without_its_kafka_rules_and_log_and_says_so(tmp_path, cli):
+    (tmp_path / "driftgate-data/state").mkdir(parents=True)
+    (tmp_path / "conn.log").write_text("no log at all\n" * 1000)
+    (tmp_path / "rules.toml").write_text("[[rule")
+    with Webhook() as hook:
+        settings = f'sources = "conn.log"\nrules = "rules.toml"\npage.port = 0\nnotifications.urls = "{hook.url}"'
+        (config := tmp_path / "d.toml").write_text(f'{settings}\nkafka.bootstrap_servers = "127.0.0.1:{free_port()}"')
+        up = Process(tmp_path, "up", "--config", config)
+        try:
+            [notice] = until(lambda: hook.messages)
+            status = cli("status", "--config", config)
+        finally:
+            assert up.stop().status == 0
+    assert "is impaired" in notice["title"] and "no Kafka broker answers" in notice["message"]
+    assert status.status == 1 and "have not been started" in status.out
 
 
 @pytest.mark.parametrize(
