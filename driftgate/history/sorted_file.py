@@ -27,14 +27,16 @@ def write_sorted(path: Path, table: pa.Table, key: str) -> int:
     keys = table[key].combine_chunks().dictionary_encode()
     ranks = pc.rank(keys.dictionary).to_numpy()[keys.indices.to_numpy()]
     rising = [name for name in _RISING if name in table.column_names]
+    features = [field.name for field in table.schema if pa.types.is_floating(field.type)]
+    encodings = dict.fromkeys(rising, "DELTA_BINARY_PACKED") | dict.fromkeys(features, "BYTE_STREAM_SPLIT")
     with path.open("wb") as file:
         pq.write_table(
             table.take(np.argsort(ranks, kind="stable")),
             file,
             row_group_size=_GROUP_ROWS,
             compression="zstd",
-            use_dictionary=[name for name in table.column_names if name not in (*rising, "uid")],
-            column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
+            use_dictionary=[name for name in table.column_names if name not in (*encodings, "uid")],
+            column_encoding=encodings,
             write_statistics=[key, *rising],
         )
         file.flush()
