@@ -56,7 +56,7 @@ class History:
             test = partial(_may_meet, query, destinations)
             table = records.rows(sources, SHOWN_COLUMNS, test, ("time", "written", "dst_ip"))
             for part in _in_stream_order(table):
-                if len(found := query.pick(found_in(part, segment.sensor))):
+                if len(found := query.pick(found_in(part, segment.sensor, segment.partition))):
                     yield found
 
     def of_runs(self, runs: Sequence[Details], kind: Kind = "flows") -> Iterator[Picked]:
@@ -77,7 +77,7 @@ class History:
                 run.note_ends(table)
         for segment, here, table in tables(SHOWN_COLUMNS):
             for part in _in_stream_order(table):
-                found = found_in(part, segment.sensor)
+                found = found_in(part, segment.sensor, segment.partition)
                 positions = part["position"].to_numpy()
                 yield Picked(found, {run.id: run.rows_in(found, positions) for run in here})
 

@@ -16,7 +16,7 @@ _HEADER_COLUMNS = {field: "time" if field == "time_us" else field for field in H
 _OF_NAME_RECORDS = ("source", "row", "time_us", "src_ip", "src_port", "dst_ip", "dst_port", "protocol", "uid")
 _EVENTS = pa.array(["", *(event.name.lower() for event in Event)])
 _COUNTS = ("pkt_count_fwd", "pkt_count_bwd", "byte_count_fwd", "byte_count_bwd", "byte_count_total", "flag_rst")
-SHOWN_COLUMNS = (*_HEADER_COLUMNS.values(), "name", "partition", "position", "flow_duration", *_COUNTS)
+SHOWN_COLUMNS = (*_HEADER_COLUMNS.values(), "name", "position", "flow_duration", *_COUNTS)
 """Enough to list a flow and to tell its outcome. Only training needs the other features."""
 
 
@@ -25,7 +25,6 @@ def flow_table(found: Found) -> pa.Table:
     flows = found.flows
     columns = {name: _column(field, flows.headers[field]) for field, name in _HEADER_COLUMNS.items()}
     columns["name"] = pa.array(found.names, pa.string())
-    columns["partition"] = pa.array(np.full(len(flows), found.partition, np.int32))
     features = (*FEATURES, *(_OWN_PREFIX + name for name in flows.own))
     for place in np.flatnonzero(flows.measured()).tolist():
         if features[place] not in columns:  # the port is a feature too
@@ -42,8 +41,7 @@ def name_table(records: NameBatch) -> pa.Table:
     return pa.table(columns)
 
 
-def found_in(table: pa.Table, sensor: str) -> Found:
-    """The table's rows are of one partition."""
+def found_in(table: pa.Table, sensor: str, partition: int = 0) -> Found:
     own = tuple(sorted(name.removeprefix(_OWN_PREFIX) for name in table.column_names if name.startswith(_OWN_PREFIX)))
     flows = FlowBatch.blank(sensor, len(table), own)
     for field, name in _HEADER_COLUMNS.items():
@@ -54,7 +52,7 @@ def found_in(table: pa.Table, sensor: str) -> Found:
             flows.values[:, COLUMN[name]] = table[name].to_numpy()
     for name, place in zip(own, columns_of(own, own), strict=True):
         flows.values[:, place] = table[_OWN_PREFIX + name].to_numpy()
-    return Found(flows, table["name"].to_numpy(), table["partition"][0].as_py() if len(table) else 0)
+    return Found(flows, table["name"].to_numpy(), partition)
 
 
 def times_us_of(table: pa.Table, column: str = "time") -> np.ndarray:
