@@ -24,7 +24,9 @@ def flows_in_brief(source: Source, runs: Sequence[Run], hosts: list[str], most: 
     records = _Brief(flows.unseen or runs, hosts, most)
     for found in flows_of(source, flows.unseen, "names"):
         records.add(found)
-    has_expired = bool(flows.unseen and records.unseen)
+    # A first call may be a lookup that the selector does not pick, so a shortfall must show too.
+    is_short = flows.pairs.total() + records.pairs.total() < sum(run.details.flows.count for run in runs)
+    has_expired = bool(flows.unseen and records.unseen) and is_short
     has_some = bool(flows.pairs or records.pairs)
     return flows.record(most_pairs) | {
         "name_records": records.record(most_pairs) if records.pairs else None,

@@ -10,6 +10,7 @@ import pyarrow as pa
 from detector.errors import InputError
 from detector.flows.batch import FlowBatch
 from detector.flows.labels import LabelledFlows
+from detector.flows.selector import Selector
 from detector.incidents.finder import FlowFinder
 from detector.incidents.runs import Run
 from detector.names.batch import NameBatch, SensorRecord
@@ -50,7 +51,14 @@ class Source(Protocol):
 
 
 def flows_of(source: Source, runs: Sequence[Run], kind: Kind = "flows") -> Iterator[Found]:
-    return (found for picked in source.of_runs(runs, kind) if len(found := picked.each_once()))
+    sought = [run for run in runs if kind == "names" or not _is_about_lookups_alone(run)]
+    return (found for picked in source.of_runs(sought, kind) if len(found := picked.each_once()))
+
+
+def _is_about_lookups_alone(run: Run) -> bool:
+    """It is about names, and points to no peer. Its selector would take in all else that the host did meanwhile."""
+    details = run.details
+    return run.is_named and bool(details.names) and details.selector == Selector(src_ip=details.key)
 
 
 class Scan:

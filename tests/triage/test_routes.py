@@ -9,10 +9,14 @@ import numpy as np
 import pytest
 
 from detector.flows.outcomes import Outcome
+from detector.names.batch import NO_SUCH_NAME
 from detector.suppression.rules import Rules
+from driftgate.offline import register_of
 from driftgate.triage import involvement
+from driftgate.triage.samples import flows_in_brief, why_missing
+from driftgate.triage.sources import Scan
 from tests.support import attacks
-from tests.support.desks import alerts_on, expire, laid, lookups
+from tests.support.desks import alerts_on, expire, laid, lookups, recorded
 from tests.support.processes import fetch, until
 
 HOST = "10.0.7.5"
@@ -176,3 +180,18 @@ def test_an_expired_rule_can_be_applied_again_and_a_faulty_file_is_left_alone(se
     rules.write_text("[[rule")
     assert served.get(incident)["offered"] and "rules.toml" in served.post(f"{incident}/rules")
     assert rules.read_text() == "[[rule"
+
+
+@pytest.mark.parametrize("from_history", [True, False])
+def test_a_finding_on_lookups_shows_them_and_not_what_else_its_host_did(tmp_path, from_history):
+    draw = np.random.default_rng(0)
+    records = lookups(HOST, {"".join(draw.choice(list("bcdfgjkqvwxz"), 14)) + ".com": "" for _ in range(300)}, 3600)
+    records.headers["time_us"] += np.arange(300) * 10**6
+    records.details["reply_code"] = NO_SUCH_NAME
+    flows = laid(attacks.connections(np.arange(4) * 99, HOST, "198.51.100.1", 443))
+    runs = list(register_of(alerts_on(records, flows)).grouping.runs.values())
+    source = recorded(tmp_path, records, flows) if from_history else Scan("a list", lambda _: [(0, [records, flows])])
+    brief = flows_in_brief(source, runs, [HOST], 10, 10)
+    assert [run.details.kind for run in runs] == ["dga"] and (brief["found"], brief["caution"]) == (0, None)
+    assert brief["name_records"]["found"] > 250 and brief["name_records"]["flows"][0]["name"] in records.names
+    assert why_missing(source, runs).startswith("It rests on lookups")
