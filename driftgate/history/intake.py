@@ -7,10 +7,13 @@ from detector.flows.batch import FlowBatch, Mark
 from detector.names.batch import NameBatch, SensorRecord
 from detector.names.named import NamedFlows
 from detector.pipeline.arrivals import Arrivals
+from detector.state.packing import pack, unpack
 from detector.state.sections import Section, StoredSections
 from driftgate.history.query import Found
 
 _SECTION = Section("history.waiting")
+_KIND = b"DGHW"
+_MOST_BYTES = 4 << 30
 
 
 class Intake:
@@ -45,10 +48,10 @@ class Intake:
             (*place, {section.name: section.encode(content) for section, content in arrivals.save().items()})
             for place, arrivals in self._sensors.items()
         ]
-        return _SECTION.encode({"sensors": sensors})
+        return pack(_SECTION.encode({"sensors": sensors}), _KIND, 1)
 
     def load(self, stored: bytes) -> None:
-        for partition, sensor, sections in _SECTION.decode(stored)["sensors"]:
+        for partition, sensor, sections in _SECTION.decode(unpack(stored, bytes, _KIND, 1, _MOST_BYTES))["sensors"]:
             self._sensors[partition, sensor] = Arrivals(sensor)
             self._sensors[partition, sensor].load(StoredSections(sections))
 

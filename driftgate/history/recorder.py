@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _COMMIT_EVERY_S = 1.0  # the page waits for this when it is asked for a new incident's flows
 _COMMITTING_SHARE = 0.2  # of the time, at most
+_STATE_BYTES_A_SECOND = 200_000  # each commit writes the join's whole state, which would wear out a disk
 _BACKLOG_COMMIT_S = 30.0  # behind the topic, large commits are cheaper, and nothing is current anyway
 _FETCH_LAG_MS = 500  # the end of a partition is news this old, at worst
 _RETRY_S = 2.0
@@ -116,10 +117,12 @@ class Recorder:
     def _commit(self, read_until_ms: int) -> bool:
         """False if the disk refused. Nothing more is read then, and Kafka keeps it meanwhile."""
         began = time.monotonic()
+        waiting = b""
         try:
             self._writer.expire()
             if self._place != self._writer.catalog.place:
-                self._writer.commit(self._place, self._intake.save())
+                waiting = self._intake.save()
+                self._writer.commit(self._place, waiting)
         except OSError as error:
             text = f"the history cannot be written, and waits: {error.strerror or error}. Detection goes on"
             health.tell("history", "warning", text)
@@ -132,5 +135,6 @@ class Recorder:
         else:
             health.tell("history", "ok", "the history is being written")
         self._committed_at = time.monotonic()
-        self._wait_s = max(_COMMIT_EVERY_S, (self._committed_at - began) / _COMMITTING_SHARE)
+        paid_for_s = max((self._committed_at - began) / _COMMITTING_SHARE, len(waiting) / _STATE_BYTES_A_SECOND)
+        self._wait_s = min(max(paid_for_s, _COMMIT_EVERY_S), _BACKLOG_COMMIT_S)
         return True

@@ -1,11 +1,10 @@
-"""Whether a host has a part in an incident. An alert lists only ten hosts, so for the rest its flows are read."""
+"""Whether a host has a part in an incident. An alert lists ten hosts and a few names; its flows have the rest."""
 
-import math
 import threading
 import time
-from collections.abc import Iterable
-from concurrent.futures import Future, wait
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 import numpy as np
@@ -16,9 +15,9 @@ from detector.flows.addresses import ADDRESS, distinct
 from detector.incidents.grouping import Group
 from detector.incidents.runs import Run
 from driftgate.history.catalog import Kind
-from driftgate.history.run_rows import Picked
+from driftgate.history.query import Found
 from driftgate.triage.searching import Hosts
-from driftgate.triage.sources import Source
+from driftgate.triage.sources import Source, picked_by
 
 Part = Literal["yes", "checking", "unknown"]
 """`unknown` is for an incident whose flows have expired, cannot be read, or have too many hosts to remember."""
@@ -26,11 +25,36 @@ _MOST_HOSTS = 200_000  # of one run: 10 MB
 _ASK_AGAIN_S = 60  # for flows that could not all be found
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Members:
-    addresses: np.ndarray
-    is_whole: bool
-    stale_at: float
+    """The hosts and names in the flows of one run."""
+
+    run: Run
+    addresses: np.ndarray = field(default_factory=lambda: np.zeros(0, ADDRESS))
+    names: set[str] = field(default_factory=set)
+    flows: int = 0
+    is_cut: bool = False
+    read_at: float = field(default_factory=time.monotonic)
+
+    @property
+    def is_short(self) -> bool:
+        return self.flows < self.run.details.flows.count
+
+    @property
+    def is_stale(self) -> bool:
+        return self.is_short and time.monotonic() > self.read_at + _ASK_AGAIN_S
+
+    def add(self, found: Found) -> None:
+        self.flows += len(found)
+        if len(self.addresses) + len(self.names) > _MOST_HOSTS:
+            self.is_cut = True
+            return
+        headers = found.flows.headers
+        self.addresses = distinct(np.concatenate([self.addresses, headers["src_ip"], headers["dst_ip"]]))[0]
+        self.names.update(found.names.tolist())
+
+    def include(self, hosts: Hosts) -> bool:
+        return bool(hosts.hold(self.addresses).any() or hosts.hold_names(np.array(list(self.names), object)).any())
 
 
 class Involvement:
@@ -39,68 +63,50 @@ class Involvement:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._members: dict[Run, _Members] = {}
-        self._reading: Future[None] | None = None
+        self._reading: threading.Thread | None = None
         self._lock = threading.Lock()
 
-    def of(self, hosts: Hosts, groups: Iterable[Group], patience_s: float | None = None) -> dict[str, Part]:
-        """By the id of each incident that cannot be ruled out. Reading goes on after `patience_s`."""
-        groups = list(groups)
+    def of(self, hosts: Hosts, groups: Collection[Group], patience_s: float | None = None) -> dict[str, Part]:
+        """By the id of each of all the incidents that cannot be ruled out. Reading goes on after `patience_s`."""
         listed = {group: listed_in(group) for group in groups}
         held = hosts.among(set().union(*listed.values()))
         parts: dict[str, Part] = {group.id: "yes" for group in groups if not held.isdisjoint(listed[group])}
-        unlisted = {group: [run for run in group.runs.values() if _lists_only_some(run)] for group in groups}
-        self._read([run for runs in unlisted.values() for run in runs], patience_s)
-        for group, runs in unlisted.items():
-            if group.id not in parts and (part := self._part_in(runs, hosts)):
-                parts[group.id] = part
-        return parts
+        unlisted = {
+            group: [run for run in group.runs.values() if hosts.domains or _lists_only_some(run)]
+            for group in groups
+            if group.id not in parts
+        }
+        self._read([run for runs in unlisted.values() for run in runs], groups).join(patience_s)
+        return parts | {group.id: part for group, runs in unlisted.items() if (part := self._part_in(runs, hosts))}
 
     def _part_in(self, runs: list[Run], hosts: Hosts) -> Part | None:
-        members = [self._members.get(run) for run in runs]
-        if any(each and hosts.hold(each.addresses).any() for each in members):
+        known = [members for run in runs if (members := self._members.get(run))]
+        if any(members.include(hosts) for members in known):
             return "yes"
-        if None in members:
+        if len(known) < len(runs):
             return "checking"
-        return None if all(each and each.is_whole for each in members) else "unknown"
+        return "unknown" if any(members.is_short or members.is_cut for members in known) else None
 
-    def _read(self, runs: list[Run], patience_s: float | None) -> None:
+    def _read(self, runs: list[Run], groups: Collection[Group]) -> threading.Thread:
+        """One reading at a time."""
         with self._lock:
-            if not self._reading or self._reading.done():
-                now = time.monotonic()
-                self._members = {run: self._members[run] for run in runs if run in self._members}
-                if not (due := [run for run in runs if run not in self._members or self._members[run].stale_at < now]):
-                    return
-                self._reading = Future()
-                threading.Thread(target=self._learn, args=[due, self._reading], daemon=True).start()
-            reading = self._reading
-        wait([reading], patience_s)
+            if not (self._reading and self._reading.is_alive()):
+                current = (run for group in groups for run in group.runs.values())
+                self._members = {run: self._members[run] for run in current if run in self._members}
+                due = [run for run in runs if run not in self._members or self._members[run].is_stale]
+                self._reading = threading.Thread(target=self._learn, args=[due], daemon=True)
+                self._reading.start()
+            return self._reading
 
-    def _learn(self, runs: list[Run], reading: Future[None]) -> None:
-        by_id = {run.id: run for run in runs}
-        addresses = {run: np.zeros(0, ADDRESS) for run in runs}
-        flows = dict.fromkeys(runs, 0)
-
-        def note(picked: Picked) -> None:
-            for run_id, rows in picked.rows_by_run.items():
-                run = by_id[run_id]
-                if len(rows) and len(addresses[run]) <= _MOST_HOSTS:
-                    headers = picked.found.flows.headers_at(rows)
-                    addresses[run] = distinct(np.concatenate([addresses[run], headers["src_ip"], headers["dst_ip"]]))[0]
-                    flows[run] += len(rows)
-
-        try:
+    def _learn(self, runs: list[Run]) -> None:
+        by_id = {run.id: _Members(run) for run in runs}
+        with suppress(DriftgateError):  # their flows then fall short, so they count as unknown
             for kind in get_args(Kind):
-                short = [run for run in runs if flows[run] < run.details.flows.count]
-                for picked in self._source.of_runs(short, kind):
-                    note(picked)
-        except DriftgateError:
-            pass  # their flows fall short, so they count as unknown
-        finally:
-            for run in runs:
-                is_whole = flows[run] >= run.details.flows.count
-                stale_at = math.inf if is_whole else time.monotonic() + _ASK_AGAIN_S
-                self._members[run] = _Members(addresses[run], is_whole, stale_at)
-            reading.set_result(None)
+                for picked in picked_by(self._source, [each.run for each in by_id.values() if each.is_short], kind):
+                    for run_id, rows in picked.rows_by_run.items():
+                        if len(rows):
+                            by_id[run_id].add(picked.found[rows])
+        self._members = self._members | {members.run: members for members in by_id.values()}
 
 
 def listed_in(group: Group) -> set[str]:

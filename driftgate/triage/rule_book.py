@@ -156,11 +156,14 @@ def _hosts_of(entry: Entry) -> tuple[Hosts, ...]:
     """Hosts of which every matching flow has one, if the rules name any."""
     named = []
     for table in entry.tables:
-        plain = [table[side] for side in ("src", "dst", "host") if isinstance(table.get(side), str)]
+        plain = [table[side] for side in ("src", "dst", "host", "name") if isinstance(table.get(side), str)]
         if not (plain := [each for each in plain if "!" not in each]):
             return ()
         named.append(plain[0])
-    return (Hosts(*named),) if named else ()
+    try:
+        return (Hosts(*named),)
+    except InputError:  # a rule takes names that a search would think mistyped
+        return ()
 
 
 def _id(text: str) -> str:

@@ -98,7 +98,8 @@ def _is_meant_as_address(word: str) -> bool:
     if ":" in word or "/" in word or _STARRED.fullmatch(word):
         return True
     is_mostly_numbers = 2 * sum(label.isdecimal() or not label for label in labels) > len(labels)
-    return len(labels) > 1 and is_mostly_numbers and not word.lower().endswith(".arpa")
+    has_domain_at_end = len(labels) > 4 and labels[-1].isalpha()  # as in 4.3.2.1.in-addr.arpa
+    return len(labels) > 1 and is_mostly_numbers and not has_domain_at_end
 
 
 def _network(word: str) -> str:

@@ -51,8 +51,11 @@ class Source(Protocol):
 
 
 def flows_of(source: Source, runs: Sequence[Run], kind: Kind = "flows") -> Iterator[Found]:
-    sought = [run for run in runs if kind == "names" or not _is_about_lookups_alone(run)]
-    return (found for picked in source.of_runs(sought, kind) if len(found := picked.each_once()))
+    return (found for picked in picked_by(source, runs, kind) if len(found := picked.each_once()))
+
+
+def picked_by(source: Source, runs: Sequence[Run], kind: Kind) -> Iterator[Picked]:
+    return source.of_runs([run for run in runs if kind == "names" or not _is_about_lookups_alone(run)], kind)
 
 
 def _is_about_lookups_alone(run: Run) -> bool:

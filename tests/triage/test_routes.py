@@ -1,5 +1,6 @@
 """An analyst's questions and decisions, over HTTP."""
 
+import threading
 import tomllib
 from datetime import UTC, datetime, timedelta
 from urllib.error import HTTPError
@@ -38,6 +39,22 @@ def test_a_host_that_an_incident_does_not_list_is_found_in_its_flows_and_only_a_
     assert "10.0.7.150" not in served.get(f"incidents/{served.ids()[0]}")["listed"]
     assert [parts(served, each) for each in ("10.0.7.150", HOST, "10.0.7.250", "10.9.9.9")] == [[None], [None], [], []]
     assert served.get("incidents", host="10.0.7.ll5").startswith("400 ")
+
+
+def test_a_name_that_only_an_incidents_flows_have_finds_it(serve):
+    flows = laid(attacks.beacon(HOST))
+    served = serve(lookups(HOST, {"c2.example.org": "203.0.113.9"}), flows, alerts=alerts_on(flows))
+    assert [parts(served, each) for each in ("example.org", "example.net")] == [[None], []]
+
+
+def test_an_incident_is_listed_while_its_flows_are_still_being_read(serve, monkeypatch):
+    served = serve(laid(attacks.scan(HOST, gap_s=1)))
+    may_read = threading.Event()
+    real = involvement.picked_by
+    monkeypatch.setattr(involvement, "picked_by", lambda *given: may_read.wait() and real(*given))
+    assert [each["doubt"] for each in served.get("incidents", host="10.9.9.9")["incidents"]] == ["checking"]
+    may_read.set()
+    assert parts(served, "10.9.9.9") == []
 
 
 def test_an_incident_whose_flows_have_expired_says_so_and_clears_nobody(serve):

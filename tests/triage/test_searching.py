@@ -46,7 +46,18 @@ def test_hosts_are_read_as_people_write_them(typed, found):
 
 
 @pytest.mark.parametrize(
-    "typed", ["192.168.2.ll5", "l92.168.2.115", "192.168.2", "192.168.*.5", "10.0.0.256", "10.0.0.1:80", "ex*.org", ","]
+    "typed",
+    [
+        "192.168.2.ll5",
+        "l92.168.2.115",
+        "192.168.2",
+        "192.168.2.1.5",
+        "192.168.*.5",
+        "10.0.0.256",
+        "10.0.0.1:80",
+        "ex*.org",
+        ",",
+    ],
 )
 def test_a_slip_in_a_host_is_refused(typed):
     with pytest.raises(InputError, match=r"10\.0\.0\.0/24"):

@@ -37,7 +37,7 @@ export async function showHostIncidents(state) {
     return fill(byId("host-incidents"), "refused", () => [make("p.quiet", "Not known.")]);
   }
   if (host !== view().get("of")) return;
-  const none = state.catching_up ? "The monitor is still reading its topics." : found.read_as_names.length ? "No finding names it. Those who talk to it may have incidents of their own." : "It has a part in no incident.";
+  const none = state.catching_up ? "The monitor is still reading its topics." : "It has a part in no incident.";
   fill(byId("host-incidents"), [found.incidents, found.found, none], () => [
     found.incidents.map((each) => make("div.brief", headline(each, link(each.incident.title, linkTo(each.incident.incident_id))))),
     !found.found && make("p.quiet", none),

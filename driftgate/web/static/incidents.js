@@ -142,7 +142,7 @@ function absence(state, found) {
   const sensor = view().get("sensor");
   if (state.catching_up) return "The monitor is still reading its topics.";
   if (sensor && !state.sensors.includes(sensor)) return `Nothing has come from the sensor ${sensor}, so nothing is known of it.`;
-  if (found.read_as_names.length) return `No finding that passes these filters gives the name ${found.read_as_names.join(" or ")}.`;
+  if (found.all && found.read_as_names.length) return `No incident passes these filters, with ${found.read_as_names.join(" and ")} read as a name.`;
   if (found.all) return "No incident passes these filters.";
   if (!state.flows) return "No alert has come, and no window has been scored, so nothing is known.";
   const none = `No alerts on ${counted(state.flows, "flow")}.`;
