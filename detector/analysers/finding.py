@@ -158,7 +158,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     evidence: Figures = {}
     """The numbers that show it, by name."""
     signals: list[Signal] = []
-    """A behaviour rule's `score` is the highest that their points have added up to."""
+    """Of a behaviour rule, as they were when the evidence was strongest. Their points add up to `score`."""
     names: list[str] = []
     """The domains that it is about, the chief one first."""
     window: WindowEvidence | None = None

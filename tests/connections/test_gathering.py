@@ -42,6 +42,13 @@ def test_the_same_sockets_a_few_minutes_later_are_another_conversation():
     assert arrived(records(*lines)).column("pkt_count_total").tolist() == [5] * 5
 
 
+@pytest.mark.parametrize("offset_s", range(0, 30, 5))
+def test_a_reply_that_comes_after_a_periods_end_is_still_paired(offset_s):
+    reply = goflow2(*REPLY, start_s=START_S + offset_s + 20)
+    flows = arrived(records(goflow2(*REQUEST, start_s=START_S + offset_s), reply))
+    assert (flows.column("pkt_count_total").tolist(), outcomes_of(flows).tolist()) == ([5], [Outcome.COMPLETED])
+
+
 def test_a_conversation_that_suricata_logs_both_ways_counts_once():
     halves = [suricata_netflow(*way) for way in WAYS]
     counts = {"pkts_toserver": 3, "pkts_toclient": 2}

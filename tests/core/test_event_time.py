@@ -85,7 +85,7 @@ def test_a_runs_updates_never_go_back_in_time_or_far_ahead(scorer, by_us):
     flows.headers["time_us"][[1100, -1]] += by_us
     times = [alert.timestamp for alert in Detector(scorer, Settings()).process([flows, END]).alerts]
     assert len(times) > 3 and times == sorted(times)
-    assert times[-1][:19] == iso_time(START_US + 1398 * SECOND_US)[:19] or by_us > 0
+    assert times[-1][:19] == iso_time(START_US + 1398 * SECOND_US)[:19]
 
 
 def test_a_wrongly_dated_flow_does_not_date_its_run(scorer):

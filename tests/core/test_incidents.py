@@ -179,6 +179,15 @@ def test_marks_stay_with_their_runs_so_a_merge_or_growth_asks_for_another_look(o
     assert standing(first) == Standing("attack", "grown")
 
 
+def test_a_verdict_asks_for_another_look_when_its_own_run_has_grown(output):
+    register, marks = Register(), Marks()
+    register.add_alert(alert := between(output.alerts[0], 1, "10.0.0.5", "10.0.1.8", START_US), 5)
+    name = alert.driftgate.run_id
+    for written_ms, (seen, review) in enumerate([(31, "grown"), (32, None)]):
+        marks.add(name, "benign", json.dumps({name: seen}), 6 + written_ms)
+        assert marks.standing(register.grouping.group_of(name)) == Standing("benign", review)
+
+
 def test_a_mark_of_the_first_release_covers_the_runs_that_had_been_raised(output):
     register, marks = Register(), Marks()
     register.add_alert(between(output.alerts[0], 1, "10.0.0.5", "10.0.1.8", START_US), 5)

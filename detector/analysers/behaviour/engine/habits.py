@@ -74,6 +74,8 @@ class Habits:
         self.peers = Table(PEER)
         """Addresses, names, neighbourhoods and ports."""
         self.since_us: int | None = None
+        self.named_since_us: int | None = None
+        """When a flow first had a name."""
         self.knows_tls = False
         """The sensor says which flows are TLS."""
         self._day = 0
@@ -132,12 +134,14 @@ class Habits:
     def save(self) -> Plain:
         tables = {"pairs": self.pairs.records, "peers": self.peers.records}
         alerted = [(host, *alert) for host, alert in self._alerted.items()]
-        return tables | {"since_us": self.since_us, "day": self._day, "knows_tls": self.knows_tls, "alerted": alerted}
+        times = {"since_us": self.since_us, "named_since_us": self.named_since_us, "day": self._day}
+        return tables | times | {"knows_tls": self.knows_tls, "alerted": alerted}
 
     def load(self, stored: Plain) -> None:
         self.pairs.load(stored["pairs"])
         self.peers.load(stored["peers"])
         self.since_us = stored["since_us"]
+        self.named_since_us = stored.get("named_since_us")
         self.knows_tls = stored["knows_tls"]
         self._day = stored["day"]
         self._alerted = {host: Alerted(*alert) for host, *alert in stored["alerted"]}
@@ -151,6 +155,7 @@ class Habits:
         peers = [seen[name][own] for name in ("dst", "peer", "neighbourhood")]
         peers += [EVERYONE.repeat(len(own)), port_keys(seen, seen["is_failed"])[telling]]
         if len(named := own[seen["name"][own] != 0]):
+            self.named_since_us = self.named_since_us or clock_us
             domains = seen["neighbourhood"][named]
             keys, firsts = np.unique(pair_keys(seen["name"][named], domains), return_index=True)
             self._add("names", domains[firsts[_touch(self.pairs, keys, clock_us)[1]]], clock_us)

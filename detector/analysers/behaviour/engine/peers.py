@@ -29,9 +29,8 @@ def commonness(records: np.ndarray, habits: Habits, field: str = "peer") -> np.n
 def newness(records: np.ndarray, habits: Habits, field: str = "peer") -> np.ndarray:
     """It was first seen lately, and the longer the network had been watched by then, the more that says."""
     first_us = habits.peers.values(records[field], "first_us")
-    return by_scale(first_us - (habits.since_us or 0), _BY_WATCHED_US) * (
-        first_us > records["clock_us"] - _STAYS_NEW_US
-    )
+    since_us = np.where(records["name"], habits.named_since_us or first_us, habits.since_us or 0)
+    return by_scale(first_us - since_us, _BY_WATCHED_US) * (first_us > records["clock_us"] - _STAYS_NEW_US)
 
 
 def is_proxied(records: np.ndarray, habits: Habits) -> np.ndarray:

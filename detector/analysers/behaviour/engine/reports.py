@@ -9,7 +9,18 @@ import numpy as np
 from detector.analysers.behaviour.engine.habits import Habits
 from detector.analysers.behaviour.engine.limits import Losses
 from detector.analysers.behaviour.engine.signals import NOTHING, Signals, listed, severities_of
-from detector.analysers.finding import HIGH, LOW, MEDIUM, Conversation, Extent, Figures, Finding, Totals, derived_id
+from detector.analysers.finding import (
+    HIGH,
+    LOW,
+    MEDIUM,
+    Conversation,
+    Extent,
+    Figures,
+    Finding,
+    Signal,
+    Totals,
+    derived_id,
+)
 from detector.flows.batch import HOUR_US
 from detector.flows.selector import Selector
 from detector.state.sections import Plain
@@ -75,6 +86,8 @@ class Reported(msgspec.Struct, frozen=True, kw_only=True):
     size: int
     severity: int
     score: float
+    signals: list[Signal] = []
+    """Those that gave its score."""
     clock_us: int
     is_final: bool = False
     selector: Selector | None = None
@@ -135,6 +148,7 @@ class Reports:
             size=size,
             severity=severity,
             score=max(score, last.score) if last else score,
+            signals=last.signals if last and last.signals and last.score > score else listed(signals),
             clock_us=at.clock_us,
             is_final=matter.is_over,
             selector=matter.selector,
@@ -156,7 +170,7 @@ class Reports:
             score=reported.score,
             severity=severity,
             evidence=matter.evidence | ({"signature": alerted} if alerted else {}),
-            signals=listed(signals),
+            signals=reported.signals,
             names=matter.names,
             reach_s=_QUEUED_HOST_REACH_S if matter.is_lasting and severity < LOW else REACH_S,
         )

@@ -134,7 +134,9 @@ class Beacon(ConversationRule):
             servers = min(addresses, len(np.unique(members["peer"])))
             is_coming_back = group["calls"][0] >= _CALLS_FOR_EACH_SERVER * servers
             is_theirs = 1 / _OWN_FLOWS <= members["flows"].sum() / group["flows"][0] <= _OWN_FLOWS
-            if not (is_coming_back and is_theirs):
+            has_rhythm = steady_share(group)[0] >= _STEADY or scopes_of(group)[0] == Scope.NEIGHBOURS
+            is_spread = members["flows"].max() < _MOSTLY * members["flows"].sum()
+            if not (is_coming_back and is_theirs and has_rhythm and is_spread):
                 return False
         return super().says_more(group, members, severity)
 
@@ -216,7 +218,9 @@ class Beacon(ConversationRule):
         is_hidden = peers.is_proxied(totals, habits) & (totals["name"] == 0)
         common = peers.commonness(totals, habits) * ~is_hidden * (totals["direction"] != Direction.INBOUND)
         common_near = np.maximum(peers.commonness(totals, habits, "neighbourhood") - common, 0) * is_outside
-        site_names = habits.peers.values(totals["neighbourhood"], "names") * is_one
+        site_names = habits.peers.values(totals["neighbourhood"], "names") * (
+            is_one | (scopes_of(totals) == Scope.ALIKE)
+        )
         # Monitoring polls our servers all day, but a relay or a controller on one of them looks just the same.
         at_home = by_scale(totals["last_us"] - totals["first_us"], {HOUR_US: -5, 3 * HOUR_US: -2.6}) * ~is_outside
         return {
@@ -224,7 +228,7 @@ class Beacon(ConversationRule):
             "It used no name for the peer": by_share(totals["nameless"] / totals["flows"], {0.5: 0, 1: 1}) * is_outside,
             "Many of your hosts use this peer": -6 * common,
             "Many of your hosts use the peer's domain or network": np.where(totals["name"], -3, -1.5) * common_near,
-            "The domain has many other names in use, as a web site has": by_scale(site_names, {3: 0, 8: -1.5}),
+            "The domain has many other names in use, as a web site has": by_scale(site_names, {3: 0, 8: -1}),
             "The server is one of yours": at_home,
         }
 
@@ -247,7 +251,7 @@ class Beacon(ConversationRule):
 def _of_failures(totals: np.ndarray) -> Signals:
     dead = _dead_share(totals)
     is_dead_end = (dead >= _MOSTLY) & (scopes_of(totals) == Scope.CONVERSATION)
-    is_cut_off = is_dead_end & (count_alike(totals["src"], is_dead_end) > 1)
+    is_cut_off = (totals["failed"] >= _MOSTLY * totals["flows"]) & (count_alike(totals["src"], is_dead_end) > 1)
     outage = by_scale(totals["last_us"] - totals["first_us"], {15 * MINUTE_US: -2.5, 40 * MINUTE_US: 0}) * is_cut_off
     is_away = (totals["direction"] & Direction.INBOUND == 0) & PRIVATE_RANGES.hold(totals["dst_ip"])
     return {

@@ -96,7 +96,7 @@ class Flood(CaseRule):
         notes: Figures = {
             "usual_flows_in_10_min": round(usual),
             "served_share": round(_served_share(chosen(seen, burst | in_minute)), 2),
-            "times_usual": round(weights[in_slot].sum() / max(usual, _SLOT_FLOWS)) if is_known else 0,
+            "has_habit": int(bool(is_known)),
         }
         opening = _host_opening(seen, np.flatnonzero(burst))
         upkeep = max(_SLOT_FLOWS // 2, int(2 * usual))
@@ -119,7 +119,9 @@ class Flood(CaseRule):
         if usual := case.notes.get("usual_flows_in_10_min"):
             title += f"; usually it gets at most {usual:,} in 10 min"
         served = float(case.notes.get("served_share", 0))
-        surge = by_scale(float(case.notes.get("times_usual", 0)), {30: 0, 300: 4})  # a morning brings a few dozen
+        slots = max((extent.last_us - extent.first_us) / SLOT_US, 1)
+        times_usual = case.weight / slots / max(float(usual or 0), _SLOT_FLOWS) * float(case.notes.get("has_habit", 0))
+        surge = by_scale(times_usual, {30: 0, 300: 4})  # a morning brings a few dozen times the night's
         signals = {
             # With fewer than a thousand flows, a server is not in trouble.
             "The size of the load": by_scale(case.weight, {_SLOT_FLOWS: 1, 1000: 3, 10_000: 6}),
@@ -127,6 +129,7 @@ class Flood(CaseRule):
             "Far more than even its clients have asked of it before": surge * served,
         }
         evidence = {"sources": totals.sources.distinct, **case.notes}
+        evidence.pop("has_habit", None)
         return {"title": title, "signals": signals, "evidence": evidence, "most_severe": HIGH}
 
     def look(self, latest: Round) -> Iterator[Assessment]:
