@@ -208,6 +208,11 @@ def test_a_name_is_one_peer_at_any_address():
     assert beacons(sum(others, visits("c2.example.org", servers=UNRELATED))) == []
 
 
+def test_a_new_address_for_each_call_hides_nothing():
+    [alert] = beacons(visits("c2.example.org", servers=[f"198.18.{number}.1" for number in range(150)]))
+    assert (alert.alert.severity, alert.driftgate.flows.count) == (2, 150)
+
+
 def test_a_rare_name_is_rare_at_an_address_that_everyone_uses():
     others = [visits("www.example.com", 1, client) for client in hosts(12)]
     assert [each.alert.severity for each in beacons(sum(others, visits("c2.example.org")))] == [2]

@@ -124,7 +124,11 @@ def test_a_finding_keeps_its_severity_and_the_signals_that_earned_it():
 
 def test_low_findings_cannot_use_up_the_room_of_serious_ones(monkeypatch, caplog):
     monkeypatch.setattr(reports, "_ROOM", {3: 2, 2: 3, 1: 4})
-    parts = [*(stays(9, peer) for peer in hosts(5, "198.18")), stays(11, PEER, 4444)]
+    parts = [
+        *(stays(9, peer) for peer in hosts(5, "198.18")),
+        calls(9, 1, SERVER, after_s=10 * HOUR),
+        stays(11, PEER, 4444),
+    ]
     assert [each.alert.severity for each in found("long-connection", *parts)] == [2, 3, 3]
     assert "3 times, one of the least serious long-connection findings was left out" in caplog.text
 

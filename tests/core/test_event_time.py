@@ -79,13 +79,16 @@ def test_a_wrong_date_or_a_clock_step_does_not_keep_a_quiet_host_from_being_judg
     assert [alert.alert_id for alert in odd.alerts] == [alert.alert_id for alert in clean.alerts]
 
 
-@pytest.mark.parametrize("by_us", [-5 * HOUR_US, 20 * HOUR_US])
-def test_a_runs_updates_never_go_back_in_time_or_far_ahead(scorer, by_us):
+@pytest.mark.parametrize(
+    ("by_us", "late_row", "last_s"), [(-5 * HOUR_US, -1, 1398), (20 * HOUR_US, -10, 1399)], ids=["behind", "ahead"]
+)
+def test_a_runs_updates_never_go_back_in_time_or_far_ahead(scorer, by_us, late_row, last_s):
+    """A date ahead is told from a real pause by the flows that follow it."""
     flows = stream(traffic(1000), traffic(400, SCAN))
-    flows.headers["time_us"][[1100, -1]] += by_us
+    flows.headers["time_us"][[1100, late_row]] += by_us
     times = [alert.timestamp for alert in Detector(scorer, Settings()).process([flows, END]).alerts]
     assert len(times) > 3 and times == sorted(times)
-    assert times[-1][:19] == iso_time(START_US + 1398 * SECOND_US)[:19]
+    assert times[-1][:19] == iso_time(START_US + last_s * SECOND_US)[:19]
 
 
 def test_a_wrongly_dated_flow_does_not_date_its_run(scorer):

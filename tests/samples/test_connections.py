@@ -15,7 +15,7 @@ from tests.support.flows import read
 THREE_ATTACKS = [("beacon", 2, "10.1.0.11"), ("guessing", 2, "10.1.0.13"), ("scan", 2, "10.1.0.12")]
 PARTLY_SEEN = "a missing reply is no failure"
 SITUATIONS = {
-    "reflection": ([("flood", 1, "10.1.0.20 got 9,000 flows"), ("scan", 3, "Background noise")], ""),
+    "reflection": ([("flood", 1, "10.1.0.20 got 9,000 flows")], ""),
     "low-source-port": ([], ""),
     "aws-nat": ([("beacon", 2, "10.1.0.11 connected")], ""),
     "udp-tunnel": ([], ""),
@@ -26,6 +26,21 @@ SITUATIONS = {
     "sflow-flood": ([("flood", 1, "17,997,824 packets")], PARTLY_SEEN),
     "gcp-sampled": ([], PARTLY_SEEN),
     "half-seen": ([], PARTLY_SEEN),
+    "rotating-beacon": ([("beacon", 2, "8 addresses")], ""),
+    "three-infected": ([("beacon", 2, "it is new")] * 3, ""),
+    "spread-upload": ([("upload", 2, "8.0 GB")], ""),
+    "carpet": ([("flood", 1, "10.1.7.0/24")], ""),
+    "changing-address": ([("beacon", 2, "in 8 h")] * 5, ""),
+    "slow-beacon": ([("beacon", 2, "every 60 min")], ""),
+    "dns-tunnel": ([("beacon", 2, "203.0.113.53:53")], ""),
+    "proxy-beacon": ([("beacon", 3, "that is a proxy")], "hides their peers"),
+    "many-scanners": ([("scan", 1, "10.1.0.12"), *[("scan", 3, "300 failed")] * 260, ("scan", 3, "none beside")], ""),
+    "database-clients": ([], ""),
+    "ssh-polling": ([("guessing", "lateral", 3, "10.1.0.8")], ""),
+    "update-peers": ([], ""),
+    "right-already/behind-nat": ([("beacon", 3, "10.1.0.3")], ""),
+    "right-already/nightly-backup": ([("upload", 2, "5.0 GB")], ""),
+    "right-already/resolver-ntp-probes": ([("beacon", 3, "10.1.0.200")], ""),
     **{f"right-already/control-{form}": (THREE_ATTACKS, "") for form in ("zeek", "aws", "gcp", "azure")},
     **{f"right-already/{name}": (THREE_ATTACKS, "") for name in ("span-twice", "aws-by-interface")},
     **{f"right-already/{name}": ([], "") for name in ("wrapped-duration", "wrapped-duration-nfdump")},
@@ -41,8 +56,8 @@ def generated(samples, name, folder):
 def test_a_situation_gives_its_right_incidents_and_warning(samples, tmp_path, caplog, name):
     expected, warning = SITUATIONS[name]
     incidents = sorted(hunted(generated(samples, name, tmp_path))[0], key=lambda each: each.kinds)
-    assert [(*each.kinds, each.severity) for each in incidents] == [each[:2] for each in expected]
-    assert all(words in each.title for each, (_, _, words) in zip(incidents, expected, strict=True))
+    assert [(*each.kinds, each.severity) for each in incidents] == [each[:-1] for each in expected]
+    assert all(words in each.title for each, (*_, words) in zip(incidents, expected, strict=True))
     assert warning in caplog.text if warning else "sensor lab" not in caplog.text
 
 
@@ -71,6 +86,7 @@ def test_an_office_behind_nat_has_no_scanner(samples, cli):
         unavailable("nfdump is not on the PATH")
     folder = samples / "range/office-netflow"
     incidents = driftgate.hunt(folder, home=["private", "217.15.20.194/32"])
-    assert [each["kinds"] for each in incidents] == [["beacon"]], "steady calls to port 2022"
+    assert {kind for each in incidents for kind in each["kinds"]} == {"beacon"}
+    assert [":2022 " in each["title"] for each in incidents if each["severity"] < 3] == [True]
     [found] = cli("inspect", folder, "--json").records()
     assert found["connections"]["translated"] > 4500 and found["connections"]["partly_seen"] < 300

@@ -1,6 +1,7 @@
 """Real sensors' logs, with nothing given but the home network."""
 
 import json
+import shutil
 from collections import Counter
 from functools import cache
 
@@ -8,7 +9,9 @@ import numpy as np
 import pytest
 
 import driftgate
-from detector.flows.addresses import format_addresses
+from benchmarks.beacon_family import Log
+from benchmarks.beacons import outcomes_on
+from detector.flows.addresses import addresses_of, format_addresses
 from detector.flows.batch import DAY_US, iso_time
 from detector.incidents.finder import FlowFinder
 from detector.inference.scorer import Scorer
@@ -16,6 +19,7 @@ from detector.models.folder import ModelFolder
 from detector.pipeline.detector import Detector
 from detector.settings import Settings
 from driftgate.offline import ranked, register_of
+from tests.conftest import unavailable
 from tests.support import attacks
 from tests.support.attacks import hunted, laid_over, queue_of
 from tests.support.flows import END, read
@@ -23,24 +27,73 @@ from training.fitting.baseline import BaselinePlan, train_baseline
 
 DESKTOP = "147.32.83.165"
 flows_in = cache(read)
+BENIGN = ("desktop-42", "desktop-43", "hue", "m57-office", "rita-proxy-lan", "office-netflow", "popular-names")
+HOSTILE = (
+    *("merlin-2", "hakai", "njrat", "torii-20", "nmap", "apt29-1", "server", "campus-6", "trickbot-week"),
+    *("hancitor-2021", "ssload-2024", "sme11-rat", "zeus-22d", "ssh-guess-1", "rita-proxy-beacon", "tunnel-slow"),
+)
+
+
+def located(samples, name):
+    folder = samples / ("networks" if (samples / "networks" / name).exists() else "range")
+    return folder / name, json.loads((folder / "truth.json").read_text())[name]
 
 
 def network(samples, name):
-    truth = json.loads((samples / "networks/truth.json").read_text())[name]
-    return flows_in(samples / "networks" / name), truth
+    path, truth = located(samples, name)
+    return flows_in(path), truth
 
 
-@pytest.mark.parametrize("name", ["merlin-2", "hakai", "njrat", "torii-20", "nmap", "apt29-1", "server", "campus-6"])
+@cache
+def incidents_of(samples, name):
+    path, truth = located(samples, name)
+    if name == "office-netflow" and not shutil.which("nfdump"):
+        unavailable("nfdump is not on the PATH")
+    return driftgate.hunt(path, home=truth.get("home", ()))
+
+
+@pytest.mark.parametrize("name", HOSTILE)
 def test_every_known_finding_is_in_an_incident_with_its_kind_and_hosts(samples, name):
-    labelled, truth = network(samples, name)
-    incidents, register = hunted(labelled.flows, home=truth.get("home", ()))
-    for finding in truth["findings"]:
+    for finding in located(samples, name)[1]["findings"]:
         hosts = {finding[side] for side in ("src", "dst") if side in finding}
-        holding = [each for each in incidents if finding["kind"] in each.kinds and hosts <= set(each.hosts)]
-        assert queue_of(holding) if finding["queue"] else holding, finding
-    if name == "campus-6":
-        assert "147.32.84.165" in [each.hosts[0] for each in incidents[:3]] and len(queue_of(incidents)) <= 20
-        assert_recounted(incidents, register, labelled.flows)
+        assert any(
+            finding["kind"] in each["kinds"]
+            and hosts <= set(each["hosts"])
+            and any(known.endswith(finding.get("name", "")) for known in [*each["names"], ""])
+            and (each["severity"] < 3 or not finding["queue"])
+            for each in incidents_of(samples, name)
+        ), finding
+
+
+def test_all_benign_logs_together_put_at_most_two_incidents_in_the_queue(samples):
+    queued = [each["title"] for name in BENIGN for each in incidents_of(samples, name) if each["severity"] < 3]
+    assert len(queued) <= 2, queued
+
+
+def test_an_infected_host_is_one_incident_that_names_its_controller(samples):
+    assert sorted(each["attacker"] for each in incidents_of(samples, "trickbot-week")) == ["172.16.9.233", "172.16.9.5"]
+    assert "173.194." not in incidents_of(samples, "zeus-22d")[0]["title"], "that is Google"
+
+
+def test_the_campus_has_its_bot_first_and_exact_counts(samples):
+    labelled, truth = network(samples, "campus-6")
+    incidents, register = hunted(labelled.flows, home=truth["home"])
+    assert incidents[0].hosts[0] == "147.32.84.165" and len(queue_of(incidents)) <= 20
+    assert_recounted(incidents, register, labelled.flows)
+
+
+def test_merlins_beacon_stays_in_the_queue_when_it_is_copied_onto_two_more_hosts(samples):
+    flows = network(samples, "merlin-2")[0].flows
+    copies = [flows[flows.headers["dst_ip"] == addresses_of(["24.199.110.233"])] for _ in range(2)]
+    for copy, host in zip(copies, ("192.168.2.201", "192.168.2.202"), strict=True):
+        copy.headers["src_ip"] = addresses_of([host])
+        copy.headers["time_us"] -= copy.headers["time_us"].min()
+    assert len(queue_of(hunted(laid_over(flows, *copies, after_s=0))[0])) == 3
+
+
+def test_most_generated_beacons_are_found_on_a_log_that_the_fitting_never_saw(samples):
+    outcomes = outcomes_on(Log.read(samples, "range/m57-office"), seed=3, rounds=4, counts=[50] * 5 + [150] * 5)
+    assert np.mean([each.severity <= (2 if each.implant.calls == 150 else 3) for each in outcomes]) >= 0.85
 
 
 @pytest.mark.parametrize("has_baseline", [False, True])

@@ -29,7 +29,9 @@ def commonness(records: np.ndarray, habits: Habits, field: str = "peer") -> np.n
 def newness(records: np.ndarray, habits: Habits, field: str = "peer") -> np.ndarray:
     """It was first seen lately, and the longer the network had been watched by then, the more that says."""
     first_us = habits.peers.values(records[field], "first_us")
-    since_us = np.where(records["name"], habits.named_since_us or first_us, habits.since_us or 0)
+    since_us: np.ndarray | int = habits.since_us or 0
+    if "name" in (records.dtype.names or ()):  # a log of names may have been added long after the flows'
+        since_us = np.where(records["name"], habits.named_since_us or first_us, since_us)
     return by_scale(first_us - since_us, _BY_WATCHED_US) * (first_us > records["clock_us"] - _STAYS_NEW_US)
 
 
@@ -70,9 +72,13 @@ def is_new_pair(totals: np.ndarray, habits: Habits, is_administration: bool = Fa
 
 
 def is_return(seen: np.ndarray, habits: Habits) -> np.ndarray:
-    """Whether each sighting's client has been to that address before this round, or more than once in it."""
-    keys = pair_keys(seen["src"], seen["dst"])
-    return (habits.pairs.values(keys, "first_us") < seen["clock_us"]) | (count_alike(keys) > 1)
+    """Whether each sighting's client has been to that address or name before this round, or twice in it."""
+    is_known = np.zeros(len(seen), bool)
+    for field in ("dst", "name") if seen["name"].any() else ("dst",):
+        keys = pair_keys(seen["src"], seen[field])
+        is_earlier = habits.pairs.values(keys, "first_us") < seen["clock_us"]
+        is_known |= (is_earlier | (count_alike(keys) > 1)) & (seen[field] != 0)
+    return is_known
 
 
 def standing(totals: np.ndarray, habits: Habits) -> str:

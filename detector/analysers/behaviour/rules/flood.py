@@ -119,7 +119,7 @@ class Flood(CaseRule):
         if usual := case.notes.get("usual_flows_in_10_min"):
             title += f"; usually it gets at most {usual:,} in 10 min"
         served = float(case.notes.get("served_share", 0))
-        slots = max((extent.last_us - extent.first_us) / SLOT_US, 1)
+        slots = max(extent.last_us - extent.first_us, MINUTE_US) / SLOT_US
         times_usual = case.weight / slots / max(float(usual or 0), _SLOT_FLOWS) * float(case.notes.get("has_habit", 0))
         surge = by_scale(times_usual, {30: 0, 300: 4})  # a morning brings a few dozen times the night's
         signals = {
