@@ -29,7 +29,7 @@ def office():
     ]
     calls += [(20_000, "10.0.0.2", "c2.listed.example")]
     for number, (at_s, client, name) in enumerate(sorted(calls)):
-        server = f"198.{draw.randrange(18, 99)}.0.{draw.randrange(1, 250)}"
+        server = f"198.{draw.randrange(18, 38)}.0.7"
         logs["dns"].append(dns(at_s - 0.1, name, server, client=client))
         logs["ssl"].append(ssl(at_s + 0.1, name, f"C{number}", client, server))
         logs["conn"].append(conn(at_s, f"C{number}", client, server, service="ssl") | {"id.orig_p": 30_000 + number})
