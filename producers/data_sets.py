@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING
 
 from detector.errors import InputError
 from producers.names.files import NameFile
-from producers.reading.collection import Files, collected, flows_or_names, interim_logs
+from producers.reading.collection import (
+    Files,
+    OtherLogError,
+    collected,
+    flows_or_names,
+    interim_logs,
+    tell_of_other_logs,
+)
 from producers.reading.copies import copies_among
 from producers.reading.frames import NamedTable
 from producers.reading.tables import MemoryTable
@@ -31,7 +38,7 @@ def data_sets_in(paths: Sequence[PathOrTable], selection: "Selection", reads_nam
     """
     if not paths:
         raise InputError("no PATH was given")
-    by_path = [_files_of(path, selection, reads_names) for path in paths]
+    by_path = _files_by_path(paths, selection, reads_names)
     passed_over = _repeated(by_path, selection)
     groups: _Groups = defaultdict(Files)
     names = []
@@ -75,6 +82,22 @@ def _group_of(file: NameFile, origin: str, groups: _Groups) -> tuple[str, str]:
     if own in groups or not (beside or (len(with_hosts) == 1 and not origin)):
         return own
     return (beside or with_hosts)[0]
+
+
+def _files_by_path(paths: Sequence[PathOrTable], selection: "Selection", reads_names: bool) -> list[Files]:
+    """A shell's `*.log` brings the sensor's other logs along."""
+    by_path = []
+    others = {}
+    for path in paths:
+        try:
+            by_path.append(_files_of(path, selection, reads_names))
+        except OtherLogError as refusal:
+            by_path.append(Files())
+            others[path.name if isinstance(path, NamedTable) else Path(path).name] = refusal
+    if others and not any(files.flows or files.names for files in by_path):
+        raise next(iter(others.values()))
+    tell_of_other_logs(list(others))
+    return by_path
 
 
 def _files_of(path: PathOrTable, selection: "Selection", reads_names: bool) -> Files:

@@ -82,8 +82,8 @@ def domain_of(name: str) -> str:
     """
     if name[-1:].isdigit() and is_ip(parse_address(name)):
         return name
-    # A tunnel's names all differ, and most share their parent.
-    return _registered(name.partition(".")[2]) or _registered(name) or name
+    # A tunnel's names all differ, and most share their parent. If that is a public suffix, the name is a domain.
+    return _registered(name.partition(".")[2]) or name
 
 
 def is_tenant(domain: str) -> bool:

@@ -22,13 +22,14 @@ log = logging.getLogger(__name__)
 
 _INTERIM_LOGS = re.compile(r"(conn_long|open_conn)([-_].*)?")
 _ZEEK_LOG = re.compile(rb'#separator|#fields|\{[^\n]*"(ts|_path|name)":')
+_NAME_HEADER = re.compile(rb"^#path\t(dns|ssl|quic|http)$", re.MULTILINE)
 _SENSORS_OWN = re.compile(r"(stderr|stdout|stats|fast|suricata|conn-summary)\.(.*\.)?log")
 _WANTED = re.compile(r"(conn|dns|ssl|quic|http)\.")
 _MOST_NAMED = 40
 
 
-class _NamesAloneError(UnrelatedFileError):
-    """A name log, where only flows are wanted."""
+class OtherLogError(UnrelatedFileError):
+    """One of the logs that a sensor keeps beside those that are wanted."""
 
 
 @dataclass
@@ -54,38 +55,48 @@ def collected(path: str | Path, options: ReadOptions, is_wanted: Callable[[Sourc
     refusals: list[tuple[Source, InputError]] = []
     for source in filter(is_wanted, sources_in(path)):
         try:
-            files.add(flows_or_names(partial(open_table, source), options, reads_names), options, source)
+            # To refuse a table as flows takes long, so a header that is plainly a name log's is believed.
+            has_names = not options.columns.dialect and bool(_NAME_HEADER.search(source.head(1024)))
+            files.add(flows_or_names(partial(open_table, source), options, reads_names, has_names), options, source)
         except InputError as error:  # a data set comes with its column dictionary, and conn.log with stderr.log
             refusals.append((source, error))
     if refusals and not (files.flows or files.names):
+        if len(refusals) == 1 and _is_other_log(*refusals[0]):
+            raise OtherLogError(str(refusals[0][1]))
         raise min((error for _, error in refusals), key=lambda error: isinstance(error, UnrelatedFileError))
-    others = set()
+    others = []
     for source, refusal in refusals:
         if _is_other_log(source, refusal):
-            others.add(source.name.partition(".")[0])
+            others.append(source.name)
         else:
             log.warning("passed over %s", refusal)
-    if others:
-        log.info("%s: passed over the other logs: %s", path, ", ".join(sorted(others)[:_MOST_NAMED]))
+    tell_of_other_logs(others)
     return files if reads_names else Files(files.flows)
 
 
-def flows_or_names(opened: Callable[[UserColumns], Table], options: ReadOptions, reads_names: bool) -> Table:
+def tell_of_other_logs(file_names: list[str]) -> None:
+    if logs := sorted({name.partition(".")[0] for name in file_names}):
+        log.info("passed over the other logs: %s", ", ".join(logs[:_MOST_NAMED]))
+
+
+def flows_or_names(
+    opened: Callable[[UserColumns], Table], options: ReadOptions, reads_names: bool, has_names: bool = False
+) -> Table:
     try:
-        return opened(options.columns)
+        table = opened(NAME_LOGS if has_names else options.columns)
     except UnrelatedFileError as refusal:
         try:
             table = opened(NAME_LOGS)
         except InputError:
             raise refusal from None
-    if not reads_names:
-        raise _NamesAloneError(f"{table.path}: holds names and no flows; `hunt`, `replay` and `up` read it")
+    if table.dialect is NAME_DIALECT and not reads_names:
+        raise OtherLogError(f"{table.path}: holds names and no flows; `hunt`, `replay` and `up` read it")
     return table
 
 
 def _is_other_log(source: Source, error: InputError) -> bool:
     """One that a sensor keeps beside its flows. A broken file, or one whose name promises flows, is no such log."""
-    if _SENSORS_OWN.match(source.name) or isinstance(error, _NamesAloneError):
+    if _SENSORS_OWN.match(source.name) or isinstance(error, OtherLogError):
         return True
     if not isinstance(error, UnrelatedFileError) or _WANTED.match(source.name):
         return False

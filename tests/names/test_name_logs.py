@@ -95,7 +95,9 @@ def test_other_logs_get_one_quiet_line_and_a_broken_or_repeated_one_a_warning(tm
     write_logs(tmp_path, as_tsv, **LOGS, x509=[{"ts": 1, "fingerprint": "a"}], sip=[sip])
     (tmp_path / "stderr.log").write_text("listening on eth0\n")
     assert list(names_in(played(tmp_path)).names) == NAMES
-    [told] = caplog.records
+    assert list(names_in(played(*tmp_path.iterdir())).names) == NAMES
+    [told, again] = caplog.records
+    assert told.message == again.message
     assert told.levelno == logging.INFO and told.message.endswith("other logs: sip, stderr, x509")
     (tmp_path / "dns.log.gz").write_bytes(gzip.compress((tmp_path / "dns.log").read_bytes()))
     (tmp_path / "quic.log").write_text("#separator \\x09\n#fields\tts\tother\n1\t2\n")

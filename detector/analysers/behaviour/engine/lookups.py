@@ -1,9 +1,10 @@
 """A round's lookups, as the rules on DNS count them: each under the host that wanted it, and with its reply."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from detector.analysers.behaviour.engine.habits import EVERYONE, Habits
 from detector.analysers.behaviour.engine.rule import Context, Round
@@ -11,7 +12,7 @@ from detector.analysers.behaviour.engine.sightings import sight_records
 from detector.flows.digests import address_digests, digest
 from detector.flows.home import Direction, is_chatter
 from detector.names.batch import Event, NameBatch
-from detector.names.text import domains_of, name_digests
+from detector.names.text import name_digests
 from detector.state.tables import Groups, chosen
 
 LOCAL_SUFFIXES = frozenset(
@@ -19,6 +20,8 @@ LOCAL_SUFFIXES = frozenset(
     | {"router", "gateway", "station", "belkin", "dlink", "dhcp", "workgroup"}
 )
 """Top-level names that networks and their routers use among themselves."""
+_TRIES = (Event.DNS, Event.TLS, Event.HTTP)
+_NO_FORWARD_NAME = r"^[^.]*$|\.arpa$|^[0-9.]*$"
 _LOCAL_PORTS = (137, 5353, 5355)  # NetBIOS, mDNS and LLMNR, which sensors log as DNS
 _MOST_LEARNED = 1000  # domains of one host in a round. So a flood of them leaves room for the network's habits
 
@@ -29,47 +32,46 @@ class Lookups:
     """Of `SIGHTING`. Each one's `neighbourhood` stands for its registered domain."""
     texts: dict[int, str]
     batch: NameBatch
-    domains: np.ndarray
-    replies: NameBatch
-    """All the round's records that may hold a reply."""
+    firsts: np.ndarray
+    """The places of each host's first try of each domain."""
+    all_records: NameBatch
 
     @classmethod
-    def of(cls, latest: Round, context: Context, events: Sequence[Event] = (Event.DNS,)) -> "Lookups | None":
+    def of(cls, latest: Round, context: Context) -> "Lookups | None":
+        """With handshakes and requests, for a proxy or a resolver that is not seen may have done the looking up."""
+        if cls not in latest.shared:
+            latest.shared[cls] = cls._gathered(latest, context) if len(latest.records) else None
+        return latest.shared[cls]
+
+    @classmethod
+    def _gathered(cls, latest: Round, context: Context) -> "Lookups | None":
         """Without outsiders' lookups, a resolver's for its clients, reverse ones and those on the local link."""
-        records = latest.records
-        if not len(records):
-            return None
-        batch = records.batch
-        is_own = (
-            np.isin(batch.details["event"], events)
-            & ~records.is_relayed
-            & ~np.isin(batch.headers["dst_port"], _LOCAL_PORTS)
-        )
-        records = records[is_own]
-        headers = records.batch.headers
-        is_wanted = np.array([_is_forward(name) for name in records.batch.names], bool)
-        is_wanted &= (headers["src_ip"] != b"") & (context.home.directions(headers) != Direction.INBOUND)
+        batch = latest.records.batch
+        headers = batch.headers
+        is_wanted = np.isin(batch.details["event"], _TRIES) & ~latest.records.is_relayed & (headers["src_ip"] != b"")
+        is_wanted &= ~np.isin(headers["dst_port"], _LOCAL_PORTS) & ~is_chatter(headers)
+        is_wanted &= context.home.directions(headers) != Direction.INBOUND
+        is_wanted &= ~matches(pa.array(batch.names, pa.string()), _NO_FORWARD_NAME)
         if not is_wanted.any():
             return None
-        records = records[is_wanted & ~is_chatter(headers)]
+        records = latest.records[is_wanted]
         seen, texts = sight_records(records, context.home)
-        lookups = cls(seen, texts, records.batch, domains_of(records.batch.names), batch[batch.are_of_dns()])
+        firsts = np.sort(np.unique(digest(seen["src"], seen["neighbourhood"]), return_index=True)[1])
+        lookups = cls(seen, texts, records.batch, firsts, batch)
         lookups._teach(context.habits, latest)
-        return lookups if len(seen) else None
+        return lookups
 
-    def firsts(self) -> np.ndarray:
-        """The places of each host's first lookup in each domain."""
-        return np.sort(np.unique(digest(self.seen["src"], self.seen["neighbourhood"]), return_index=True)[1])
-
-    def were_told(self, is_telling: Iterable[object]) -> np.ndarray:
-        """Whether each one's host got such a reply to its name. Suricata logs a reply apart from its question."""
-        telling = self.replies[np.fromiter(map(bool, is_telling), bool, len(self.replies))]
+    def were_told(self, is_telling: np.ndarray) -> np.ndarray:
+        """Whether each one's host got a reply to its name that is among these of `all_records`."""
+        if not (is_telling := is_telling & self.all_records.are_of_dns()).any():
+            return np.zeros(len(self.seen), bool)
+        telling = self.all_records[is_telling]
         keys = digest(address_digests(telling.headers["src_ip"]), name_digests(telling.names))
         return np.isin(digest(self.seen["src"], self.seen["name"]), keys)
 
     def _teach(self, habits: Habits, latest: Round) -> None:
-        """Who asks about which domain. A second rule's call changes nothing."""
-        firsts = chosen(self.seen, self.firsts())
+        """Who asks about which domain."""
+        firsts = chosen(self.seen, self.firsts)
         groups = Groups.by(firsts["src"])
         ranks = np.arange(len(firsts)) - np.repeat(groups.firsts, groups.sizes)
         firsts = chosen(firsts, groups.order[ranks < _MOST_LEARNED])
@@ -83,8 +85,8 @@ def asked_keys(records: np.ndarray) -> np.ndarray:
     return ~records["neighbourhood"]
 
 
-def _is_forward(name: str) -> bool:
-    return "." in name and not (name.endswith(".arpa") or name.replace(".", "").isdecimal())
+def matches(texts: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
 
 
 def is_local(name: str) -> bool:

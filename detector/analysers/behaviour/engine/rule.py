@@ -45,6 +45,8 @@ class Round(Traffic):
     """The stream has ended, and with it every matter."""
     claimed: Callable[[], list[Selector]] = field(repr=False)
     """The flows of the open findings of rules that set `claims_flows`."""
+    shared: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+    """What one rule has worked out from it, for the next."""
 
 
 @dataclass(frozen=True)

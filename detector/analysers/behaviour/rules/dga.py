@@ -19,9 +19,10 @@ from detector.analysers.behaviour.wording import span
 from detector.analysers.finding import Conversation
 from detector.flows.batch import DAY_US, SECOND_US
 from detector.flows.selector import Selector
-from detector.names.batch import NO_SUCH_NAME, Event
+from detector.names.batch import NO_SUCH_NAME
 from detector.names.spelling import surprise_bits
-from detector.names.text import is_tenant
+from detector.names.text import domains_of, is_tenant
+from detector.state.tables import chosen
 
 _QUEUED_DOMAINS = 50
 _BY_EXCESS: dict[float, float] = {5: 0, 15: 1.4, _QUEUED_DOMAINS: 3, 300: 4}
@@ -34,7 +35,6 @@ _USUAL_SHARES = {
 }
 """Of a host's new domains in one round. So a burst stands out, however much the host browses at other times."""
 _USUALLY_ALIKE = 0.25  # of a day's. Generators often keep to one length, and people do not
-_TRIES = (Event.DNS, Event.TLS, Event.HTTP)  # a proxy, or a resolver that is not seen, may do the looking up
 _SHAPES = 64
 _EXAMPLES = 5
 _EXAMPLE = "S48"
@@ -56,13 +56,14 @@ class Dga(TableRule):
     most_rows = 20_000
 
     def entries(self, latest: Round) -> Iterator[Entries]:
-        if not (lookups := Lookups.of(latest, self.context, _TRIES)):
+        if not (lookups := Lookups.of(latest, self.context)):
             return
-        rows = lookups.firsts()
-        rows = rows[self._is_new(lookups.seen[rows], latest.clock_us)]
-        rows = rows[[not is_local(domain) for domain in lookups.domains[rows]]]
-        domains = lookups.domains[rows].tolist()
-        is_missing = lookups.were_told(lookups.replies.details["reply_code"] == NO_SUCH_NAME)[rows]
+        rows = lookups.firsts[self._is_new(chosen(lookups.seen, lookups.firsts), latest.clock_us)]
+        rows = rows[[not is_local(name) for name in lookups.batch.names[rows].tolist()]]
+        if not len(rows):
+            return
+        domains = domains_of(lookups.batch.names[rows]).tolist()
+        is_missing = lookups.were_told(lookups.all_records.details["reply_code"] == NO_SUCH_NAME)[rows]
         labels = [domain.partition(".")[0] for domain in domains]
         # A cloud gives its tenants random names, and an international name is encoded.
         is_chosen = np.array([not (is_tenant(each) or each.startswith("xn--")) for each in domains], bool) | is_missing
@@ -75,7 +76,7 @@ class Dga(TableRule):
             "shape": np.array([_shape(domain) for domain in domains], np.intp),
             "domain": np.array([domain.encode() for domain in domains], "S253"),
         }
-        seen = lookups.seen[rows]
+        seen = chosen(lookups.seen, rows)
         yield Entries(seen, lookups.texts, np.arange(len(seen)), seen["src"], columns=columns)
 
     def count(self, totals: np.ndarray, lined: Lined) -> None:

@@ -14,26 +14,26 @@ import pyarrow.compute as pc
 
 from detector.analysers.behaviour.engine import peers
 from detector.analysers.behaviour.engine.distinct_counts import REGISTERS, add_distinct, distinct_counts
-from detector.analysers.behaviour.engine.lookups import Lookups, asked_keys, is_local
+from detector.analysers.behaviour.engine.lookups import Lookups, asked_keys, is_local, matches
 from detector.analysers.behaviour.engine.rule import Round, Setting, Signature
 from detector.analysers.behaviour.engine.signals import Signals, by_scale, by_share
 from detector.analysers.behaviour.engine.table_rule import Entries, Lined, TableRule
 from detector.analysers.behaviour.wording import span
 from detector.analysers.finding import HIGH, Conversation
 from detector.flows.batch import DAY_US, HOUR_US, SECOND_US
-from detector.flows.digests import address_digests, digest
+from detector.flows.digests import digest
 from detector.flows.selector import Selector
 from detector.names.batch import Event
-from detector.names.text import domain_of, domains_of, name_digests
+from detector.names.text import domain_of
 
 _QUEUED_CHARACTERS = 10_000  # seven in a lookup each minute. The busiest real benign domain had under 500 in a day
 _SHORTEST = 4  # characters before the domain, for a row to open. Most names have just www
 _FEWEST_NAMES = 10
 _ADDRESS_QUERIES = (0, 1, 12, 28, 33, 64, 65)  # unknown, A, PTR, AAAA, SRV, SVCB and HTTPS. The others can bring data
-_NO_DOMAIN = re.compile(r"(?!xn--).*[0-9%].*")  # as a last label. dnscat2 needs no domain to reach its server directly
+_NO_DOMAIN = r"[0-9%][^.]*$"  # no top-level domain has a digit. dnscat2 needs none to reach its server directly
+_INTERNATIONAL = r"\.xn--[^.]*$"
 _QUOTING = r"(^|\.)((com|net|org|edu|gov|io|co\.[a-z]{2})(\.|$)|(\d{1,3}[.-]){3}\d{1,3}(\.|$)|([0-9a-f]\.){31})"
-_VERDICT = re.compile(r"127\.(?!0\.0\.1$)")
-_PRIVATE = re.compile(r"10\.|192\.168\.|172\.(1[6-9]|2\d|3[01])\.|f[cd]")
+_PRIVATE = r"^(10\.|192\.168\.|172\.(1[6-9]|2\d|3[01])\.|f[cd])"
 # fmt: off
 _REPUTATION_SERVICES = frozenset({
     "mcafee.com", "sophosxl.net", "sophosxl.com", "e5.sk", "trendmicro.com", "senderbase.org", "barracudabrts.com",
@@ -54,17 +54,16 @@ class DnsTunnel(TableRule):
     most_rows = 50_000
 
     def entries(self, latest: Round) -> Iterator[Entries]:
-        if lookups := Lookups.of(latest, self.context):
-            names = lookups.batch.names.tolist()
-            has_domain = np.array([_has_domain(domain) for domain in lookups.domains], bool)
-            lookups.seen["neighbourhood"] = np.where(has_domain, lookups.seen["neighbourhood"], lookups.seen["dst"])
-            domains = np.where(has_domain, lookups.domains, "").tolist()
-            heads = [name.removesuffix(domain) for name, domain in zip(names, domains, strict=True)]
-            columns = _columns(lookups, pa.array(heads, pa.string()))
-            keys = _keys(lookups.seen["src"], lookups.seen["neighbourhood"])
-            columns["connections"] = _connections(latest, keys)
-            opens = columns["characters"] >= _SHORTEST
-            yield Entries(lookups.seen, lookups.texts, np.arange(len(keys)), keys, opens, columns)
+        if not (lookups := Lookups.of(latest, self.context)):
+            return
+        rows = np.flatnonzero(lookups.batch.are(Event.DNS))
+        if not len(rows):
+            return
+        seen = lookups.seen
+        columns = _of_names(lookups) | _of_replies(lookups)
+        keys = digest(seen["src"], np.where(columns["has_domain"], seen["neighbourhood"], seen["dst"]))
+        columns["connections"] = _connections(latest.flows, lookups, keys)
+        yield Entries(seen, lookups.texts, rows, keys[rows], columns["characters"][rows] >= _SHORTEST, columns)
 
     def count(self, totals: np.ndarray, lined: Lined) -> None:
         groups = lined.groups
@@ -130,44 +129,44 @@ class DnsTunnel(TableRule):
 
     def _domain(self, row: np.void) -> str:
         domain = domain_of(self.texts[int(row["name"])])
-        return domain if _has_domain(domain) else ""
-
-
-def _has_domain(domain: str) -> bool:
-    return not _NO_DOMAIN.fullmatch(domain.rpartition(".")[2])
-
-
-def _keys(hosts: np.ndarray, domains: np.ndarray) -> np.ndarray:
-    return digest(hosts, domains)
+        return "" if re.search(_NO_DOMAIN, domain) and not re.search(_INTERNATIONAL, domain) else domain
 
 
 def _different(totals: np.ndarray) -> np.ndarray:
     return np.clip(distinct_counts(totals["names"]), 1, totals["flows"])
 
 
-def _columns(lookups: Lookups, heads: pa.Array) -> dict[str, np.ndarray]:
-    """`heads` are the names without their domains."""
-    answers = lookups.replies.texts.tolist()
+def _of_names(lookups: Lookups) -> dict[str, np.ndarray]:
+    """Of what stands before each one's domain."""
+    encoded = pa.array(lookups.batch.names, pa.string()).dictionary_encode()
+    names = encoded.dictionary.to_pylist()
+    has_domain = ~matches(encoded.dictionary, _NO_DOMAIN) | matches(encoded.dictionary, _INTERNATIONAL)
+    pairs = zip(names, has_domain.tolist(), strict=True)
+    heads = pa.array([name.removesuffix(domain_of(name)) if has_one else name for name, has_one in pairs])
     # An odd byte is written as three characters, and the dots between labels carry nothing.
     characters = pc.binary_length(heads).to_numpy() - 2 * pc.count_substring(heads, "%").to_numpy()
-    is_first_of_its_answer = np.zeros(len(answers), bool)
-    is_first_of_its_answer[list({answer: at for at, answer in enumerate(answers)}.values())] = True
+    characters = (characters - pc.count_substring(heads, ".").to_numpy()).clip(min=0)
+    columns = {"has_domain": has_domain, "characters": characters, "quoting": matches(heads, _QUOTING)}
+    return {name: column[encoded.indices.to_numpy()] for name, column in columns.items()}
+
+
+def _of_replies(lookups: Lookups) -> dict[str, np.ndarray]:
+    answers = pa.array(lookups.all_records.texts, pa.string())
+    is_first_of_its_kind = np.zeros(len(answers), bool)
+    is_first_of_its_kind[np.unique(answers.dictionary_encode().indices.to_numpy(), return_index=True)[1]] = True
     return {
-        "characters": (characters - pc.count_substring(heads, ".").to_numpy()).clip(min=0),
         "data_queries": ~np.isin(lookups.batch.details["query_type"], _ADDRESS_QUERIES),
-        "quoting": pc.match_substring_regex(heads, _QUOTING).to_numpy(zero_copy_only=False),
-        "verdicts": lookups.were_told(map(_VERDICT.match, answers)),
-        "own_hosts": lookups.were_told(is_first_of_its_answer & np.fromiter(map(_PRIVATE.match, answers), bool)),
+        "verdicts": lookups.were_told(matches(answers, r"^127\.") & (lookups.all_records.texts != "127.0.0.1")),
+        "own_hosts": lookups.were_told(is_first_of_its_kind & matches(answers, _PRIVATE)),
     }
 
 
-def _connections(latest: Round, keys: np.ndarray) -> np.ndarray:
+def _connections(flows: np.ndarray, lookups: Lookups, keys: np.ndarray) -> np.ndarray:
     """For each key, how many of the domain's names its host has connected to in this round."""
-    batch = latest.records.batch
-    batch = batch[(batch.are(Event.TLS) | batch.are(Event.HTTP)) & (batch.names != "")]
-    hosts = np.append(latest.flows["src"], address_digests(batch.headers["src_ip"]))
-    names = np.append(latest.flows["name"], name_digests(batch.names))
-    domains = np.append(latest.flows["neighbourhood"], name_digests("." + domains_of(batch.names)))
-    firsts = np.unique(digest(hosts, names), return_index=True)[1]
-    used = np.sort(_keys(hosts, domains)[firsts[names[firsts] != 0]])
+    is_connection = ~lookups.batch.are(Event.DNS)
+    hosts, names, domains = (
+        np.append(flows[field][flows["name"] != 0], lookups.seen[field][is_connection])
+        for field in ("src", "name", "neighbourhood")
+    )
+    used = np.sort(digest(hosts, domains)[np.unique(digest(hosts, names), return_index=True)[1]])
     return np.searchsorted(used, keys, "right") - np.searchsorted(used, keys)
