@@ -60,6 +60,9 @@ CASES = {
     "70 calls on an odd port": ([calls(70, port=8008)], "medium"),
     "70 calls on an everyday one": ([calls(70)], "low"),
     "a peer of two other hosts": ([calls(), users(2), watched()], "medium"),
+    "a peer that five call alike": ([*(calls(host=each) for each in hosts(5)), watched()], "medium"),
+    "a peer that twelve call alike": ([*(calls(host=each) for each in hosts(12)), watched()], None),
+    "a peer that four others just use": ([calls(), users(4), watched()], "low"),
     "a peer of twelve": ([calls(), users(12), watched()], None),
     "a peer of all four hosts": ([calls(), users(3)], None),
     "a peer of one host on many ports": ([calls(), connections(every(1, 12), HOST, PEER, every(1, 12, 20))], "medium"),
@@ -125,6 +128,19 @@ def test_a_beacon_over_eight_addresses_is_one_finding_that_selects_just_its_flow
 def test_neighbours_count_together_though_sizes_differ():
     sizes = np.tile([500, 520, 1030, 1010], 50)
     assert severity("beacon", calls(200, peer=drawn(hosts(8, "203.0.113"), 200), sent=sizes)) == "medium"
+
+
+def test_unrelated_servers_count_together_though_single_calls_differ():
+    sizes = np.random.default_rng(0).integers(450, 950, 400)
+    assert severity("beacon", calls(400, peer=drawn(UNRELATED, 400), sent=sizes)) == "medium"
+
+
+@pytest.mark.parametrize(
+    ("port", "clients", "is_told"), [(3128, 1, True), (8080, 3, True), (8080, 1, False), (80, 3, False)]
+)
+def test_a_proxy_that_hides_the_peers_is_said_to(caplog, port, clients, is_told):
+    found("beacon", calls(300, host=hosts(clients) * (300 // clients), peer=SERVER, port=port))
+    assert ("hides their peers" in caplog.text) == is_told
 
 
 def test_a_host_that_moves_from_server_to_server_for_days_is_one_incident_led_by_the_most_suspect():

@@ -68,6 +68,7 @@ CASES = {
         None,
     ),
     "updates from peers": ([*sharing(7680), probes(hosts(40), 7680, after_s=2 * HOUR)], None),
+    "updates from peers, all at once": ([*sharing(7680), probes(hosts(40), 7680, after_s=9)], None),
     "that port swept": ([*sharing(7680), probes(hosts(600, "10.5"), 7680, after_s=2 * HOUR)], "medium"),
     "a database that many use": ([*sharing(3306, clients=1), probes(hosts(40), 3306, after_s=2 * HOUR)], "medium"),
     "a worm that nothing serves": (

@@ -98,6 +98,11 @@ class CaseRule(Rule):
     def closing(self, case: Case) -> None:
         """Its tally is still there."""
 
+    def pooled_until(self, position: int) -> np.ndarray:
+        """Every key's sightings up to there, as a view."""
+        pool = self._pool.records
+        return pool[: np.searchsorted(pool["position"], position, "right")]
+
     def take(self, traffic: Traffic) -> Iterator[Assessment]:
         if not (len(traffic.flows) and len(seen := self.keyed(traffic.flows))):
             return
@@ -260,9 +265,7 @@ class CaseRule(Rule):
         sizes[groups.order] = np.repeat(groups.sizes, groups.sizes)
         merits = np.where(age < 8 * self.fewest, np.minimum(sizes, self.fewest), -age)
         kept = rows[best_within(merits * len(rows) + np.arange(len(rows)), _MOST_POOLED)]
-        what = (
-            f"stray flows were forgotten early, over the limit of {_MOST_POOLED:,}, so a slow {self.kind} may be missed"
-        )
+        what = f"stray flows were forgotten early, over the limit of {_MOST_POOLED:,}, which may hide a {self.kind}"
         self.reports.losses.add(len(rows) - len(kept), what)
         return kept
 

@@ -27,7 +27,7 @@ _MOST_ALERTED = 10_000
 _ALERT_HOLDS_US = DAY_US
 _DAILY_FADE = 0.9  # so a habit that has stopped counts for half after a week
 _A_RESOLVERS_VARIETY = 8  # names or servers in one round
-_CONTENT_BYTES = 1000  # more than a banner or a refusal
+CONTENT_BYTES = 1000  # more than a banner or a refusal
 
 _SEEN = [("key", "<u8"), ("first_us", "<i8"), ("last_us", "<i8")]
 PAIR = np.dtype(_SEEN)
@@ -151,7 +151,7 @@ class Habits:
         is_own = seen["direction"] != Direction.INBOUND
         own = np.flatnonzero(is_own)
         own = own[np.unique(digest(seen["src"][own], seen["dst"][own], seen["name"][own]), return_index=True)[1]]
-        telling = np.flatnonzero(is_own & (seen["is_failed"] | (seen["bytes_in"] >= _CONTENT_BYTES)))
+        telling = np.flatnonzero(is_own & (seen["is_failed"] | (seen["bytes_in"] >= CONTENT_BYTES)))
         peers = [seen[name][own] for name in ("dst", "peer", "neighbourhood")]
         peers += [EVERYONE.repeat(len(own)), port_keys(seen, seen["is_failed"])[telling]]
         if len(named := own[seen["name"][own] != 0]):

@@ -18,11 +18,11 @@ _BY_WATCHED_US: dict[float, float] = {4 * HOUR_US: 0, DAY_US: 1}  # by then each
 _STAYS_NEW_US = 7 * DAY_US
 
 
-def commonness(records: np.ndarray, habits: Habits, field: str = "peer") -> np.ndarray:
-    """Hosts that took up a new peer together are no habit, unless most of the network did."""
+def commonness(records: np.ndarray, habits: Habits, field: str = "peer", suspects: np.ndarray | int = 0) -> np.ndarray:
+    """Hosts that took up a new peer together are no habit, unless most of the network did. Nor are other `suspects`."""
     clients = habits.peers.values(records[field], "daily_clients")
     share = by_share(clients / max(habits.peers.values(EVERYONE, "daily_clients")[0], 1), _BY_SHARE)
-    by_number = by_scale(clients, _BY_CLIENTS) * np.where(newness(records, habits, field) > 0, share, 1)
+    by_number = by_scale(clients - suspects, _BY_CLIENTS) * np.where(newness(records, habits, field) > 0, share, 1)
     return np.maximum(by_number, _SHARE_COUNTS * share * (clients >= _FEWEST_FOR_A_SHARE))
 
 

@@ -122,6 +122,7 @@ def _conversations_3(old: np.ndarray) -> np.ndarray:
         "icmp_type": np.full(len(old), -1),
         "icmp_code": np.full(len(old), -1),
         "answered": old["flows"] - old["failed"],
+        **{f"log_bytes_{way}": np.log2(old[f"bytes_{way}"] / old["flows"] + 1) * old["flows"] for way in ("out", "in")},
         "same_reply": old["same_size"],
     }
     table = np.zeros(len(old), [(name, each.dtype) for name, each in columns.items()])

@@ -14,6 +14,7 @@ from detector.analysers.behaviour.engine.conversation_rule import (
     ConversationRule,
     Scope,
     connections,
+    conversation_keys,
     keys_for,
     scopes_of,
 )
@@ -27,9 +28,10 @@ from detector.analysers.behaviour.engine.table_rule import Entries, Lined
 from detector.analysers.behaviour.wording import counted, span
 from detector.analysers.finding import LOW, MEDIUM, POINTS, Figures
 from detector.flows.batch import DAY_US, HOUR_US, MINUTE_US, SECOND_US, TCP, UDP
+from detector.flows.digests import digest
 from detector.flows.home import PRIVATE_RANGES, Direction, is_chatter
 from detector.names.batch import Event
-from detector.state.tables import count_alike
+from detector.state.tables import chosen, count_alike
 
 FITTED: dict[str, dict[float, float]] = {
     "The number of calls": {20: -0.5, 50: 2.3, 150: 3.8},
@@ -51,6 +53,7 @@ _REPEATED_LOOKUPS = 3  # in one round. Most names are asked once, and get no row
 _LONGEST_GAP_US = 13 * HOUR_US
 _LONGEST_PAUSE_US = 4 * DAY_US  # of one that has shown a rhythm: a long weekend
 _WATCHED_US = (HOUR_US, 8 * HOUR_US)  # the least and the most against which persistence counts
+_MOST_SUSPECTS = 3  # other callers that do not make a peer common. With more, it is some group's software
 _MOSTLY = 0.9
 _STEADY = 0.65  # for a title to say so
 _LOGIN = Ports(LOGINS)
@@ -69,7 +72,7 @@ class Beacon(ConversationRule):
         *CONVERSATION,
         *RHYTHM,
         *((name, "<i8") for name in ("nameless", "not_tls", "data_queries")),
-        *((name, "<f8") for name in ("packets_out", "connected_s")),
+        *((name, "<f8") for name in ("packets_out", "connected_s", "log_bytes_out", "log_bytes_in")),
     )
 
     def is_relevant(self, seen: np.ndarray) -> np.ndarray:
@@ -78,10 +81,9 @@ class Beacon(ConversationRule):
 
     def group_keys(self, seen: np.ndarray) -> dict[Scope, np.ndarray]:
         is_rare = peers.is_outside(seen, self.habits) & (peers.commonness(seen, self.habits) < 0.5)
-        size_classes = (np.log2(seen["bytes_out"] + 1).astype(int), (np.log2(seen["bytes_in"] + 1) / 2).astype(int))
         return {
             Scope.NEIGHBOURS: keys_for(Scope.NEIGHBOURS, seen, seen["neighbourhood"]) * is_rare,
-            Scope.ALIKE: keys_for(Scope.ALIKE, seen, *size_classes) * is_rare,
+            Scope.ALIKE: keys_for(Scope.ALIKE, seen, *self._size_classes(seen)) * is_rare,
             Scope.REQUESTS: keys_for(Scope.REQUESTS, seen, seen["peer"]),
         }
 
@@ -112,6 +114,8 @@ class Beacon(ConversationRule):
         totals["not_tls"] += groups.sums(peers.is_not_tls(lined.entries.seen, self.habits)[lined.rows])
         totals["packets_out"] += groups.sums(lined["packets_out"])
         totals["connected_s"] += groups.sums(lined["duration_s"])
+        for way in ("out", "in"):
+            totals[f"log_bytes_{way}"] += groups.sums(np.log2(lined[f"bytes_{way}"] + 1))
         if "is_data_query" in lined.entries.columns:
             totals["data_queries"] += groups.sums(lined["is_data_query"])
 
@@ -158,9 +162,7 @@ class Beacon(ConversationRule):
     def signals(self, totals: np.ndarray) -> Signals:
         rhythm = zip(FITTED.items(), self.measures(totals), strict=True)
         signals: Signals = {words: by_scale(measure, marks) for (words, marks), measure in rhythm}
-        signals |= self._of_the_calls(totals) | self._of_the_peer(totals) | _of_failures(totals)
-        callers = self._callers(totals, self.score(signals))
-        return signals | {"Several hosts began the same habit together": by_scale(callers, {1: 0, 3: 1.2, 10: 2})}
+        return signals | self._of_the_calls(totals) | self._of_the_peer(totals) | _of_failures(totals)
 
     def describe(self, totals: np.ndarray) -> dict[str, Any]:
         [row] = totals
@@ -216,15 +218,23 @@ class Beacon(ConversationRule):
         is_outside = peers.is_outside(totals, habits)
         is_one = is_outside & (totals["peer_changes"] == 0)
         is_hidden = peers.is_proxied(totals, habits) & (totals["name"] == 0)
-        common = peers.commonness(totals, habits) * ~is_hidden * (totals["direction"] != Direction.INBOUND)
-        common_near = np.maximum(peers.commonness(totals, habits, "neighbourhood") - common, 0) * is_outside
-        site_names = habits.peers.values(totals["neighbourhood"], "names") * (
-            is_one | (scopes_of(totals) == Scope.ALIKE)
+        callers = self._callers(totals)
+        suspects = np.minimum(callers - 1, _MOST_SUSPECTS) * is_outside
+        new = peers.newness(totals, habits) * is_one
+        common = (
+            peers.commonness(totals, habits, suspects=suspects)
+            * ~is_hidden
+            * (totals["direction"] != Direction.INBOUND)
         )
+        common_near = np.maximum(peers.commonness(totals, habits, "neighbourhood", suspects) - common, 0) * is_outside
+        # An implant may go through its domain's names, but then keeps one rhythm across them.
+        is_in_turn = ~is_one & (scopes_of(totals) == Scope.NEIGHBOURS) & (steady_share(totals) >= 0.8)
+        site_names = habits.peers.values(totals["neighbourhood"], "names") * (is_outside & ~is_in_turn)
         # Monitoring polls our servers all day, but a relay or a controller on one of them looks just the same.
         at_home = by_scale(totals["last_us"] - totals["first_us"], {HOUR_US: -5, 3 * HOUR_US: -2.6}) * ~is_outside
         return {
-            "The peer is new to this network": 0.6 * (peers.newness(totals, habits) == 1) * is_one,
+            "The peer is new to this network": 0.6 * (new == 1),
+            "Several hosts began the same habit together": by_scale(callers, {1: 0, 3: 1.2, 10: 2}) * (new > 0),
             "It used no name for the peer": by_share(totals["nameless"] / totals["flows"], {0.5: 0, 1: 1}) * is_outside,
             "Many of your hosts use this peer": -6 * common,
             "Many of your hosts use the peer's domain or network": np.where(totals["name"], -3, -1.5) * common_near,
@@ -232,20 +242,26 @@ class Beacon(ConversationRule):
             "The server is one of yours": at_home,
         }
 
-    def _callers(self, totals: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """How many hosts have a beacon to each one's peer, if that is new."""
-        callers = np.ones(len(totals))
-        is_new = (peers.newness(totals, self.habits) > 0) & peers.is_outside(totals, self.habits)
-        rows = np.flatnonzero(is_new & (scores >= POINTS[LOW]))
-        if len(rows):
-            records = self.table.records
-            others = np.flatnonzero(records["score"] >= POINTS[LOW])
-            pairs = [np.append(totals[name][rows], records[name][others]) for name in ("peer", "src")]
-            called = np.unique(np.stack(pairs, axis=1), axis=0)[:, 0]
-            callers[rows] = np.searchsorted(called, totals["peer"][rows], "right") - np.searchsorted(
-                called, totals["peer"][rows]
-            )
-        return callers
+    def _callers(self, totals: np.ndarray) -> np.ndarray:
+        """How many hosts call each one's peer steadily."""
+        if not (self.habits.peers.values(totals["peer"], "clients") > 1).any():
+            return np.ones(len(totals))
+        records = self.table.records
+        others = chosen(records, self._calls(records) >= _FEWEST_CALLS)
+        others = chosen(others, (steady_share(others) >= _STEADY) & (others["peer_changes"] == 0))
+        _, firsts = np.unique(digest(others["peer"], others["src"]), return_index=True)
+        called = np.sort(others["peer"][firsts])
+        return np.maximum(np.searchsorted(called, totals["peer"], "right") - np.searchsorted(called, totals["peer"]), 1)
+
+    def _size_classes(self, seen: np.ndarray) -> list[np.ndarray]:
+        """Of each one's whole conversation so far, since single calls fall on either side of a class's edge."""
+        keys, places = np.unique(conversation_keys(seen), return_inverse=True)
+        flows = self.table.values(keys, "flows") + np.bincount(places)
+        classes = []
+        for way, doublings in (("out", 1), ("in", 2)):
+            logs = self.table.values(keys, f"log_bytes_{way}") + np.bincount(places, np.log2(seen[f"bytes_{way}"] + 1))
+            classes.append((logs / flows / doublings).astype(int)[places])
+        return classes
 
 
 def _of_failures(totals: np.ndarray) -> Signals:

@@ -13,7 +13,7 @@ from detector.analysers.behaviour.engine.rule import Context, Round, Setting, Si
 from detector.analysers.behaviour.engine.services import LOGINS, SHELLS, is_login
 from detector.analysers.behaviour.engine.signals import NOTHING, Signals, by_scale, by_share
 from detector.analysers.behaviour.wording import among, service, span, span_of
-from detector.analysers.finding import HIGH, Conversation, Extent, Totals
+from detector.analysers.finding import HIGH, Conversation, Extent, Figures, Totals
 from detector.analysers.tally import Tally
 from detector.flows.batch import DAY_US, HOUR_US, SECOND_US, TCP
 from detector.flows.digests import digest
@@ -28,6 +28,7 @@ _LONGEST_ATTEMPT_S = 120  # sshd's LoginGraceTime
 _LARGEST_ATTEMPT_BYTES = 20_000  # a key exchange or a TLS handshake, and a few tries
 _SIMILAR_SHARE = 0.5  # of the attempts, within half and twice the median size. Real sessions differ more
 _SAME_REPLY = 1.1  # times the median, or that part of it. One refusal is like another, and query results are not
+_SHORTEST_POLL_S = 9  # a tool that waits so long between guesses, to the second, is rarer than a build server
 _LARGE_SESSION_BYTES = 10 * _LARGEST_ATTEMPT_BYTES
 _LONG_SESSION_S = 300
 _LONG_SESSION_BYTES = 10_000  # a little typing. A stalled attempt stays open as long, and says less
@@ -83,8 +84,10 @@ class Guessing(CaseRule):
             direction="inbound" if is_inbound else None,
         )
         first, last = attempts[[0, -1]].tolist()
-        notes: dict[str, Any] = {
-            "same_reply_share": float(_is_near_median(seen["bytes_in"][first:], _SAME_REPLY).mean())
+        gaps_s = np.diff(np.sort(seen["time_us"][attempts])) / SECOND_US
+        notes: Figures = {
+            "same_reply_share": float(_is_near_median(seen["bytes_in"][first:], _SAME_REPLY).mean()),
+            "is_on_a_timer": int(np.median(gaps_s) >= _SHORTEST_POLL_S and _is_near_median(gaps_s, 1.05).mean() >= 0.8),
         }
         return Opening(first=first, typical=last, selector=selector, quiet_us=HOUR_US, upkeep=needed // 2, notes=notes)
 
@@ -108,20 +111,20 @@ class Guessing(CaseRule):
         title += f" in {span_of(extent)}, as password guessing does"
         # A hundred are enough for the commonest passwords, and so worth a person's time.
         count = by_scale(case.weight * _ATTEMPTS / self.fewest, {_ATTEMPTS: 1, 100: 3, 1000: 4})
-        excuses = {} if case.opening.selector.direction else _excuses(case, extent)
+        excuses = _excuses(case, extent)
         signals: Signals = {"Many short logins of about one size": count, **excuses}
-        evidence = {"attempts": case.weight, "sources": totals.sources.distinct}
+        evidence: Figures = {"attempts": case.weight, "sources": totals.sources.distinct}
         if intruder := case.notes.get("may_have_got_in"):
             signals[_SUCCESS] = by_share(sum(excuses.values()), {-2: 0, 0: 5})
         if signals.get(_SUCCESS):
             title += f"; a large session from {intruder} may be a success"
-            evidence |= {"may_have_got_in": intruder}  # type: ignore[dict-item]
+            evidence["may_have_got_in"] = str(intruder)
         return {"title": title, "signals": signals, "evidence": evidence, "most_severe": HIGH}
 
     def closing(self, case: Case) -> None:
         tally = self.tallies[case.matter]
         assert tally.extent
-        is_excused = not case.opening.selector.direction and sum(_excuses(case, tally.extent).values()) <= -1
+        is_excused = sum(_excuses(case, tally.extent).values()) <= -1
         if is_excused or self.reports.severity_of(case.matter) == NOTHING:
             return
         for source, flows in tally.counts["src_ip"].flows.items():
@@ -179,11 +182,18 @@ class Guessing(CaseRule):
 
 
 def _excuses(case: Case, extent: Extent) -> Signals:
-    """What speaks for one of our own hosts."""
+    """What speaks for a server's usual clients. Outsiders have none at a shell, where they never stop guessing."""
+    is_shell = case.conversation.dst_port in SHELLS
     gap_s = (extent.last_us - extent.first_us) / SECOND_US / max(extent.count - 1, 1)
-    same_replies = 1 if case.conversation.dst_port in SHELLS else float(case.notes.get("same_reply_share", 1))
+    if case.opening.selector.direction:
+        slow = 0.0
+    elif is_shell:
+        slow = -2.0 if case.notes.get("is_on_a_timer") else float(by_scale(gap_s, {10: 0, 30: -2}))
+    else:
+        slow = float(by_scale(gap_s, {1: 0, 2: -2}))  # a database refuses at once, so a tool tries several a second
+    same_replies = 1 if is_shell else float(case.notes.get("same_reply_share", 1))
     return {
-        "One of your own hosts, at the pace of a program that polls": by_scale(gap_s, {10: 0, 30: -2}),
+        "One of your own hosts, at the pace of a program that polls": slow,
         "The replies differ in size, as a client's results do": by_share(same_replies, {0.4: -4, 0.7: 0}),
     }
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from detector.analysers.behaviour.engine import upgrades
 from detector.analysers.behaviour.engine.case_rule import Case, CaseRule, Opening
-from detector.analysers.behaviour.engine.habits import port_keys
+from detector.analysers.behaviour.engine.habits import CONTENT_BYTES, port_keys
 from detector.analysers.behaviour.engine.rule import Context, Setting, Signature
 from detector.analysers.behaviour.engine.services import ADMINISTRATION, Ports
 from detector.analysers.behaviour.engine.signals import Signals, by_scale, by_share
@@ -27,6 +27,7 @@ _MIRRORED = Ports((80, 123, 443))  # the web and NTP pools, where one name stand
 _ECHO_REQUESTS = (-1, 8, 128)
 _FIRST_UNPRIVILEGED_PORT = 1024
 _SHORTEST_PAUSE_US = 20 * MINUTE_US
+_SHARING_HOSTS = 3
 _UPKEEP = 4  # failures within the pause, which is also 16 of the scan's own gaps
 
 
@@ -90,7 +91,7 @@ class Scan(CaseRule):
         counted = {
             "aimed": is_aimed,
             "tcp_probes": is_aimed & (seen["protocol"] == TCP) & ~is_browsing,
-            "shared": self._is_shared(seen),
+            "shared": (seen["dst_port"] == typical.dst_port) & self._is_shared(case, seen),
         }
         for name, is_counted in counted.items():
             case.notes[name] = int(case.notes.get(name, 0)) + int(seen["weight"][is_counted].sum())
@@ -141,11 +142,19 @@ class Scan(CaseRule):
         is_scattered = is_tcp & ~is_mirrored & _is_worth_probing(targets)
         return across_hosts | across_ports | (is_scattered & (is_scattered.sum() >= _SCATTERED * self.fewest))
 
-    def _is_shared(self, seen: np.ndarray) -> np.ndarray:
-        """On the port of a peer-to-peer service, such as for updates: several hosts fail on it, and get content."""
-        failing, served = (self.habits.peers.values(port_keys(seen, each), "daily_clients") for each in (True, False))
-        is_application = (seen["dst_port"] >= _FIRST_UNPRIVILEGED_PORT) & ~ADMINISTRATION.hold(seen)
-        return is_application & (np.minimum(failing, served) >= 3)
+    def _is_shared(self, case: Case, seen: np.ndarray) -> bool:
+        """Its port is a peer-to-peer service's, such as for updates: several hosts fail on it, and get content."""
+        own = chosen(seen, np.flatnonzero(seen["dst_port"] == case.conversation.dst_port)[:1])
+        is_application = (own["dst_port"] >= _FIRST_UNPRIVILEGED_PORT) & ~ADMINISTRATION.hold(own)
+        if case.notes["is_outsider"] or not is_application.any():
+            return False
+        lately = self.pooled_until(int(seen["position"][-1]))  # the habits lag by a round
+        lately = chosen(lately, (lately["dst_port"] == own["dst_port"]) & (lately["direction"] != Direction.INBOUND))
+        for is_failed, is_telling in ((True, lately["is_failed"]), (False, lately["bytes_in"] >= CONTENT_BYTES)):
+            usual = self.habits.peers.values(port_keys(own, is_failed), "daily_clients")[0]
+            if max(usual, len(np.unique(lately["src"][is_telling]))) < _SHARING_HOSTS:
+                return False
+        return True
 
 
 def _is_worth_probing(seen: np.ndarray) -> np.ndarray:
