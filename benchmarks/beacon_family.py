@@ -75,7 +75,7 @@ class Implant:
             jitter=draw.choice([0, draw.uniform(0, 0.5), draw.uniform(0.5, 0.9)], p=[0.2, 0.73, 0.07]),
             hosts=[first, *others],
             servers=servers,
-            port=int(draw.choice([443, 80, 53, draw.integers(1100, 60_000)], p=[0.65, 0.15, 0.05, 0.15])),
+            port=int(draw.choice([443, 80, 53, int(draw.integers(1100, 60_000))], p=[0.65, 0.15, 0.05, 0.15])),
             keeps_office_hours=period_s < 1800 and draw.random() < 0.2,
             is_dead=draw.random() < 0.1,
             size_spread=draw.choice([0, 0.05, 0.15, 0.4]),
@@ -124,8 +124,8 @@ def trials(log: Log, seed: int, counts: list[int], rounds: int) -> Iterator[tupl
         draw = np.random.default_rng([seed, trial, *log.name.encode()])
         implants = [Implant.drawn(draw, number, abs(calls), hosts) for number, calls in enumerate(counts)]
         for number in np.flatnonzero(np.array(counts) < 0):
-            benign = {"is_random": True, "is_dead": False, "port": 443, "hosts": implants[number].hosts[:1]}
-            implants[number] = replace(implants[number], **benign)
+            own = implants[number]
+            implants[number] = replace(own, is_random=True, is_dead=False, port=443, hosts=own.hosts[:1])
         starts_us = np.quantile(reached_us, draw.uniform(0.02, 0.9, len(counts))).astype(int)
         extra = FlowBatch.join([each.flows(draw, start) for each, start in zip(implants, starts_us, strict=True)])
         flows = FlowBatch.join([log.flows, extra])[np.argsort(np.append(reached_us, extra.ends_us()), kind="stable")]

@@ -69,8 +69,8 @@ def _judged_in(flows: FlowBatch, home: list[str]) -> list[Judged]:
         signals = signals_of(rule, totals)
         others = sum(points for words, points in signals.items() if words not in FITTED)
         for row, steps, points in zip(totals, _steps(rule.measures(totals)), np.asarray(others), strict=True):
-            ends = (format_address(bytes(row[name])) for name in ("src_ip", "dst_ip"))
-            judged.append(Judged(int(row["key"]), *ends, int(row["calls"]), steps, points + _AT_FEWEST_CALLS))
+            host, server = (format_address(bytes(row[name])) for name in ("src_ip", "dst_ip"))
+            judged.append(Judged(int(row["key"]), host, server, int(row["calls"]), steps, points + _AT_FEWEST_CALLS))
         return signals
 
     with patch.object(Beacon, "signals", recording):

@@ -22,7 +22,7 @@ def by_scale(amounts: np.ndarray | float, marks: dict[float, float]) -> np.ndarr
 
 def by_share(shares: np.ndarray | float, marks: dict[float, float]) -> np.ndarray:
     """In straight lines between the marks."""
-    return np.interp(shares, list(marks), list(marks.values()))
+    return np.asarray(np.interp(shares, list(marks), list(marks.values())))
 
 
 def severities_of(scores: np.ndarray | float) -> np.ndarray:
@@ -31,7 +31,7 @@ def severities_of(scores: np.ndarray | float) -> np.ndarray:
 
 
 def of_row(signals: Signals, row: int) -> Signals:
-    return {words: points[row] if isinstance(points, np.ndarray) else points for words, points in signals.items()}
+    return {words: np.asarray(points)[row] if np.ndim(points) else points for words, points in signals.items()}
 
 
 def listed(signals: Signals) -> list[Signal]:

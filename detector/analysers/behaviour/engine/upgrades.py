@@ -43,7 +43,7 @@ def cases_2(old: Plain) -> Plain:
 
 def cases_3(old: Plain) -> Plain:
     """What was reported moved from each case to the rule's reports."""
-    cases = []
+    cases: list[Plain] = []
     latest = {}
     for case in old["cases"]:
         matter = case["key"] + sum(each["key"] == case["key"] for each in cases)
