@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from detector.flows.batch import Mark
-from detector.names import directory, stage
+from detector.names import directory, stage, turns
 from detector.names.named import Basis
 from detector.pipeline.arrivals import Arrivals
 from tests.support.flows import pieces
@@ -135,10 +135,22 @@ def test_a_resolver_relays_what_its_clients_have_just_asked_and_nothing_else():
     assert shown(on_topic(events + itself)).records.is_relayed.tolist() == [False, True, False, False, False, False]
 
 
+def test_records_that_alternate_quickly_are_gathered_for_a_few_seconds_and_slow_ones_never_wait():
+    def turns_of(gap_s):
+        events = [each for at in range(200) for each in (ssl(at * gap_s, "a.example"), conn(at * gap_s))]
+        gathering = turns.Turns()
+        return [len(each) for record in on_topic(events) for each in gathering.take(record)]
+
+    assert turns_of(2) == [1] * 400
+    assert len(turns_of(0.04)) < 25 and 250 <= sum(turns_of(0.04)) < 400
+
+
 @pytest.fixture
 def small_limits(monkeypatch):
     monkeypatch.setattr(directory, "MOST_ENTRIES", 32)
     monkeypatch.setattr(stage, "MOST_WAITING", 24)
+    monkeypatch.setattr(turns, "_FREE_TURNS", 1)
+    monkeypatch.setattr(turns, "_MOST_GATHERED", 6)
     monkeypatch.setattr(stage, "_ROOM_EVERY_RECORDS", 16)
 
 

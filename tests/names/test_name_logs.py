@@ -44,7 +44,7 @@ from tests.support.names import (
 from tests.support.sources import START_S
 
 LOGS = {
-    "conn": [conn(1, "C1"), conn(2, "C2"), conn(3, "C3")],
+    "conn": [conn(1, "C1"), conn(2, "C2"), conn(3, "C3", server="2001:db8::1")],
     "dns": [dns(0, "WWW.Example.org.", "cdn.example.net", PEER, "2001:db8::1", ttl=300), dns(4, "no.example", rcode=3)],
     "ssl": [ssl(1, "tls.example.org")],
     "http": [http(2, "web.example.org:8080", "C2", user_agent='"quoted')],

@@ -14,9 +14,9 @@ from detector.analysers.behaviour.engine.habits import pair_keys
 from detector.analysers.behaviour.engine.lookups import Lookups, asked_keys, is_local
 from detector.analysers.behaviour.engine.rule import Round, Setting, Signature
 from detector.analysers.behaviour.engine.signals import Signals, by_scale, by_share
-from detector.analysers.behaviour.engine.table_rule import Entries, Lined, TableRule
+from detector.analysers.behaviour.engine.table_rule import Entries, Lined, TableRule, only
 from detector.analysers.behaviour.wording import span
-from detector.analysers.finding import Conversation
+from detector.analysers.finding import Conversation, Totals
 from detector.flows.batch import DAY_US, SECOND_US
 from detector.flows.selector import Selector
 from detector.names.batch import NO_SUCH_NAME
@@ -116,6 +116,7 @@ class Dga(TableRule):
             f"generated and {row['all_missing']:,} do not exist{such}",
             "names": examples,
             "selector": Selector(src_ip=host),
+            "totals": Totals(sources=only(host, int(row["flows"]))),
             "evidence": {
                 "new_domains": int(row["flows"]),
                 "oddly_spelled": int(row["all_odd"]),
