@@ -26,7 +26,7 @@ from detector.settings import Settings
 
 _COUNTS = [50] * 6 + [150] * 12 + [-150] * 2
 _MARGIN = 0.2
-_FALSE_IN_THE_QUEUE = 3  # missed beacons in a hundred, for each benign conversation
+_FALSE_IN_THE_QUEUE = 6  # missed beacons in a hundred, for each benign conversation
 _FALSE_IN_THE_LIST = 0.25
 _RANDOM_CALLER = 0.1  # of a real conversation's cost, since there are so many
 _LEAST_STEP = 0.1  # so that a measure on which these few logs are silent still puts findings in order

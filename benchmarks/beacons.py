@@ -70,7 +70,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("samples", type=Path, help="The folder that holds networks/ and range/.")
     parser.add_argument("--rounds", type=int, default=25, help=f"Each lays {len(_IN_A_ROUND)} beacons over each log.")
-    parser.add_argument("--seed", type=int, default=1, help="The fitting used 0.")
+    parser.add_argument("--seed", type=int, default=2, help="The fitting used 0.")
     parser.add_argument("--fitting-logs", action="store_true", help="Use the logs of the fitting instead.")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)

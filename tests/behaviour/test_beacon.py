@@ -53,7 +53,7 @@ CASES = {
         "medium",
     ),
     "sizes that differ": ([calls(sent=SCATTERED[:150], received=SCATTERED[150:300])], "low"),
-    "three connections at a time": ([calls(after_s=0.1 * each) for each in range(2)] + [calls(after_s=0.3)], None),
+    "three connections at a time": ([calls(after_s=0.1 * each) for each in range(2)] + [calls(after_s=0.3)], "low"),
     "each logged twice": ([calls(), calls()], "medium"),
     "connections held open": ([calls(gap_s=300, duration_s=240)], "low"),
     "a stream": ([calls(received=4e6)], None),
@@ -122,7 +122,7 @@ def test_a_beacon_over_eight_addresses_is_one_finding_that_selects_just_its_flow
     details = alert.driftgate
     assert alert.alert.severity == 2 and "connected to 8 addresses, such as" in details.title
     assert details.flows.count == details.selector.holds(log_of(calls(200, peer=servers), *bystanders)).sum() == 200
-    assert (details.totals.destinations.distinct, points(alert, "several peers")) == (8, -0.5)
+    assert (details.totals.destinations.distinct, points(alert, "several peers")) == (8, -0.3)
 
 
 def test_neighbours_count_together_though_sizes_differ():

@@ -226,7 +226,9 @@ class TableRule(Rule):
         if len(ending := chosen(records, rows[(is_over | is_dropped)[rows]])):
             signals = self.signals(ending)
             for place in range(len(ending)):
-                yield replace(self.assess(ending[place : place + 1], of_row(signals, place)), is_over=True)
+                matter = self.assess(ending[place : place + 1], of_row(signals, place))
+                # It was judged when it last had entries, and nothing has come since.
+                yield replace(matter, is_over=True, most_severe=self.reports.severity_of(matter.key))
         if not is_dropped.any():
             return
         dropped = chosen(records, is_dropped)

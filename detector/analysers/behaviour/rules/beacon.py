@@ -34,14 +34,14 @@ from detector.names.batch import Event
 from detector.state.tables import chosen, count_alike
 
 FITTED: dict[str, dict[float, float]] = {
-    "The number of calls": {20: -0.5, 50: 2.3, 150: 3.8},
-    "The gaps between calls are uneven": {0.35: -2.1, 0.65: -0.6, 0.85: 0.0},
-    "What it sends differs from call to call": {0.2: -0.7, 0.8: 0.0},
-    "The replies differ from call to call": {0.2: -0.4, 0.8: 0.0},
-    "It opens several connections at a time, as a browser does": {1.5: 0.0, 3: -2.9},
-    "Its connections stay open for minutes": {60: 0.0, 240: -1.2},
+    "The number of calls": {20: -0.5, 50: 2.1, 150: 3.7},
+    "The gaps between calls are uneven": {0.35: -1.7, 0.65: -0.5, 0.85: 0.0},
+    "What it sends differs from call to call": {0.2: -1.2, 0.8: 0.0},
+    "The replies differ from call to call": {0.2: -0.3, 0.8: 0.0},
+    "It opens several connections at a time, as a browser does": {1.5: 0.0, 3: -2.7},
+    "Its connections stay open for minutes": {60: 0.0, 240: -1.3},
     "It has gone on for little of the time watched": {0.02: -0.1, 0.5: 0.0},
-    "It goes to several peers": {1: 0.0, 2: -0.5},
+    "It goes to several peers": {1: 0.0, 2: -0.3},
 }
 """Points at marks of each measure of rhythm, from `python -m benchmarks.beacon_fit`. The other points are judgement."""
 
@@ -49,6 +49,7 @@ _QUEUED_CALLS = 150
 _FEWEST_CALLS = 20
 _CALLS_FOR_EACH_SERVER = 3  # of a group. With fewer it is visiting many, as a crawler or a scan does
 _OWN_FLOWS = 1.5  # between a group's flows and its members'. Beyond that, chance has put the flows together
+_LARGEST_MEMBER = 0.8  # of a group's flows. With more, that member is the matter
 _REPEATED_LOOKUPS = 3  # in one round. Most names are asked once, and get no row
 _LONGEST_GAP_US = 13 * HOUR_US
 _LONGEST_PAUSE_US = 4 * DAY_US  # of one that has shown a rhythm: a long weekend
@@ -139,7 +140,7 @@ class Beacon(ConversationRule):
             is_coming_back = group["calls"][0] >= _CALLS_FOR_EACH_SERVER * servers
             is_theirs = 1 / _OWN_FLOWS <= members["flows"].sum() / group["flows"][0] <= _OWN_FLOWS
             has_rhythm = steady_share(group)[0] >= _STEADY or scopes_of(group)[0] == Scope.NEIGHBOURS
-            is_spread = members["flows"].max() < _MOSTLY * members["flows"].sum()
+            is_spread = members["flows"].max() < _LARGEST_MEMBER * members["flows"].sum()
             if not (is_coming_back and is_theirs and has_rhythm and is_spread):
                 return False
         return super().says_more(group, members, severity)
