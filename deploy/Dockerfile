@@ -20,7 +20,9 @@ ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1 OMP_NUM_THREADS=1
 ARG TORCH_INDEX=
 RUN pip install ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch
 COPY --from=kafka /kafka/jars /usr/local/share/driftgate/jars
-RUN --mount=target=/source pip install "/source[notify,pcap]"
+# Copied, and not mounted: buildah would take a cached layer although the mounted source had changed.
+COPY . /usr/src/driftgate
+RUN pip install "/usr/src/driftgate[notify,pcap]"
 # Commands look for ./models, and do without if it is empty.
 RUN useradd --uid 10001 --create-home driftgate && install -d -o 10001 /models /data && ln -s /models /home/driftgate/
 USER 10001
