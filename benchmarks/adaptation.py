@@ -1,10 +1,11 @@
-"""The table of docs/adaptation.md: what BatchNorm adaptation, moving thresholds and novelty each add."""
+"""The table of docs/adaptation.md: what adaptation and novelty add, on other data sets too."""
 
 import argparse
 import logging
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -52,40 +53,31 @@ CASES = {
     "UNSW-NB15, by source": Case("cicids2017", None, "unsw-nb15-raw", settings={"key": "src"}),
     "CICIoMT-2024": Case("cicids2017", None, "ciciomt2024"),
 }
-_STEPS: dict[str, tuple[dict[str, Any], str]] = {
-    "bare classifier": ({}, "classifier"),
-    "BatchNorm alone": ({"threshold": 0.5, "novelty": False}, "adapted"),
-    "threshold alone": ({"novelty": False}, "frozen"),
-    "threshold and novelty (frozen twin)": ({}, "frozen"),
-    "all three (default)": ({}, "adapted"),
-}
-_POLICIES: dict[str, tuple[dict[str, Any], str]] = {
-    f"--adapt {name}": ({"adapt": name}, "adapted") for name in ("ema", "batch")
-}
-_FIGURES = ("f1", "false_alarm_rate", "recall", "auc", "all_attack_f1")
+_COLUMNS = "", "flag everything", "bare network", "frozen twin", "no novelty", "default", "flow recall at 1%"
 
 
-def _rows(data: Path, folder: Path, network: str, steps: dict[str, tuple[dict[str, Any], str]]) -> Iterator[list[str]]:
+def _rows(data: Path, folder: Path, network: str, seeds: tuple[int, ...]) -> Iterator[list[str]]:
     for name, case in CASES.items():
-        # A whole week takes tch-net too long on a CPU.
-        case = case if network == "h-net" else replace(case, training_days="mon-wed")
-        models, done, cells = case.models(data, folder, network), dict[str, list[Any]](), {}
-        for step, (settings, track) in steps.items():
-            if str(settings) not in done:
-                done[str(settings)] = [
-                    driftgate.evaluate(
-                        case.paths(data), models, days=case.days, version=version, **case.settings, **settings
-                    )
-                    for version in range(1, len(SEEDS) + 1)
-                ]
-            cells[step] = np.mean(
-                [[run[track]["windows"][each] for each in _FIGURES] for run in done[str(settings)]], axis=0
-            )
-        default, frozen = cells["all three (default)"], cells["threshold and novelty (frozen twin)"]
-        lowest = min(run["adapted"]["windows"]["f1"] for run in done["{}"])
-        flow_f1 = np.mean([run["adapted"]["flows"]["f1"] for run in done["{}"]])
-        more = f"{default[2]:.2f}", f"{default[3]:.3f} ({frozen[3]:.3f})", f"{lowest:.2f}", f"{flow_f1:.2f}"
-        yield [name, f"{default[4]:.2f}", *(f"{each[0]:.3f} / {each[1]:.1%}" for each in cells.values()), *more]
+        case = replace(case, training_days="mon-wed")  # so that one training serves four streams
+        models = case.models(data, folder, network, seeds)
+        evaluate = partial(driftgate.evaluate, case.paths(data), models, days=case.days, **case.settings)
+        versions = range(1, len(seeds) + 1)
+        whole = [evaluate(version=version) for version in versions]
+        no_novelty = [evaluate(version=version, novelty=False) for version in versions]
+        everything = np.mean([run["adapted"]["windows"]["all_attack_f1"] for run in whole])
+        flow_recall = np.mean([run["adapted"]["flows"]["recall_at_1pct_fpr"] for run in whole])
+        cells = (
+            _cell(whole, "classifier"),
+            _cell(whole, "frozen"),
+            _cell(no_novelty, "adapted"),
+            _cell(whole, "adapted"),
+        )
+        yield [name, f"{everything:.2f}", *cells, f"{flow_recall:.2f}"]
+
+
+def _cell(runs: list[dict[str, Any]], track: str) -> str:
+    f1, false_alarms = (np.mean([run[track]["windows"][name] for run in runs]) for name in ("f1", "false_alarm_rate"))
+    return f"{f1:.2f} / {false_alarms:.1%}"
 
 
 def main() -> None:
@@ -95,15 +87,13 @@ def main() -> None:
     )
     parser.add_argument("--keep", type=Path, help="a folder that keeps trained models for the next run")
     parser.add_argument("--model", action="append", help="this network, and not the default")
-    parser.add_argument("--policies", action="store_true", help="also `ema` and `batch`")
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory(prefix="driftgate-") as scratch:
         for network in arguments.model or (DEFAULT_NETWORK,):
-            steps = _STEPS | (_POLICIES if arguments.policies else {})
-            columns = "", "flag everything", *steps, "default's recall", "AUC (twin's)", "lowest F1", "flow F1"
-            rows = _rows(arguments.data, arguments.keep or Path(scratch), network, steps)
-            print_table(f"{network}: window F1 / false alarms, means of seeds {SEEDS}", columns, rows)
+            rows = _rows(arguments.data, arguments.keep or Path(scratch), network, tuple(arguments.seeds))
+            print_table(f"{network}: window F1 / false alarms, means of seeds {arguments.seeds}", _COLUMNS, rows)
 
 
 if __name__ == "__main__":
