@@ -16,6 +16,7 @@ _ON_KAFKA = {
     "tch-net": streams.large_network,
     "scaling": streams.scaling,
     "latency": streams.latency,
+    "devices": streams.devices,
 }
 _PARTS = [*_OFFLINE, *_ON_KAFKA, "workers"]
 
@@ -37,7 +38,7 @@ def main() -> None:
                 continue
             broker = broker or stack.enter_context(apache_broker())
             if part == "workers":
-                streams.scale_out(Cluster(broker.address), bench, repeats, broker.pid)
+                streams.scale_out(Cluster(broker.address), bench, repeats, broker.process_id)
             else:
                 _ON_KAFKA[part](Cluster(broker.address), bench, repeats)
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import psutil
+import torch
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from benchmarks.networks import bare_rate
@@ -133,6 +134,18 @@ def default_network(cluster: Cluster, bench: Bench, repeats: int) -> None:
         released = rates["the last release, h-net"]
         rows += [(attacks, name, f"{rate:,.0f}", f"{rate / released:.2f}") for name, rate in rates.items()]
     print_table("Arrow of 200 hosts, one worker with one thread", ("attacks", "", "flows/s", "times the release"), rows)
+
+
+def devices(cluster: Cluster, bench: Bench, repeats: int) -> None:
+    if not torch.cuda.is_available():
+        tell("there is no GPU to compare the CPU with")
+        return
+    flows = _WARM_FLOWS + bench.flows(2_000_000)
+    names = _filled(cluster, with_few_attacks(later_days(bench.data), 0.01), 1, flows)
+    rate_on = partial(_rate, cluster, names, bench, _WARM_FLOWS, flows, "--device", network="set-net")
+    rates = in_turn({device: partial(rate_on, device) for device in ("cpu", "cuda")}, repeats)
+    rows = [(name, f"{rate:,.0f}", f"{rate / rates['cpu']:.2f}") for name, rate in rates.items()]
+    print_table("set-net, Arrow, 1% attacks, one worker with one thread", ("", "flows/s", "times the CPU"), rows)
 
 
 def scale_out(cluster: Cluster, bench: Bench, repeats: int, broker_pid: int) -> None:
