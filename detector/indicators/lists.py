@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from detector.errors import InputError
-from detector.flows.addresses import IP_BYTES, distinct, format_address, is_ip, parse_address
+from detector.flows.addresses import IP_BYTES, IP_MARK, distinct, format_address, is_ip, parse_address
 from detector.indicators.parsing import Form, entries_in, rows_in
 from detector.names.text import clean_signature, domains_above
 
@@ -38,7 +38,7 @@ _Origin = tuple[str, str]
 class Indicators:
     def __init__(self) -> None:
         self._addresses: dict[bytes, _Origin] = {}
-        self._networks: dict[int, dict[int, tuple[str, _Origin]]] = {}
+        self._networks: dict[int, dict[int, _Origin]] = {}
         """By the bits that a network leaves free, and then by the rest."""
         self._domains: dict[str, _Origin] = {}
         self._url_hosts: dict[str, _Origin] = {}
@@ -62,8 +62,9 @@ class Indicators:
         if self._networks and is_ip(address):
             number = int.from_bytes(address[:IP_BYTES])
             for free_bits, networks in self._networks.items():
-                if found := networks.get(number >> free_bits):
-                    return _indicator(found[0], Form.NETWORK, found[1])
+                if origin := networks.get(number >> free_bits):
+                    first = format_address((number >> free_bits << free_bits).to_bytes(IP_BYTES) + IP_MARK)
+                    return _indicator(f"{first}/{_bits_of(first) - free_bits}", Form.NETWORK, origin)
         return None
 
     def of_name(self, name: str) -> Indicator | None:
@@ -117,9 +118,13 @@ class Indicators:
             self._url_hosts[value] = origin
         else:
             first, _, length = value.partition("/")
-            free_bits = (_ADDRESS_BITS if ":" in first else _IPV4_BITS) - int(length)
-            number = int.from_bytes(parse_address(first)[:IP_BYTES])
-            self._networks.setdefault(free_bits, {})[number >> free_bits] = (value, origin)
+            free_bits = _bits_of(first) - int(length)
+            number = int.from_bytes(parse_address(first.partition("%")[0])[:IP_BYTES])
+            self._networks.setdefault(free_bits, {})[number >> free_bits] = origin
+
+
+def _bits_of(address: str) -> int:
+    return _ADDRESS_BITS if ":" in address else _IPV4_BITS
 
 
 def _indicator(value: str, form: Form, origin: _Origin) -> Indicator:

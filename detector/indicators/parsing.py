@@ -13,11 +13,14 @@ from detector.names.text import LONGEST_NAME, refanged, typed_name
 
 _COMMENT = ("#", ";", "//", "!")
 _DOMAIN = re.compile(r"(?:[a-z0-9_-]{1,63}\.)+[a-z][a-z0-9-]{1,62}")
+_IPV4_BLOCK = re.compile(r"([0-9.]+)/([1-9]|[12][0-9]|3[0-2])")
+_ONE_WORD = re.compile(r"\w[\w.:/\[\]-]*")
 _TOP_LEVEL = re.compile(r"\*?\.[a-z][a-z0-9-]{1,62}")
 _URL = re.compile(r"(?:[a-z]+://(?:[^/@]*@)?)?(\[[0-9a-f:.]+\]|[^/:?#|@]+)(?:[:|]\d{1,5})?([/?#].*)?")
 _SINKHOLES = ("0.0.0.0", "127.0.0.1", "::", "::1", "255.255.255.255")
 _SPACED_DOT = re.compile(r"\s*([\[({])\s*(\.|dot)\s*([\])}])\s*", re.IGNORECASE)
-_LINE = re.compile(r"(.*?)(?:\s*(?:[#;]|\s//)\s*(.*))?")
+_SPACED = re.compile(r"\s[\[({-]|[\])}]\s")
+_NOTE_MARK = re.compile(r"[#;]|\s//")
 _VALUE_HEADING = re.compile(
     r"(indicator|ioc|observable|value|entry)s?(value)?|(dst|dest|destination|c2)?(ip(v[46])?|domain|host|fqdn|url|cidr"
     r"|network|address)(name|addr|address)?(e?s)?"
@@ -41,13 +44,15 @@ def entries_in(written: str) -> list[tuple[Form, str]]:
     >>> entries_in("hxxps://Bad[.]example:8443/")
     [(<Form.DOMAIN: 'domain'>, 'bad.example')]
     """
-    if _DOMAIN.fullmatch(written) and len(written) <= LONGEST_NAME:
-        return [(Form.DOMAIN, written)]
-    if is_ip(parse_address(written)):
-        return [] if written in _SINKHOLES else [(Form.ADDRESS, written)]
-    word = refanged(written).lower().strip("\"'<>|^ \t\u00a0\u200b")
+    word = written.lower().replace("[.]", ".")
+    if _DOMAIN.fullmatch(word) and len(word) <= LONGEST_NAME:  # most lines end here or at the next two tests
+        return [(Form.DOMAIN, word)]
     if is_ip(parse_address(word)):
-        return entries_in(word)
+        return [] if word in _SINKHOLES else [(Form.ADDRESS, word)]
+    if (block := _IPV4_BLOCK.fullmatch(word)) and is_ip(parse_address(block[1])):
+        return [(Form.NETWORK, word)]
+    if (bare := refanged(word).strip("\"'<>|^ \t\u00a0\u200b")) != word:
+        return entries_in(bare) if bare == refanged(bare) else []
     if networks := _networks(word):
         return [(Form.NETWORK, each) for each in networks if not each.endswith("/0")]
     if _TOP_LEVEL.fullmatch(word):
@@ -79,16 +84,23 @@ def _says_something(line: str) -> bool:
 
 def _plain_rows(lines: list[str]) -> Iterator[tuple[int, list[str], str]]:
     for number, line in enumerate(lines, 1):
-        if _DOMAIN.fullmatch(line) or line.replace(".", "").isdigit():
+        if number > 1 and _ONE_WORD.fullmatch(line):
             yield number, [line], ""
         elif _says_something(line) and not line.lstrip().startswith(_COMMENT):
-            value, note = _LINE.fullmatch(line.strip()).groups("")  # type: ignore[union-attr]  # it matches any line
-            words = re.split(r"[\s,]+", re.sub(r"\s+-\s+(?=[\d:])", "-", _SPACED_DOT.sub(r"\1\2\3", value)))
+            value, note, *_ = *map(str.strip, _NOTE_MARK.split(line, maxsplit=1)), ""
+            words = re.split(r"[\s,]+", _closed_up(value))
             count = 1
             while count < len(words) and entries_in(words[count]):  # a hosts file, or a list on one line
                 count += 1
             if number > 1 or not _VALUE_HEADING.fullmatch(_heading(value)):
                 yield number, words[:count], note or " ".join(words[count:])
+
+
+def _closed_up(value: str) -> str:
+    """Without the spaces in `example [dot] org` and in a range."""
+    if _SPACED.search(value):
+        return re.sub(r"\s+-\s+(?=[\d:])", "-", _SPACED_DOT.sub(r"\1\2\3", value))
+    return value
 
 
 def _table_rows(lines: list[str], separator: str) -> Iterator[tuple[int, list[str], str]]:

@@ -59,7 +59,8 @@ class WatchedLists:
             return
         if self._paths and indicators is not before:
             log.info("loaded %s indicators from %s", f"{len(indicators):,}", ", ".join(self._paths))
-            health.tell("indicators", "ok", f"{len(indicators):,} indicators are in force")
+            status: health.Status = "ok" if len(indicators) else "warning"  # a failed download leaves an empty file
+            health.tell("indicators", status, f"{len(indicators):,} indicators are in force")
 
     def _readable(self) -> Indicators:
         indicators = Indicators()

@@ -10,7 +10,7 @@ from detector.flows.batch import FlowBatch, Mark
 from detector.flows.home import Home
 from detector.flows.labels import LabelBatch
 from detector.inference.job import Job, Odds
-from detector.names.batch import SensorRecord
+from detector.names.batch import NameBatch, SensorRecord
 from detector.pipeline.output import Output
 from detector.pipeline.sensor import Sensor
 from detector.pipeline.snapshot import Snapshot
@@ -112,6 +112,8 @@ class Detector:
     def work(self, records: Iterable[SensorRecord], output: Output) -> list[Rounds]:
         queues: dict[Sensor, list[SensorRecord]] = defaultdict(list)
         for record in records:
+            if isinstance(record, NameBatch) and not self.reads_names:
+                continue
             if self.rules.each and isinstance(record, FlowBatch):
                 record = record[self.rules.kept(record.headers, output.suppressed, self._home)]
             sensor = self._sensors.pop(record.sensor, None) or self._new_sensor(record.sensor)

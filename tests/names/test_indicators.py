@@ -54,6 +54,7 @@ def test_encodings_notes_and_the_narrowest_entry(tmp_path):
         assert [each.value for each in found] == ["2001:db8:1::/48", "2001:db8::/32", "2001:db8::1"]
         assert indicators.of_name("a.test") and indicators.of_name("host.example")
         assert not indicators.of_name("www.host.example")
+    assert read(tmp_path, LISTS["hosts"]).of_name("198.51.100.1").value == "198.51.100.0/24"
     assert read(tmp_path, LISTS["csv"]).of_name("bad.example").note == "a, note"
 
 
@@ -87,6 +88,9 @@ def test_a_list_is_read_again_once_it_has_settled_and_a_fault_keeps_the_old_one(
     loaded = lists.current()
     other.unlink()
     assert all(lists.current() is loaded for _ in range(3)) and "the old indicators stay" in told[-1].text
+    one.write_text("")
+    other.write_text("")
+    assert [len(lists.current()) for _ in range(2)] == [3, 0] and told[-1].status == "warning"
 
 
 @pytest.fixture

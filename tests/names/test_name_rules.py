@@ -1,5 +1,6 @@
 """The rules on lookups, each with its near misses. All traffic here is generated."""
 
+import json
 import random
 import string
 
@@ -12,6 +13,8 @@ from detector.flows.batch import Mark
 from detector.pipeline.detector import Detector
 from detector.settings import Settings
 from detector.suppression.rules import Rules
+from detector.wire.flows import Envelope, decode_flows
+from driftgate.offline import ranked, register_of
 from tests.support.flows import pieces
 from tests.support.names import CLIENT, PEER, RESOLVER, conn, dns, eve, findings, on_topic, ssl, write_logs
 from tests.support.sources import START_S
@@ -221,3 +224,27 @@ def test_a_rule_on_a_domain_silences_what_lies_under_it(tmp_path, rule, kinds):
 def test_a_rule_refuses_what_is_no_domain(word):
     with pytest.raises(ValueError, match="is no domain"):
         _ = Rules(f'[[rule]]\nreason = "x"\nname = "{word}"').each
+
+
+def test_no_record_that_a_topic_takes_stops_the_detector(tmp_path):
+    (tmp_path / "list").write_text("a.example\n10.0.0.0/8\n")
+    draw = random.Random(0)
+    choices = {
+        "event": ["dns", "answer", "tls", "http", "alert"],
+        "time_us": [0, 1, 4_102_444_800_000_000, *range(START_S * 10**6, (START_S + 9000) * 10**6, 10**8)],
+        "src_ip": [None, CLIENT, "a-host", "::", "8.8.8.8"],
+        "dst_ip": [None, RESOLVER, "a-host", PEER],
+        "dst_port": [None, 53, 443, 2**31 - 1],
+        "name": [None, "", ".", "..a", "a..example", "x.a.example", "é" * 400, "1.2.3.4", "::1", "a.b.", "%", "-.com"],
+        "text": [None, PEER, "::,99"],
+        "severity": [0, 1, 255],
+        "is_early": [0, 1],
+    }
+    records = [{key: draw.choice(values) for key, values in choices.items()} for _ in range(3000)]
+    values = (json.dumps({"sensor": "lab", "name_records": records[at : at + 100]}) for at in range(0, 3000, 100))
+    decoded = decode_flows(Envelope(value.encode(), offset=at) for at, value in enumerate(values))
+    detector = Detector(None, Settings(behaviour=True, indicators=tmp_path / "list"))
+    alerts = detector.process(decoded.records).alerts
+    detector.restore(detector.snapshot())
+    alerts += detector.process([*on_topic([conn(0), conn(1)]), Mark("lab", "end")]).alerts
+    assert not decoded.rejects and ranked(register_of(alerts))
