@@ -129,7 +129,9 @@ def _about(playlist: "Playlist", detector: "Detector") -> str:
 
     names = [Path(file.name).name for file in playlist.files]
     read = ", ".join(names[:5]) + (f" and {len(names) - 5:,} more files" if len(names) > 5 else "")
+    if playlist.name_records:
+        read += f"{' and ' if read else ''}{playlist.name_records:,} name records"
     model = f"model version {detector.model_version}" if detector.scorer else "no model"
     rules = f", and the suppression rules in {Path(path).name}" if (path := detector.settings.suppress) else ""
     home = ", ".join(detector.settings.home)
-    return f"driftgate {__version__} read {read or 'name logs alone'}, with {model}{rules}. Home networks: {home}."
+    return f"driftgate {__version__} read {read}, with {model}{rules}. Home networks: {home}."

@@ -86,7 +86,7 @@ def _finding(run: Run) -> _Html:
     facts = [details.kind, LEVELS[run.severity], _period(details.flows.start, details.flows.end)]
     facts += [f"score {details.peak:.1f} against a threshold of 1", *(f"MITRE ATT&CK {each}" for each in techniques)]
     words = explained(details)
-    said = {"For": "; ".join(words["for"]), "Against": "; ".join(words["against"]), "To check": words["advice"]}
+    said = {"For": ". ".join(words["for"]), "Against": ". ".join(words["against"]), "To check": words["advice"]}
     reasons = [_tag("p", _tag("span", f"{label}: ", class_="quiet"), text) for label, text in said.items() if text]
     evidence = words["figures"]
     evidence += [("names", ", ".join(details.names))] if details.names else []

@@ -108,7 +108,7 @@ def _titles(incident: Incident, register: Register, with_signals: bool) -> list[
 
 def _with_signals(run: Run, prefix: str) -> list[str]:
     words = explained(run.details)
-    sides = [f"  {side}: {'; '.join(words[side])}" for side in ("for", "against") if words[side]]
+    sides = [f"  {side}: {'. '.join(words[side])}" for side in ("for", "against") if words[side]]
     return [prefix + run.details.title, *sides]
 
 

@@ -40,7 +40,7 @@ function factsOf({ driftgate: about, alert }, evidence) {
   ];
 }
 
-const signals = (label, tone, texts) => texts.length && make("p", make(`span.${tone}`, `${label}: `), withLinks(`${texts.join("; ")}.`, []));
+const signals = (label, tone, texts) => texts.length && make("p", make(`span.${tone}`, `${label}: `), withLinks(`${texts.join(". ")}.`, []));
 
 export const namesLine = (names = []) => names.length && make("p", make("span.quiet", "Names "), commas(names.map(hostLink)));
 

@@ -104,10 +104,10 @@ function peerCells(peer) {
   const names = peer.names.slice(0, 2);
   const services = peer.services.slice(0, 3);
   return [
-    [hostLink(peer.address), peer.is_in_finding && [" ", make("span.tag.high", "in a finding")]].flat(),
+    [hostLink(peer.address), peer.is_in_finding && ["\u00a0", make("span.tag.high", "in a finding")]].flat(),
     names.length && make("span.long", commas(names.map(hostLink)), andMore(names, peer.counts.names)),
     [services.join(", "), andMore(services, peer.counts.services)],
-    peer.flows_begun === peer.flows ? "this host" : peer.flows_begun ? "both" : "the peer",
+    make("span.whole", peer.flows_begun === peer.flows ? "this host" : peer.flows_begun ? "both" : "the peer"),
     flows,
     size(peer.bytes_sent),
     size(peer.bytes_received),
