@@ -58,6 +58,8 @@ def under_keys(contacts: pa.Table) -> pa.Table:
 
 def each_once(keyed: pa.Table, keys: list[str]) -> pa.Table:
     """Of all the rows under these keys. A contact with both its ends among them is there twice."""
+    if len(keys) == 1:
+        return keyed.select(SCHEMA.names)
     first_key = pc.if_else(
         is_among(keyed["src_ip"], keys),
         keyed["src_ip"],

@@ -21,6 +21,7 @@ from driftgate.history.tables import SHOWN_COLUMNS, found_in, is_among, times_us
 
 _OPENING_TRIES = 5  # each fails only if a commit falls within the milliseconds that it takes
 _BATCH_ROWS = 65_536
+_KEYS_AT_ONCE = 2_000_000  # about 50 MB
 
 
 class History:
@@ -36,7 +37,9 @@ class History:
         return complete_until_ms(self.folder)
 
     def contacts(self, wanted: Wanted, kind: Kind) -> pa.Table:
-        return joined(_contacts(each, wanted) for _, _, each in self._opened(kind, lambda _: True))
+        keys = self._keys(wanted, kind, lambda _: True)
+        keyed = [each.rows(keys) for _, _, each in self._opened(kind, lambda _: bool(keys))]
+        return each_once(pa.concat_tables(keyed), keys) if keyed else joined([])
 
     def search(self, query: Query) -> Iterator[Found]:
         """Day by day, and within a day sensor by sensor."""
@@ -44,11 +47,12 @@ class History:
         def is_wanted(segment: Segment) -> bool:
             return segment.overlaps(query.since_us, query.until_us) and segment.written_ms >= query.written_since_ms
 
+        keys = self._keys(query.hosts[0], "flows", is_wanted) if query.hosts else None
         for segment, records, contacts in self._opened("flows", is_wanted):
             sources = None
             destinations = None
-            if query.hosts:
-                met = _contacts(contacts, query.hosts[0])
+            if keys is not None:
+                met = contacts.rows(keys, ("src_ip", "dst_ip"))
                 if not len(met):
                     continue
                 sources = pc.unique(met["src_ip"]).to_pylist()
@@ -101,6 +105,15 @@ class History:
         kept = {sensor: each.filter(pc.field("position") >= first) for sensor, each in whole.items()}
         return [found_in(each.sort_by("position"), sensor).flows for sensor, each in kept.items() if len(each)]
 
+    def _keys(self, wanted: Wanted, kind: Kind, is_wanted: Callable[[Segment], bool]) -> list[str]:
+        """Most keys are in many files, and each is judged only once."""
+        keys = [pa.array([], pa.string())]
+        for _, _, contacts in self._opened(kind, is_wanted):
+            keys.append(contacts.keys(wanted.key_prefixes))
+            if sum(map(len, keys[1:])) > _KEYS_AT_ONCE:
+                keys = [pc.unique(pa.chunked_array(keys))]
+        return wanted_keys(wanted, pc.unique(pa.chunked_array(keys)).to_pylist())
+
     def _opened(
         self, kind: Kind, is_wanted: Callable[[Segment], bool]
     ) -> Iterator[tuple[Segment, SortedFile, SortedFile]]:
@@ -126,11 +139,6 @@ class History:
                             f"{self.folder}: a file is missing; restart `driftgate history`: {error}"
                         ) from error
             yield from opened
-
-
-def _contacts(file: SortedFile, wanted: Wanted) -> pa.Table:
-    keys = wanted_keys(wanted, file.keys(wanted.key_prefixes))
-    return each_once(file.rows(keys), keys)
 
 
 def _may_meet(query: Query, destinations: list[str] | None, table: pa.Table) -> np.ndarray:

@@ -1,10 +1,10 @@
 """A Parquet file that is sorted by one column of text, so that a key's rows lie in few row groups."""
 
 import os
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 
 import numpy as np
@@ -52,14 +52,19 @@ class SortedFile:
         self._key = key
         self._opened = pa.OSFile(str(path))
 
-    def keys(self, prefixes: Sequence[str] | None) -> list[str]:
-        """All that begin with one of the `prefixes`, and perhaps others."""
+    def keys(self, prefixes: Sequence[str] | None) -> pa.Array:
+        """Those that begin with one of the `prefixes`, each once."""
         groups = [
             group
             for group, (least, most) in enumerate(self._bounds)
             if prefixes is None or any(least <= each + _LAST_CHARACTER and each <= most for each in prefixes)
         ]
-        return pc.unique(self._read(groups, [self._key])[self._key]).to_pylist() if groups else []
+        mixed = [group for group in groups if self._bounds[group][0] != self._bounds[group][1]]
+        least = pa.array([self._bounds[group][0] for group in groups], pa.string())
+        keys = pc.unique(pa.chunked_array([least, *self._read(mixed, [self._key])[self._key].chunks]))
+        return (
+            keys if prefixes is None else keys.filter(reduce(pc.or_, (pc.starts_with(keys, each) for each in prefixes)))
+        )
 
     def rows(
         self,
@@ -70,9 +75,13 @@ class SortedFile:
     ) -> pa.Table:
         """Those of the `keys` that pass the `test`, which is shown the `tested` columns of each row group first."""
         parts = []
-        for group in self._groups_of(keys):
+        for group, own_keys in self._groups_of(keys):
+            least, most = self._bounds[group]
+            if least == most and not test:  # a busy host fills whole groups
+                parts.append(self._read([group], columns))
+                continue
             probe = self._read([group], [self._key, *tested])
-            is_wanted = np.ones(len(probe), bool) if keys is None else is_among(probe[self._key], keys)
+            is_wanted = np.ones(len(probe), bool) if own_keys is None else is_among(probe[self._key], own_keys)
             if test:
                 is_wanted = is_wanted & test(probe)
             if is_wanted.any():
@@ -96,16 +105,13 @@ class SortedFile:
         statistics = [layout.row_group(group).column(place).statistics for group in range(layout.num_row_groups)]
         return [(each.min, each.max) for each in statistics]
 
-    def _groups_of(self, keys: list[str] | None) -> list[int]:
-        if keys is None:
-            return list(range(len(self._bounds)))
-        in_order = sorted(keys)
-        groups = []
+    def _groups_of(self, keys: list[str] | None) -> Iterator[tuple[int, list[str] | None]]:
+        """Each with the keys that may be in it."""
+        in_order = sorted(keys or ())
         for group, (least, most) in enumerate(self._bounds):
-            place = bisect_left(in_order, least)
-            if place < len(in_order) and in_order[place] <= most:
-                groups.append(group)
-        return groups
+            own = in_order[bisect_left(in_order, least) : bisect_right(in_order, most)]
+            if own or keys is None:
+                yield group, own or None
 
     def _read(self, groups: list[int], columns: Sequence[str] | None) -> pa.Table:
         present = [name for name in self._columns if columns is None or name in columns]

@@ -35,15 +35,15 @@ def host_view(source: Source, hosts: Hosts, shown: Shown) -> dict[str, Any]:
     """Sent, received and begun are as the host itself sees them. docs/history.md lists the keys."""
     sides = _from_its_side(source.contacts(hosts), hosts)
     asked = _from_its_side(source.lookups(hosts), hosts)
-    asked = asked.filter(pc.field("name") != "")
-    reached = sides.filter(pc.field("flows_begun") == 0)
+    is_named = pc.field("name") != ""
+    is_client = pc.field("is_client")
     lists = {
         "peers": _marked_first(_summed(sides, ["peer"], shown.order), shown.in_findings),
         "services": _summed(sides, ["dst_port", "protocol", "is_client"]),
-        "names": _summed(reached.filter(pc.field("name") != ""), ["name"]),
+        "names": _summed(sides.filter(is_named & ~is_client), ["name"]),
         "addresses": _summed(sides, ["own"]),
-        "asked_for": _summed(asked.filter(pc.field("is_client")), ["name"], shown.order),
-        "asked_by": _summed(asked.filter(~pc.field("is_client")), ["peer"], shown.order),
+        "asked_for": _summed(asked.filter(is_named & is_client), ["name"], shown.order),
+        "asked_by": _summed(asked.filter(is_named & ~is_client), ["peer"], shown.order),
     }
     rows = {name: _rows(table, shown.most) for name, table in lists.items()}
     seen = [table for table in (sides, asked) if len(table)]
@@ -72,6 +72,8 @@ def _from_its_side(contacts: pa.Table, hosts: Hosts) -> pa.Table:
     is_client = pa.array(is_among(contacts["src_ip"], own))
 
     def either(as_client: str, as_server: str) -> pa.ChunkedArray:
+        if len(own) in (0, len(sources)):  # a resolver has millions of contacts, all on one side
+            return contacts[as_client if own else as_server]
         return pc.if_else(is_client, contacts[as_client], contacts[as_server])
 
     columns = {name: contacts[name] for name in ("name", "dst_port", "protocol", "first_us", "last_us")}
