@@ -21,6 +21,7 @@ from driftgate.history.tables import SHOWN_COLUMNS, found_in, is_among, times_us
 
 _OPENING_TRIES = 5  # each fails only if a commit falls within the milliseconds that it takes
 _BATCH_ROWS = 65_536
+_HELD_FLOWS = 250_000  # so many stay in memory between the two passes, and are read only once
 _KEYS_AT_ONCE = 2_000_000  # about 50 MB
 
 
@@ -76,10 +77,12 @@ class History:
                 scope = Scope(here)
                 yield segment, here, records.rows(scope.sources, columns, scope.holds, SCOPE_COLUMNS)
 
-        for _, here, table in tables(END_COLUMNS):
+        is_small = sum(run.flows.count for run in runs) <= _HELD_FLOWS
+        kept = list(tables(SHOWN_COLUMNS)) if is_small else None
+        for _, here, table in tables(END_COLUMNS) if kept is None else kept:
             for run in here:
                 run.note_ends(table)
-        for segment, here, table in tables(SHOWN_COLUMNS):
+        for segment, here, table in tables(SHOWN_COLUMNS) if kept is None else kept:
             for part in _in_stream_order(table):
                 found = found_in(part, segment.sensor, segment.partition)
                 positions = part["position"].to_numpy()

@@ -76,16 +76,13 @@ class SortedFile:
         """Those of the `keys` that pass the `test`, which is shown the `tested` columns of each row group first."""
         parts = []
         for group, own_keys in self._groups_of(keys):
-            least, most = self._bounds[group]
-            if least == most and not test:  # a busy host fills whole groups
-                parts.append(self._read([group], columns))
-                continue
-            probe = self._read([group], [self._key, *tested])
+            probe = self._read([group], [self._key, *tested] if test else columns and [self._key, *columns])
             is_wanted = np.ones(len(probe), bool) if own_keys is None else is_among(probe[self._key], own_keys)
             if test:
                 is_wanted = is_wanted & test(probe)
             if is_wanted.any():
-                parts.append(self._read([group], columns).filter(is_wanted))
+                table = self._read([group], columns) if test else probe
+                parts.append(table if is_wanted.all() else table.filter(is_wanted))
         return pa.concat_tables(parts) if parts else self._read([], columns)
 
     @cached_property

@@ -16,7 +16,7 @@ from detector.flows.addresses import addresses_of, format_address
 from detector.flows.batch import DAY_US, FlowBatch
 from detector.incidents.finder import FlowFinder
 from detector.names.text import no_names
-from driftgate.history import sorted_file, writing
+from driftgate.history import reading, sorted_file, writing
 from driftgate.history.catalog import Place
 from driftgate.history.query import Found, Query
 from driftgate.history.reading import History
@@ -101,7 +101,9 @@ def test_a_domain_finds_the_flows_of_its_subdomains_and_not_of_a_lookalike(tmp_p
     assert sorted(source.lookups(Hosts("example.org, 10.0.0.5"))["name"].to_pylist()) == sorted(answers)
 
 
-def test_each_finding_has_the_flows_that_it_has_in_the_stream_even_when_they_were_recorded_twice(tmp_path):
+@pytest.mark.parametrize("held", [0, 10**6])
+def test_each_finding_has_its_flows_of_the_stream_even_when_they_were_recorded_twice(tmp_path, monkeypatch, held):
+    monkeypatch.setattr(reading, "_HELD_FLOWS", held)
     kinds = attacks.beacon("10.0.7.5"), attacks.port_scan("10.0.7.6"), attacks.guessing("10.0.1.9", 3)
     flows = attacks.laid_over(stream(traffic(500), step_us=60_000_000), *kinds, attacks.flood("10.0.1.7", 300))
     runs = [run.details for run in register_of(alerts_on(flows)).grouping.runs.values()]
