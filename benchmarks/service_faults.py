@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 from aiosmtpd.controller import Controller
-from confluent_kafka import OFFSET_END, TopicPartition
+from confluent_kafka import TopicPartition
 
 import driftgate
 from benchmarks.service_rig import Hook, Service, flows_in
@@ -64,7 +64,7 @@ class Site:
         self.written: set[str] = set()
         self.lost: set[str] = set()
         """The scanners whose flows were dropped unread."""
-        self._published: dict[tuple[int | None, int | None], list[tuple[str, str]]] = {}
+        self.published: dict[tuple[int, int], list[tuple[str, str]]] = {}
         self._uids = count()
         self._writing = threading.Lock()
         self.has_own_disk = mount_small_disk(folder / "driftgate-data", stack)
@@ -116,16 +116,17 @@ class Site:
     def note_published(self) -> None:
         for message in self.service.messages("flows"):
             flows = [(batch.sensor, uid.decode()) for batch in flows_in(message) for uid in batch.headers["uid"]]
-            self._published[message.partition(), message.offset()] = flows
+            self.published[message.partition() or 0, message.offset() or 0] = flows
 
     def has_published_all(self) -> bool:
         written = set(self.written)
         self.note_published()
-        return written <= {uid for flows in self._published.values() for _, uid in flows}
+        return written <= {uid for flows in self.published.values() for _, uid in flows}
 
     def mismatches(self) -> list[str]:
-        flows = [flow for flows in self._published.values() for flow in flows]
+        flows = [flow for flows in self.published.values() for flow in flows]
         incidents = {name: each for name, each in self.service.incidents().items() if "scan" in each["kinds"]}
+        uids = Counter(uid for _, uid in flows)
         expected = Counter(self.due_scanners())
 
         def scanners(ids: list[str]) -> Counter[str]:
@@ -138,7 +139,8 @@ class Site:
         exported = Counter(record["event_id"] for record in self.siem.messages)
         mails = Counter(re.sub(r"(Date|Message-ID): .*", "", f"{to} {text}") for to, text in self.mail.taken)
         holds = {
-            "each flow came once": Counter(uid for _, uid in flows) == Counter(self.written),
+            f"each flow came, as {sorted(self.written - uids.keys())[:9]} did not": self.written <= uids.keys(),
+            "no flow came twice": max(uids.values()) == 1,
             "the first sensor kept its name": {sensor for sensor, _ in flows} <= {"zeek", "branch"},
             "each scan is one incident": scanners(list(incidents)) == expected,
             "each was notified once": scanners(openings(self.hook)) == scanners(openings(self.pager)) == expected,
@@ -218,7 +220,8 @@ def dropped_flows(site: Site) -> Trouble:
     site.signal_worker(signal.SIGSTOP)
     site.lost.add(site.scan())
     site.service.wait(site.has_published_all)
-    ends = [TopicPartition("driftgate.flows", number, OFFSET_END) for number in range(8)]
+    noted = dict(sorted(site.published))  # by partition, the last offset whose flows are in the account
+    ends = [TopicPartition("driftgate.flows", partition, offset + 1) for partition, offset in noted.items()]
     for dropped in site.service.cluster.admin.delete_records(ends).values():  # as retention does
         dropped.result()
     site.signal_worker(signal.SIGKILL)
@@ -348,8 +351,8 @@ def run_faults(folder: Path, names: list[str], outage_s: float, more_settings: s
                 raise PermissionError("full-disk mounts a small file system, which takes root; choose others by --only")
             yield suffer(site, name)
         site.is_sensing = False
-        site.service.wait(site.has_published_all)
         with suppress(RuntimeError):
+            site.service.wait(site.has_published_all)
             site.service.wait(lambda: not site.mismatches())
         if wrong := site.mismatches():
             raise RuntimeError(f"it is not so that {'; '.join(wrong)}")

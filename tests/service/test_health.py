@@ -36,6 +36,7 @@ def is_late(sensors, now, lag_s=0):
 def test_a_busy_sensor_is_late_after_three_minutes_and_well_with_its_next_flow():
     sensors = fed(range(0, 1001, 10))
     assert not is_late(sensors, 1170) and is_late(sensors, 1190)
+    assert "no flow for 8 minutes" in next(sensors.checks(1500, 0, 180)).text
     assert not is_late(fed([1200], sensors), 1201)
 
 
@@ -130,6 +131,13 @@ def test_a_frozen_part_is_a_fault_if_detection_needs_it_and_a_logged_warning_is_
     assert part.check(20).status == "note" and "odd" in part.check(20).text
     part.hear(Signal("beat"), 700)
     assert part.check(700).status == "ok"
+
+
+def test_a_part_that_keeps_its_own_place_is_known_to_have_read_that_far():
+    part = running("incidents")
+    for partition, offset in ((3, 5), (4, 1), (3, 9)):
+        part.hear(Signal("read", str(partition), count=offset), 1)
+    assert part.positions == {3: 9, 4: 1}
 
 
 def test_a_state_outlasts_a_restart_until_the_part_has_had_time_to_tell_it_again():
