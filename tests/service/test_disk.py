@@ -2,10 +2,8 @@ import shutil
 
 import pytest
 
-from detector.errors import BrokerError
 from detector.kafka.cluster import Names
-from driftgate.brokers.apache import ApacheKafka
-from driftgate.service.disk import Segment, free_space_check, plan_for
+from driftgate.service.disk import Budget, Segment, free_space_check, plan_for
 from driftgate.service.edits import ConfigFile
 
 
@@ -52,11 +50,11 @@ def test_little_room_is_a_warning_and_none_a_fault(tmp_path, monkeypatch, total,
     assert free_space_check(tmp_path).status == status
 
 
-def test_kafka_on_a_full_disk_blames_the_disk(tmp_path, monkeypatch, apache_kafka):
-    full = shutil.disk_usage(tmp_path)._replace(free=0)
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: full)
-    with pytest.raises(BrokerError, match=r"cannot start: the disk of .* is full"):
-        ApacheKafka(tmp_path).start()
+def test_a_folder_that_cannot_be_brought_within_its_budget_says_what_fills_it(tmp_path):
+    (tmp_path / "dump.pcap").write_bytes(b"x" * 3_000_000)
+    (tmp_path / "small").write_bytes(b"x")
+    within, over = (Budget(tmp_path, Names()).keep(limit, None, {})[0] for limit in (4_000_000, 2_000_000))
+    assert (within.status, over.status) == ("ok", "warning") and "(dump.pcap 3 MB)" in over.text
 
 
 def test_an_edit_is_taken_when_it_has_settled_and_otherwise_is_said_not_to_be(tmp_path, monkeypatch):

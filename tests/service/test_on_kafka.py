@@ -1,5 +1,7 @@
 """Lag, the sources' places, and a worker that carries on."""
 
+import random
+import shutil
 import signal
 import threading
 import time
@@ -7,9 +9,14 @@ import time
 import pytest
 from confluent_kafka import TopicPartition
 
-from detector.kafka.topics import ensure_topics
+from detector.errors import BrokerError
+from detector.kafka.cluster import Cluster, Names
+from detector.kafka.topics import ensure_topics, setting_of
+from detector.kafka.writer import Writer
+from driftgate.brokers.apache import ApacheKafka, apache_broker
 from driftgate.health.lag import Lag
 from driftgate.service.config import Config, Source
+from driftgate.service.disk import Budget, usage_of
 from driftgate.service.places import settle
 from producers.following.delivery import Delivery, follower_name
 from producers.following.one_log import Progress
@@ -122,3 +129,30 @@ def test_a_running_worker_that_retention_overtakes_says_so_and_goes_on(apache, t
     apache.send(values)
     until(lambda: worker.metric("flows_consumed_total") == before + 10)
     assert worker.metric("last_flow_timestamp_seconds") and not worker.metric("troubled")
+
+
+def test_kafka_on_a_full_disk_blames_the_disk(tmp_path, monkeypatch, apache_kafka):
+    full = shutil.disk_usage(tmp_path)._replace(free=0)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: full)
+    with pytest.raises(BrokerError, match=r"cannot start: the disk of .* is full"):
+        ApacheKafka(tmp_path).start()
+
+
+def test_the_budget_holds_the_logs_for_unread_flows_and_frees_the_disk_of_read_ones(tmp_path, apache_kafka):
+    limit = 40_000_000
+    with apache_broker(tmp_path / "kafka") as kafka:
+        ensure_topics(cluster := Cluster(kafka.address), Names(), ["flows"], partitions=1)
+        budget = Budget(tmp_path, Names())
+        writer = Writer(cluster.producer())
+        writer.send("driftgate.flows", "lab", b"so that the partition's folder exists")
+        writer.flush()
+        assert budget.keep(limit, cluster, {})[0].status == "ok"
+        until(lambda: int(setting_of(cluster, "driftgate.flows", "segment.bytes")) < limit)
+        for seed in range(100):
+            writer.send("driftgate.flows", "lab", random.Random(seed).randbytes(500_000))
+            writer.flush()
+        check, holds_logs = budget.keep(limit, cluster, {0: 0})
+        assert holds_logs and "until the worker has caught up" in check.text
+        check, holds_logs = budget.keep(limit, cluster, {0: 100})
+        assert not holds_logs and check.status == "ok" and "keeps flows in Kafka for" in check.text
+        until(lambda: limit / 2 < usage_of(tmp_path).total() < limit)
