@@ -1,4 +1,4 @@
-"""What a behaviour rule is shown, and what it answers. docs/behaviour.md has a whole example."""
+"""What a behaviour rule is shown, and what it answers. docs/python.md has a whole example."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
