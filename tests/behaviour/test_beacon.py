@@ -279,6 +279,11 @@ def test_a_beacon_is_found_through_a_proxy():
         events.append(names.conn(60 * number, port=80, service="http", local_resp=True, **ends))
     [alert] = beacons(events)
     assert alert.alert.severity == 2 and f"c2.example.org through {SERVER}:80 150 times" in alert.driftgate.title
+    for client in hosts(12):
+        ends = {"uid": f"C{client}", "server": SERVER, "client": client}
+        events.append(names.http(1, "c2.example.org", method="CONNECT", uri="c2.example.org:443", **ends))
+        events.append(names.conn(1, port=80, service="http", local_resp=True, **ends))
+    assert beacons(events) == [], "a name that all use is common behind a proxy too"
 
 
 def test_one_name_asked_without_end_is_a_beacon_unless_of_a_resolver():

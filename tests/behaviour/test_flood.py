@@ -92,6 +92,11 @@ def test_a_flood_over_a_network_is_one_incident_and_no_noise(flows):
     assert (incident.severity, incident.hosts[0], incident.flows) == (1, "10.0.1.0/24", len(flows))
 
 
+def test_a_flood_of_few_flows_is_told_by_its_packets():
+    [alert] = found("flood", heavy(load(50, 50, outside(), outcome=DEAD), 500_000))
+    assert alert.driftgate.title.endswith("on port 80, with about 25,000,000 packets")
+
+
 def test_a_flood_at_one_host_is_not_laid_on_its_network():
     [alert] = found("flood", load(5000, 50, outside(), outcome=DEAD), carpet(300))
     assert alert.driftgate.key == SERVER
