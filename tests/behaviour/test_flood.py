@@ -93,7 +93,7 @@ def test_a_flood_over_a_network_is_one_incident_and_no_noise(flows):
 
 
 def test_a_flood_of_few_flows_is_told_by_its_packets():
-    [alert] = found("flood", heavy(load(50, 50, outside(), outcome=DEAD), 500_000))
+    [alert] = found("flood", heavy(load(50, 50, PEER, outcome=DEAD), 500_000))
     assert alert.driftgate.title.endswith("on port 80, with about 25,000,000 packets")
 
 

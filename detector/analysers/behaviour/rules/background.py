@@ -24,7 +24,7 @@ from detector.state.sections import Plain
 from detector.state.tables import Ledger, chosen, count_alike
 
 _FEWEST = 50  # a few stray packets are not worth a line
-_MOST_UNCOUNTED = 32_768  # of a day's flows, which is 10 MB. Beyond it, the older half is counted for good
+_MOST_UNCOUNTED = 65_536  # of a day's flows, as many as the scan rule holds. Beyond it, older ones are counted for good
 _STRAY = 25  # attempts from one source. More may yet become a scan
 
 
