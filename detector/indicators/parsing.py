@@ -92,7 +92,7 @@ def _plain_rows(lines: list[str]) -> Iterator[tuple[int, list[str], str]]:
             count = 1
             while count < len(words) and entries_in(words[count]):  # a hosts file, or a list on one line
                 count += 1
-            if number > 1 or not _VALUE_HEADING.fullmatch(_heading(value)):
+            if not _VALUE_HEADING.fullmatch(_heading(value)):
                 yield number, words[:count], note or " ".join(words[count:])
 
 

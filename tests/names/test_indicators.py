@@ -39,8 +39,9 @@ def read(tmp_path, content):
 
 
 @pytest.mark.parametrize("form", LISTS)
-def test_the_lists_that_people_have_mean_the_same(tmp_path, form):
+def test_the_lists_that_people_have_mean_the_same(tmp_path, form, caplog):
     indicators = read(tmp_path, LISTS[form])
+    assert ("passed over" in caplog.text) == (form == "hosts")  # its line for localhost
     assert indicators.hold_names(NAMES).tolist() == [True] * 3 + [False] * 4
     assert indicators.hold_addresses(ADDRESSES).tolist() == [True] * 2 + [False] * 6 and len(indicators) == 3
 
