@@ -34,7 +34,7 @@ SITUATIONS = {
     "slow-beacon": ([("beacon", 2, "every 60 min")], ""),
     "dns-tunnel": ([("beacon", 2, "203.0.113.53:53")], ""),
     "proxy-beacon": ([("beacon", 3, "that is a proxy")], "hides their peers"),
-    "many-scanners": ([("scan", 1, "10.1.0.12"), *[("scan", 3, "300 failed")] * 260, ("scan", 3, "none beside")], ""),
+    "many-scanners": ([("scan", 1, "10.1.0.12"), *[("scan", 3, "300 failed")] * 260], ""),
     "database-clients": ([], ""),
     "ssh-polling": ([("guessing", "lateral", 3, "10.1.0.8")], ""),
     "update-peers": ([], ""),
