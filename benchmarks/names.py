@@ -29,7 +29,7 @@ def speed(folder: Path) -> None:
     """The least CPU time of a few runs, from the files to the incidents."""
     playlist = Playlist([folder], names=True)
     flow_files = [file.path for file in playlist.files]
-    seconds = {}
+    seconds: dict[str, float] = {}
     for label, paths in (("flows", flow_files), ("all", [str(folder)])) * _REPEATS:
         began = time.process_time()
         driftgate.hunt(paths)

@@ -171,3 +171,10 @@ def test_hunt_names_the_entry_and_refuses_a_list_that_it_cannot_read(tmp_path, l
     assert (incident["severity"], incident["kinds"]) == (HIGH, ["indicator"]) and "bad.example" in incident["names"]
     assert "c2.bad.example (1.1.1.1:443) once; feed.txt lists bad.example: a loader" in incident["title"]
     assert "none.txt: cannot be read" in cli("hunt", logs, "--indicators", tmp_path / "none.txt").refusal()
+
+
+def test_a_findings_selector_picks_the_flows_of_its_contacts_and_no_others(listed):
+    flows = [conn(0, **INBOUND), conn(1, **INBOUND | {"client": "1.1.1.1"}), conn(2), conn(3, server="1.1.1.1")]
+    [batch] = on_topic(flows)
+    found = findings(flows, "indicator", indicators=listed)
+    assert [np.flatnonzero(each.driftgate.selector.holds(batch)).tolist() for each in found] == [[0], [2]]

@@ -82,7 +82,8 @@ class DnsTunnel(TableRule):
         days = np.maximum((totals["last_us"] - totals["first_us"]) / DAY_US, 1)
         amount = names * length / days / self.tuned["characters"]
         domains = [self._domain(row) for row in totals]
-        asked = np.rec.fromarrays([asked_keys(totals), totals["clock_us"]], names="peer,clock_us")
+        asked = totals.copy()
+        asked["peer"] = asked_keys(totals)
         return {
             "The amount of text in its different names": by_scale(amount, {0.1: -1, 0.3: 1, 1: 3, 10: 4.5, 100: 5.5}),
             "The names are few": by_scale(names, {_FEWEST_NAMES: -4, 60: 0}),
