@@ -46,6 +46,7 @@ def test_a_lookup_a_minute_for_a_day_is_a_queued_tunnel(encoding):
     details = found.driftgate
     assert found.alert.severity <= MEDIUM and details.names == ["carrier.example"] and found.src_ip == CLIENT
     assert details.evidence["different_names"] == pytest.approx(details.flows.count, rel=0.2) and details.final
+    assert details.selector.name == "carrier.example"
 
 
 def test_a_tunnel_is_graded_by_its_amount_its_length_and_its_type_of_record():
@@ -106,6 +107,7 @@ def test_a_tunnel_needs_no_domain_and_keeps_to_its_tenant():
     direct = [dns(at, f"dnscat.{letters(draw, 40, '0123456789abcdef')}", server=PEER, qtype=16) for at in range(300)]
     [found] = findings(direct, "dns-tunnel")
     assert f"in no domain, from {PEER}" in found.driftgate.title and not found.driftgate.names
+    assert found.driftgate.selector.name is None
     assert findings(many_names(domain="me.duckdns.org"), "dns-tunnel")[0].driftgate.names == ["me.duckdns.org"]
 
 
