@@ -217,8 +217,8 @@ def main() -> None:
         _wait_until_current(api := f"http://127.0.0.1:{port}/api/")
         rows = [_timed(*each, lambda: sum(monitor.cpu_times()[:2])) for each in _questions(api).items()]
         search = command("flows", "--indicators", _indicator_list(folder / "indicators.txt"), "--json")
-        printed = partial(subprocess.check_output, search, stderr=subprocess.DEVNULL)
-        rows.append(_timed("flows --indicators", lambda: printed().count(b"\n"), _children_cpu_s))
+        printed = partial(subprocess.check_output, search, stderr=subprocess.DEVNULL, text=True)
+        rows.append(_timed("flows --indicators", lambda: printed().count("\n"), _children_cpu_s))
         print_table(f"At a load of {psutil.getloadavg()[0]:.1f}", ["", "flows", "first s", "median s", "CPU s"], rows)
 
 
