@@ -121,6 +121,12 @@ def test_a_view_gives_names_both_ways_and_orders_and_cuts_its_peers(serve):
     assert served.get("host/flows.csv", of=HOST).count("push.example.org") == 3
 
 
+def test_a_peer_is_marked_as_in_a_finding_only_for_the_host_that_the_finding_is_about(serve):
+    served = serve(laid(attacks.beacon(HOST), attacks.connections([5], "10.0.7.6", "203.0.113.9", 443)))
+    marked = [served.get("host", of=each)["peers"][0]["is_in_finding"] for each in (HOST, "10.0.7.6")]
+    assert marked == [True, False]
+
+
 def test_the_offer_covers_what_was_marked_benign_and_no_later_finding(serve):
     flows = laid(attacks.beacon(HOST), attacks.port_scan(HOST))
     alerts = alerts_on(flows)
