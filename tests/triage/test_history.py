@@ -69,6 +69,11 @@ def test_flows_come_back_whole_and_in_order_from_few_files_that_others_can_query
     assert len(set(table["day"].to_pylist())) == 4 and len(History(tmp_path).catalog.segments) <= 12
 
 
+def test_a_small_commit_merges_with_its_like_and_rewrites_no_large_file(tmp_path, days):
+    write(tmp_path, days[:200], days[200:210], days[210:220])
+    assert [each.rows for each in History(tmp_path).catalog.segments] == [200, 20]
+
+
 def test_training_gets_the_latest_flows_that_were_written_since_a_time(tmp_path, days):
     write(tmp_path, days[:700], written_ms=1000)
     write(tmp_path, days[700:], written_ms=2000)
