@@ -72,6 +72,16 @@ CASES = {
     ),
     "the internet's noise on a whole network": ([carpet(3700)], None),
     "a sweep of a network": ([carpet(15_000, sources=2)], None),
+    "thousands of packets in each of a few hundred flows": ([heavy(carpet(500, victims=60), 3000)], "medium"),
+    "the same as streams from a few senders": ([heavy(carpet(500, sources=5, victims=60), 3000)], None),
+    "before a quiet sensor's first round": (
+        [load(30, 1500, victim=PEER), load(1500, 200, outside(), after_s=1500)],
+        "medium",
+    ),
+    "the same at a server that was busy by then": (
+        [load(400, 500, outside()), load(1500, 200, outside(), after_s=1500)],
+        None,
+    ),
     "a few packets for each of ten hosts": ([carpet(1000, victims=10)], None),
 }
 
@@ -129,3 +139,21 @@ def test_a_quiet_sensor_learns_each_ten_minutes_load_apart():
 def test_sampled_lone_acks_at_one_of_our_hosts_are_a_flood(size, victim, expected):
     lines = (goflow2(each, 40000, victim, 443, 1, size, tcp_flags=ACK, sampling_rate=2048) for each in outside(1500))
     assert sum("flood" in each.kinds for each in hunted(records(*lines))[0]) == expected
+
+
+def udp_samples(sources, rate, victims=(SERVER,), port=40000):
+    lines = (
+        goflow2(source, port, victims[at % len(victims)], 50000 + at, 1, 1200, proto="UDP", sampling_rate=rate)
+        for at, source in enumerate(sources)
+    )
+    return sum("flood" in each.kinds for each in hunted(records(*lines))[0])
+
+
+def test_sparse_samples_are_a_flood_by_the_packets_that_they_stand_for():
+    assert udp_samples(outside(120), 16_384) == 1
+    assert udp_samples(outside(120), 2048) == udp_samples(outside(6) * 20, 16_384) == 0
+
+
+@pytest.mark.parametrize(("port", "expected"), [(443, 0), (123, 1)])
+def test_an_offices_sampled_quic_downloads_are_no_flood(port, expected):
+    assert udp_samples(outside(300), 2048, hosts(50, "10.0.1"), port) == expected

@@ -22,7 +22,7 @@ from detector.analysers.behaviour.wording import among, size, span_of
 from detector.analysers.finding import HIGH, Conversation, Extent, Figures, Totals
 from detector.connections.direction import source_looks_like_server
 from detector.flows.addresses import is_ip
-from detector.flows.batch import MINUTE_US
+from detector.flows.batch import MINUTE_US, UDP
 from detector.flows.digests import digest
 from detector.flows.home import Direction
 from detector.flows.selector import Selector
@@ -39,6 +39,9 @@ _BYTES_PER_FLOW = 1e6  # and unanswered bytes
 _MOST_ESTIMATED = 20  # flows for which one stands, so that a flood never rests on fewer than ten samples
 _BARE_SAMPLE = 5  # flows, for a sampled lone ACK, which may as well belong to a download
 _BARE_BYTES = 100
+_SAMPLED_PACKETS_PER_MINUTE = 600_000  # what 6,000 flows come to at 1 in 2,048. Sparser sampling asks for no more
+_FEWEST_SAMPLED_SOURCES = 30  # so that neither chance nor a few downloads make a flood
+_QUIC_PORT = 443
 _DOMINANT = 0.8  # of the flows, for the case to be about that source or port alone
 _MANY_SOURCES = 100
 _SAME_REPLY = 1.25
@@ -81,13 +84,17 @@ class Flood(CaseRule):
             return None
         weights = seen["weight"]
         in_slot = seen["clock_us"] > now_us - SLOT_US
-        usual = self._usual_load(seen["dst"][0], now_us)
+        usual = max(self._usual_load(seen["dst"][0], now_us), _busiest_earlier_slot(seen))
         usual_per_minute = usual * MINUTE_US / SLOT_US
         times_usual = self.tuned["times_usual"]
-        is_known = self.habits.watched_us(now_us) >= _HABIT_AFTER_US and seen["direction"][0] & Direction.INBOUND
+        # A quiet sensor has no habits until its first round, and until then the pool holds all that it has seen.
+        pooled_us = now_us - int(self.pooled_until(int(seen["position"][-1]))["clock_us"][0])
+        watched_us = max(self.habits.watched_us(now_us), pooled_us)
+        is_known = watched_us >= _HABIT_AFTER_US and seen["direction"][0] & Direction.INBOUND
+        answered_needed = 0 if _is_sampled_flood(seen, in_minute) else _ANSWERED_PER_MINUTE
         if weights[in_minute & seen["is_failed"]].sum() >= max(self.tuned["failures"], usual_per_minute):
             burst = in_minute & seen["is_failed"]
-        elif weights[in_minute].sum() >= max(_ANSWERED_PER_MINUTE, times_usual * usual_per_minute):
+        elif weights[in_minute].sum() >= max(answered_needed, times_usual * usual_per_minute):
             burst = in_minute
         elif is_known and weights[in_slot].sum() >= max(_SLOT_FLOWS, times_usual * usual):
             burst = in_slot
@@ -141,13 +148,16 @@ class Flood(CaseRule):
         """A flood that is spread so that no address gets much."""
         weights = seen["weight"][rows]
         needed = _NETWORK_PER_MINUTE * self.tuned["failures"]
-        if weights.sum() < needed or not is_ip(bytes(seen["dst_ip"][0])):
+        is_from_many = len(np.unique(seen["src"][rows])) >= _MANY_SOURCES
+        # The internet's noise has many flows but few packets, so packets need only what they do at a single host.
+        is_bulky = is_from_many and (weights - 1)[seen["is_failed"][rows]].sum() >= self.tuned["failures"]
+        if not (weights.sum() >= needed or is_bulky) or not is_ip(bytes(seen["dst_ip"][0])):
             return None
         hosts, places = np.unique(seen["dst"][rows], return_inverse=True)
         loads = np.bincount(places, weights)
         if (loads >= _EACH_HOST_PER_MINUTE).sum() < _FEWEST_HOSTS and not _is_heavy_everywhere(loads, len(rows)):
             return None
-        if len(np.unique(seen["src"][rows])) < _MANY_SOURCES and weights.sum() < 2 * len(rows):
+        if not is_from_many and weights.sum() < 2 * len(rows):
             return None  # a few hosts that send a packet to each are scanning
         address = Conversation.of(seen[-1]).dst_ip or ""
         network = ipaddress.ip_network(f"{address}/{64 if ':' in address else 24}", strict=False)
@@ -206,13 +216,30 @@ def _load_of(seen: np.ndarray) -> np.ndarray:
         estimate = np.where(seen["is_later_piece"], 1, np.maximum(seen["sampling"], volume).clip(max=_MOST_ESTIMATED))
         # From a server's port it may be a download whose requests were missed, so it takes many of those.
         estimate = np.where(source_looks_like_server(seen), estimate, np.maximum(estimate, volume))
-        loads = np.where(seen["is_unconfirmed"], estimate, loads)
+        is_quic_download = (seen["src_port"] == _QUIC_PORT) & (seen["protocol"] == UDP)  # one flow, as over TCP
+        loads = np.where(seen["is_unconfirmed"] & ~is_quic_download, estimate, loads)
     return loads
+
+
+def _busiest_earlier_slot(seen: np.ndarray) -> float:
+    """Of one host's answered load that waits for a round. As in its habit, the last two slots do not count."""
+    slots = seen["clock_us"] // SLOT_US
+    is_settled = (slots < slots[-1] - 1) & ~seen["is_failed"]
+    return float(np.bincount(slots - slots[0], seen["weight"] * is_settled).max())
+
+
+def _is_sampled_flood(seen: np.ndarray, in_minute: np.ndarray) -> bool:
+    """Samples from many sources that stand for a great many packets, of which the host is seen to answer few."""
+    is_unanswered = in_minute & seen["is_unconfirmed"] & (seen["sampling"] > 1) & (seen["weight"] > 1)
+    if seen["packets_out"][is_unanswered].sum() < _SAMPLED_PACKETS_PER_MINUTE:
+        return False
+    sources = len(np.unique(seen["src"][is_unanswered]))
+    return bool(sources >= _FEWEST_SAMPLED_SOURCES and is_unanswered.sum() >= _DOMINANT * in_minute.sum())
 
 
 def _is_heavy_everywhere(loads: np.ndarray, flows: int) -> bool:
     """Flows of thousands of packets each. There is no need to wait until each address has had several."""
-    return len(loads) >= _FEWEST_HOSTS and np.median(loads) >= 5 * flows / len(loads)
+    return len(loads) >= _FEWEST_HOSTS and np.median(loads) >= 3 * flows / len(loads)
 
 
 def _served_share(seen: np.ndarray) -> float:
