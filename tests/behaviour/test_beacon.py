@@ -305,3 +305,18 @@ def test_a_signature_on_the_same_host_is_evidence_and_is_shown(level, expected):
     assert alert.alert.severity == expected and alert.driftgate.title.endswith("on this host: ET MALWARE Example")
     [alert] = beacons([names.eve(0, "alert", matched, client=("10.0.0.99", 1)), *flows])
     assert alert.alert.severity == 3 and "signature" not in alert.driftgate.title
+
+
+def test_a_common_name_excuses_only_an_address_that_it_has():
+    def everyone(*answers):
+        events = [names.dns(1, "www.example.com", *answers)]
+        for number in range(12):
+            events += visits("www.example.com", 1, f"10.0.1.{number}", ["192.0.2.1"])
+        return events
+
+    calls = visits("www.example.com", after_s=10)
+    [alert] = beacons(everyone("192.0.2.1") + calls)
+    assert alert.alert.severity == 2 and alert.driftgate.title.endswith("no lookup of it gave this address")
+    assert beacons(everyone("192.0.2.1", "203.0.113.200") + calls) == []
+    assert beacons(everyone("192.0.2.1") + visits("www.example.com", servers=["192.0.2.1"], after_s=10)) == []
+    assert beacons(everyone() + calls) == [], "without answers, nothing speaks against the name"

@@ -7,12 +7,13 @@ import numpy as np
 
 from detector.analysers.behaviour.engine.limits import Losses
 from detector.analysers.behaviour.engine.services import ADMINISTRATION, DIRECTORY
-from detector.analysers.behaviour.engine.sightings import Traffic
-from detector.flows.addresses import format_address
+from detector.analysers.behaviour.engine.sightings import Traffic, network_digests
+from detector.flows.addresses import addresses_of, format_address
 from detector.flows.batch import DAY_US, MINUTE_US
 from detector.flows.digests import address_digests, digest
 from detector.flows.home import Direction, Home
 from detector.names.batch import Event, NameBatch
+from detector.names.text import name_digests
 from detector.state.sections import Plain
 from detector.state.tables import Table, best_within
 
@@ -61,6 +62,11 @@ def pair_keys(clients: np.ndarray, peers: np.ndarray, is_administration: bool = 
     return digest(clients, peers, np.full(len(peers), is_administration))
 
 
+def answer_keys(names: np.ndarray, addresses: np.ndarray) -> np.ndarray:
+    """A name and the small network of an address, as a pair that a DNS answer has shown."""
+    return pair_keys(names, network_digests(addresses))
+
+
 def port_keys(records: np.ndarray, is_failed: np.ndarray | bool) -> np.ndarray:
     """A port as a peer, whose clients are the hosts that fail on it, or those that get content from it."""
     return digest(records["dst_port"], records["protocol"], np.broadcast_to(is_failed, len(records)) + 2)
@@ -78,6 +84,8 @@ class Habits:
         """When a flow first had a name."""
         self.knows_tls = False
         """The sensor says which flows are TLS."""
+        self.knows_answers = False
+        """The sensor says which addresses a name has."""
         self._day = 0
         self._alerted: dict[str, Alerted] = {}
         self._losses = losses
@@ -135,7 +143,7 @@ class Habits:
         tables = {"pairs": self.pairs.records, "peers": self.peers.records}
         alerted = [(host, *alert) for host, alert in self._alerted.items()]
         times = {"since_us": self.since_us, "named_since_us": self.named_since_us, "day": self._day}
-        return tables | times | {"knows_tls": self.knows_tls, "alerted": alerted}
+        return tables | times | {"knows_tls": self.knows_tls, "knows_answers": self.knows_answers, "alerted": alerted}
 
     def load(self, stored: Plain) -> None:
         self.pairs.load(stored["pairs"])
@@ -143,6 +151,7 @@ class Habits:
         self.since_us = stored["since_us"]
         self.named_since_us = stored.get("named_since_us")
         self.knows_tls = stored["knows_tls"]
+        self.knows_answers = stored.get("knows_answers", False)
         self._day = stored["day"]
         self._alerted = {host: Alerted(*alert) for host, *alert in stored["alerted"]}
 
@@ -178,6 +187,7 @@ class Habits:
         names = np.fromiter(map(zlib.crc32, map(str.encode, batch.names[is_lookup])), np.uint64)
         clients, servers = (address_digests(batch.headers[side][is_lookup]) for side in ("src_ip", "dst_ip"))
         self._mark("is_resolver", np.append(_with_many(servers, names), _with_many(clients, servers)), clock_us)
+        self._learn_answers(batch, clock_us)
         alerts = batch[batch.are(Event.ALERT)]
         if not len(alerts):
             return
@@ -191,6 +201,16 @@ class Habits:
             if len(self._alerted) > _MOST_ALERTED:
                 del self._alerted[next(iter(self._alerted))]
                 self._losses.add(1, f"hosts' signature alerts were forgotten, over the limit of {_MOST_ALERTED:,}")
+
+    def _learn_answers(self, batch: NameBatch, clock_us: int) -> None:
+        """Only of names that have been connected to, so that a flood of lookups takes no room."""
+        rows, answers = batch.answers()
+        if not len(rows):
+            return
+        self.knows_answers = True
+        names = name_digests(batch.names[rows])
+        if (is_used := self.peers.find(names) >= 0).any():
+            _touch(self.pairs, np.unique(answer_keys(names[is_used], addresses_of(answers)[is_used])), clock_us)
 
     def _add(self, field: str, peers: np.ndarray, clock_us: int) -> None:
         if len(peers):

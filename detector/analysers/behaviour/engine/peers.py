@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from detector.analysers.behaviour.engine.habits import EVERYONE, SLOT_US, Habits, pair_keys
+from detector.analysers.behaviour.engine.habits import EVERYONE, SLOT_US, Habits, answer_keys, pair_keys
 from detector.analysers.behaviour.engine.services import EVERYDAY, PUBLIC_RESOLVERS, is_to_proxy
 from detector.analysers.behaviour.engine.signals import by_scale, by_share
 from detector.analysers.behaviour.wording import counted
@@ -16,6 +16,7 @@ _FEWEST_FOR_A_SHARE = 4  # clients
 _SHARE_COUNTS = 0.6  # for a small network, all of whose hosts may well be infected
 _BY_WATCHED_US: dict[float, float] = {4 * HOUR_US: 0, DAY_US: 1}  # by then each host has shown its daily peers
 _STAYS_NEW_US = 7 * DAY_US
+_LOOKUP_PORTS = (53, -1)  # there the name is what was asked about, and not the server's
 
 
 def commonness(records: np.ndarray, habits: Habits, field: str = "peer", suspects: np.ndarray | int = 0) -> np.ndarray:
@@ -54,6 +55,15 @@ def is_outside(records: np.ndarray, habits: Habits) -> np.ndarray:
     return is_far | (is_named & is_proxied(records, habits)) if is_named.any() else is_far
 
 
+def is_only_claimed(totals: np.ndarray, habits: Habits) -> np.ndarray:
+    """Whether no DNS answer bears out each conversation's name. Implants put a famous one into their requests."""
+    is_direct = (totals["direction"] & Direction.INBOUND == 0) & ~np.isin(totals["dst_port"], _LOOKUP_PORTS)
+    is_claim = is_direct & (totals["name"] != 0) & (totals["server_changes"] == 0) & habits.knows_answers
+    if is_claim.any():
+        is_claim &= habits.pairs.find(answer_keys(totals["name"], totals["dst_ip"])) < 0
+    return is_claim
+
+
 def is_odd_port(records: np.ndarray) -> np.ndarray:
     """Of a server outside. At home, every application has a port of its own."""
     return ~EVERYDAY.hold(records) & (records["dst_port"] > 0) & (records["direction"] & Direction.INBOUND == 0)
@@ -85,4 +95,6 @@ def standing(totals: np.ndarray, habits: Habits) -> str:
     """Of one conversation's peer, for a title."""
     others = int(habits.peers.values(totals["peer"], "clients")[0]) - 1
     words = "no other host uses it" if others < 1 else f"it is known to {counted(others, 'other host')}"
+    if others >= 1 and is_only_claimed(totals, habits)[0]:
+        return "other hosts use that name, but no lookup of it gave this address"
     return words + (", and it is new to this network" if newness(totals, habits)[0] == 1 else "")

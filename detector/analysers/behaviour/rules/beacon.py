@@ -222,12 +222,13 @@ class Beacon(ConversationRule):
         callers = self._callers(totals)
         suspects = np.minimum(callers - 1, _MOST_SUSPECTS) * is_outside
         new = peers.newness(totals, habits) * is_one
-        common = (
-            peers.commonness(totals, habits, suspects=suspects)
-            * ~is_hidden
-            * (totals["direction"] != Direction.INBOUND)
-        )
+        is_claimed = peers.is_only_claimed(totals, habits)
+        common = peers.commonness(totals, habits, suspects=suspects)
+        if is_claimed.any():
+            common = np.where(is_claimed, np.minimum(common, peers.commonness(totals, habits, "dst", suspects)), common)
+        common *= ~is_hidden & (totals["direction"] != Direction.INBOUND)
         common_near = np.maximum(peers.commonness(totals, habits, "neighbourhood", suspects) - common, 0) * is_outside
+        common_near *= ~is_claimed
         # An implant may go through its domain's names, but then keeps one rhythm across them.
         is_in_turn = ~is_one & (scopes_of(totals) == Scope.NEIGHBOURS) & (steady_share(totals) >= 0.8)
         site_names = habits.peers.values(totals["neighbourhood"], "names") * (is_outside & ~is_in_turn)
