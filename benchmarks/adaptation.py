@@ -75,7 +75,7 @@ def _rows(data: Path, folder: Path, network: str, seeds: tuple[int, ...]) -> Ite
         yield [name, f"{everything:.2f}", *cells, f"{flow_recall:.2f}"]
 
 
-def _cell(runs: list[dict[str, Any]], track: str) -> str:
+def _cell(runs: list[Any], track: str) -> str:
     f1, false_alarms = (np.mean([run[track]["windows"][name] for run in runs]) for name in ("f1", "false_alarm_rate"))
     return f"{f1:.2f} / {false_alarms:.1%}"
 

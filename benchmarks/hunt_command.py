@@ -67,7 +67,7 @@ def _seconds(code: Path, log: Path) -> tuple[float, float]:
     """CPU and wall."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     began = time.monotonic()
-    command = [sys.executable, "-m", "driftgate", "hunt", log.resolve(), "--json"]
+    command = [sys.executable, "-m", "driftgate", "hunt", str(log.resolve()), "--json"]
     subprocess.run(command, cwd=code, check=True, capture_output=True)
     wall_s = time.monotonic() - began
     after = resource.getrusage(resource.RUSAGE_CHILDREN)

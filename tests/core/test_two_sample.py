@@ -46,3 +46,21 @@ def test_it_lets_pass(change):
 def test_a_change_has_gone_only_when_its_features_are_back():
     signature = departures(6).signature()
     assert departures(0).are_free_of(signature) and not departures(6, share=0.6).are_free_of(signature)
+
+
+def test_each_service_is_compared_with_its_own_past():
+    benign, recent = windows(64, seed=0), windows(5, seed=1)
+    for each in (benign, recent):
+        each.values[each.ports() == 53, :10] *= 1000
+    assert np.nanmax(ServiceQuantiles.fit(benign).departures_of(recent).evidence) < 0.3
+
+
+def test_a_feature_that_moved_in_one_service_alone_is_no_part_of_a_signature():
+    assert not departures(10, ports=(80,)).signature().any()
+
+
+def test_a_change_has_not_gone_just_because_its_services_are_silent():
+    signature = departures(10).signature()
+    recent = windows(5, seed=1)
+    recent.values[:, :, COLUMN[PORT]] = 53
+    assert not ServiceQuantiles.fit(windows(64, seed=0)).departures_of(recent).are_free_of(signature)

@@ -83,7 +83,16 @@ def test_the_releases_plug_ins_give_the_alerts_that_they_gave_there(release, sec
     )
     assert released["own network"] and released["halfway"] != released["my-tent"]
     assert {"first-ssh", "unusual"} <= {alert["driftgate"]["kind"] for alert in released["halfway"]}
-    assert not differences(without_window_severity(released), today, tolerance=1e-3)
+    assert today["own network"]
+    for policy in ("halfway", "my-tent"):
+        runs = [{alert["driftgate"]["run_id"] for alert in each[policy]} for each in (released, today)]
+        assert runs[0] == runs[1]
+        # Our own rules grade their evidence, and so may update a run at other moments.
+        then, now = (
+            [alert for alert in each[policy] if alert["driftgate"]["kind"] in ("first-ssh", "unusual")]
+            for each in (released, today)
+        )
+        assert not differences(without_window_severity(then), now, tolerance=1e-3)
 
 
 @pytest.mark.parametrize(("package", "status"), [("detector", 1), ("training", 0)])

@@ -46,7 +46,7 @@ def test_a_topic_of_zeek_json_gives_a_baseline_and_alerts_and_rules_reload(apach
             until(lambda: sum(map(worker.metric, counted)) == len(sent))
         return [each for each in apache.read("alerts") if each["src_ip"] == SCAN.source]
 
-    produce([*zeek_lines(0), '{"ts": 1704099600.5, "id.orig_h": "10.0.0.1", "query": "example.org"}', "not JSON"])
+    produce([*zeek_lines(0), '{"ts": 1704099600.5, "id.orig_h": "10.0.0.1", "note": "SSL::Invalid"}', "not JSON"])
     apache.run("train", "--baseline", "--flows-topic", topic, "--last", "1h", "--epochs", 3, "--models", tmp_path / "m")
     (rules := tmp_path / "rules.toml").write_text("")
     worker = apache.worker(tmp_path / "m", "--flows-topic", topic, "--suppress", rules)
