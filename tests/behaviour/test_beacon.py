@@ -320,3 +320,17 @@ def test_a_common_name_excuses_only_an_address_that_it_has():
     assert beacons(everyone("192.0.2.1", "203.0.113.200") + calls) == []
     assert beacons(everyone("192.0.2.1") + visits("www.example.com", servers=["192.0.2.1"], after_s=10)) == []
     assert beacons(everyone() + calls) == [], "without answers, nothing speaks against the name"
+
+
+def test_a_name_that_many_hosts_call_alike_needs_no_answer():
+    events = [names.dns(0, "other.example.org", "192.0.2.1")]
+    for number in range(11):
+        events += visits("push.example.com", client=f"10.0.1.{number}", servers=[f"198.18.{number}.1"])
+    assert beacons(events) == []
+
+
+def test_an_answer_counts_though_it_came_before_any_flow_had_its_name():
+    events = [names.dns(0, "www.example.com", names.PEER), names.conn(1, server="192.0.2.9")]
+    for number in range(12):
+        events += visits("www.example.com", 1, f"10.0.1.{number}", ["192.0.2.1"], after_s=7200)
+    assert beacons(events + visits("www.example.com", after_s=7200)) == []

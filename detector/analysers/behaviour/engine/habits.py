@@ -24,6 +24,7 @@ EVERYONE = np.array([1], np.uint64)
 _REMEMBERED_US = 30 * DAY_US  # longer than most holidays
 _MOST_PAIRS = 1_500_000  # 36 MB: 150 peers and their neighbourhoods for each of 5,000 hosts
 _MOST_PEERS = 400_000
+_MOST_UNUSED_ANSWERS = 1000  # in a round, for names that no flow has had yet. So a flood of them takes little room
 _MOST_ALERTED = 10_000
 _ALERT_HOLDS_US = DAY_US
 _DAILY_FADE = 0.9  # so a habit that has stopped counts for half after a week
@@ -203,14 +204,15 @@ class Habits:
                 self._losses.add(1, f"hosts' signature alerts were forgotten, over the limit of {_MOST_ALERTED:,}")
 
     def _learn_answers(self, batch: NameBatch, clock_us: int) -> None:
-        """Only of names that have been connected to, so that a flood of lookups takes no room."""
         rows, answers = batch.answers()
         if not len(rows):
             return
         self.knows_answers = True
         names = name_digests(batch.names[rows])
-        if (is_used := self.peers.find(names) >= 0).any():
-            _touch(self.pairs, np.unique(answer_keys(names[is_used], addresses_of(answers)[is_used])), clock_us)
+        keys, firsts = np.unique(answer_keys(names, addresses_of(answers)), return_index=True)
+        is_kept = self.peers.find(names[firsts]) >= 0
+        is_kept[np.flatnonzero(~is_kept)[:_MOST_UNUSED_ANSWERS]] = True
+        _touch(self.pairs, keys[is_kept], clock_us)
 
     def _add(self, field: str, peers: np.ndarray, clock_us: int) -> None:
         if len(peers):

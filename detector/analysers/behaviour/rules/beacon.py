@@ -222,7 +222,8 @@ class Beacon(ConversationRule):
         callers = self._callers(totals)
         suspects = np.minimum(callers - 1, _MOST_SUSPECTS) * is_outside
         new = peers.newness(totals, habits) * is_one
-        is_claimed = peers.is_only_claimed(totals, habits)
+        # Software that many hosts run may keep its server's address, or look it up where the sensor cannot see.
+        is_claimed = peers.is_only_claimed(totals, habits) & (callers - 1 <= _MOST_SUSPECTS)
         common = peers.commonness(totals, habits, suspects=suspects)
         if is_claimed.any():
             common = np.where(is_claimed, np.minimum(common, peers.commonness(totals, habits, "dst", suspects)), common)
