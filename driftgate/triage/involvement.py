@@ -4,14 +4,18 @@ import threading
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
+from weakref import WeakKeyDictionary
 
+import msgspec
 import numpy as np
 
-from detector.analysers.finding import Breakdown
+from detector.alerts.record import FlowRange
+from detector.analysers.finding import Breakdown, FlowId
 from detector.errors import DriftgateError
 from detector.flows.addresses import ADDRESS, distinct
+from detector.flows.batch import HOUR_US, iso_time
 from detector.incidents.grouping import Group
 from detector.incidents.runs import Run
 from driftgate.history.catalog import Kind
@@ -19,10 +23,17 @@ from driftgate.history.query import Found
 from driftgate.triage.searching import Hosts
 from driftgate.triage.sources import Source, picked_by
 
-Part = Literal["yes", "checking", "unknown"]
-"""`unknown` is for an incident whose flows have expired, cannot be read, or have too many hosts to remember."""
+Part = Literal["yes", "later", "checking", "unknown"]
+"""`later` is for a host that only the flows since an incident's last alert have.
+
+`unknown` is for an incident whose flows have expired, cannot be read, or have too many hosts to remember.
+"""
 _MOST_HOSTS = 200_000  # of one run: 10 MB
 _ASK_AGAIN_S = 60  # for flows that could not all be found
+_FOLLOW_EVERY_S = 10  # for the flows since a run's last alert
+_NEXT_ALERT_US = 6 * HOUR_US  # a run that has grown alerts again within five hours
+_LOGGED_LATE_US = HOUR_US  # a flow is logged when it ends, so it may have begun before the last one that was counted
+_NO_FLOW = FlowId("", -1)
 
 
 @dataclass
@@ -42,7 +53,10 @@ class _Members:
 
     @property
     def is_stale(self) -> bool:
-        return self.is_short and time.monotonic() > self.read_at + _ASK_AGAIN_S
+        age_s = time.monotonic() - self.read_at
+        if self.run.details.flows.last == _NO_FLOW:
+            return age_s > _FOLLOW_EVERY_S
+        return self.is_short and age_s > _ASK_AGAIN_S
 
     def add(self, found: Found) -> None:
         self.flows += len(found)
@@ -63,6 +77,7 @@ class Involvement:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._members: dict[Run, _Members] = {}
+        self._sequels = WeakKeyDictionary[Run, Run]()
         self._reading: threading.Thread | None = None
         self._lock = threading.Lock()
 
@@ -76,8 +91,20 @@ class Involvement:
             for group in groups
             if group.id not in parts
         }
-        self._read([run for runs in unlisted.values() for run in runs], groups).join(patience_s)
-        return parts | {group.id: part for group, runs in unlisted.items() if (part := self._part_in(runs, hosts))}
+        sequels = {group: self._sequels_in(group) for group in unlisted}
+        self._read([run for group in unlisted for run in unlisted[group] + sequels[group]], groups).join(patience_s)
+        for group, runs in unlisted.items():
+            part = self._part_in(runs, hosts)
+            since = self._part_in(sequels[group], hosts)
+            if since == "yes" and part != "yes":
+                parts[group.id] = "later"
+            elif either := part or since:
+                parts[group.id] = either
+        return parts
+
+    def _sequels_in(self, group: Group) -> list[Run]:
+        runs = [run for run in group.runs.values() if _may_take_in_more_hosts(run)]
+        return [self._sequels.get(run) or self._sequels.setdefault(run, _sequel_of(run)) for run in runs]
 
     def _part_in(self, runs: list[Run], hosts: Hosts) -> Part | None:
         known = [members for run in runs if (members := self._members.get(run))]
@@ -91,7 +118,7 @@ class Involvement:
         """One reading at a time."""
         with self._lock:
             if not (self._reading and self._reading.is_alive()):
-                current = (run for group in groups for run in group.runs.values())
+                current = (run for group in groups for run in (*group.runs.values(), *self._sequels_in(group)))
                 self._members = {run: self._members[run] for run in current if run in self._members}
                 due = [run for run in runs if run not in self._members or self._members[run].is_stale]
                 self._reading = threading.Thread(target=self._learn, args=[due], daemon=True)
@@ -130,6 +157,29 @@ def peers_in_findings(hosts: Hosts, groups: Iterable[Group]) -> frozenset[str]:
 
 def _values(breakdown: Breakdown) -> set[str]:
     return {str(each.value) for each in breakdown.leading}
+
+
+def _may_take_in_more_hosts(run: Run) -> bool:
+    selector = run.details.selector
+    if not selector or run.details.final or not run.is_named:
+        return False
+    return not (selector.src_ip and selector.dst_ip)
+
+
+def _sequel_of(run: Run) -> Run:
+    """What its next alert would add: the flows that its selector picks, from the last one that it has counted.
+
+    A run alerts only when it has grown fourfold or hours have passed, so most of a scan's targets may be here.
+    """
+    flows = FlowRange(
+        first=run.details.flows.last,
+        last=_NO_FLOW,
+        count=1,
+        start=iso_time(max(run.start_us, run.end_us - _LOGGED_LATE_US)),
+        end=iso_time(run.raised_us + _NEXT_ALERT_US),
+    )
+    details = msgspec.structs.replace(run.details, run_id=f"after {run.id}", flows=flows)
+    return replace(run, latest=msgspec.structs.replace(run.latest, driftgate=details))
 
 
 def _lists_only_some(run: Run) -> bool:

@@ -14,6 +14,7 @@ from driftgate.views.terminal import printable
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _TEXTS = ("address", "name", "names", "service", "services", "as")
+_PARTS = {"yes": "", "later": " (it has a part in what came after the last alert)"}
 _SEEN = ("first seen (UTC)", "last seen")
 
 
@@ -48,7 +49,7 @@ def _incidents(incidents: list[dict[str, Any]] | None) -> Iterator[RenderableTyp
     if not incidents:
         yield "Its incidents are not known." if incidents is None else "It has a part in no incident."
     for each in incidents or ():
-        doubt = "" if each["part"] == "yes" else " (it may have a part: not all the flows are left)"
+        doubt = _PARTS.get(each["part"], " (it may have a part: not all the flows are left)")
         yield f"{each['incident_id'][:8]}  {LEVELS[each['severity']]:<6}  {each['title']}{doubt}"
     yield ""
 

@@ -15,6 +15,7 @@ from detector.suppression.rules import Rules
 from driftgate.offline import register_of
 from driftgate.triage import involvement
 from driftgate.triage.samples import flows_in_brief, why_missing
+from driftgate.triage.searching import Hosts
 from driftgate.triage.sources import Scan
 from tests.support import attacks
 from tests.support.desks import alerts_on, expire, laid, lookups, recorded
@@ -39,6 +40,26 @@ def test_a_host_that_an_incident_does_not_list_is_found_in_its_flows_and_only_a_
     assert "10.0.7.150" not in served.get(f"incidents/{served.ids()[0]}")["listed"]
     assert [parts(served, each) for each in ("10.0.7.150", HOST, "10.0.7.250", "10.9.9.9")] == [[None], [None], [], []]
     assert served.get("incidents", host="10.0.7.ll5").startswith("400 ")
+
+
+@pytest.mark.parametrize("from_history", [True, False])
+def test_a_host_that_a_scan_reaches_after_its_last_alert_is_not_cleared(tmp_path, monkeypatch, from_history):
+    flows = laid(attacks.scan(HOST, gap_s=0.1), attacks.connections([50], HOST, "10.0.7.250", 445))
+    [*_, latest] = (each for each in alerts_on(flows) if not each.driftgate.final)
+    assert latest.driftgate.flows.count < 140
+    [group] = register_of([latest]).grouping.groups
+    come = [flows[:160]]
+    source = recorded(tmp_path, *come) if from_history else Scan("the topic", lambda _: [(0, come)])
+    asked = involvement.Involvement(source)
+
+    def found(*numbers):
+        return [asked.of(Hosts(f"10.0.7.{number}"), [group]).get(group.id) for number in numbers]
+
+    assert found(20, 150, 190) == ["yes", "later", None]
+    come.append(flows[160:])
+    recorded(tmp_path, come[-1])
+    monkeypatch.setattr(involvement, "_FOLLOW_EVERY_S", 0)
+    assert found(190, 250) == ["later", None]
 
 
 def test_a_name_that_only_an_incidents_flows_have_finds_it(serve):

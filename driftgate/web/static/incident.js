@@ -12,7 +12,11 @@ const REVIEWS = {
   conflict: ["conflicting marks", "Parts of it were marked benign and others attack, before they merged. Look again."],
   grown: ["grown since", "It has flows that came after the mark. Look again."],
 };
-const DOUBTS = { checking: "its flows are being checked for this host", unknown: "may involve this host: not all its flows can be checked" };
+const DOUBTS = {
+  later: "has gone on to involve this host since its last alert",
+  checking: "its flows are being checked for this host",
+  unknown: "may involve this host: not all its flows can be checked",
+};
 
 export class IncidentRow {
   #id;
