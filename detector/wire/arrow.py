@@ -18,6 +18,14 @@ def is_arrow(value: bytes) -> bool:
     return value.startswith(_MAGIC)
 
 
+def schema_bytes(value: bytes) -> bytes:
+    """A stream's first message, without parsing it. Empty for what is no Arrow."""
+    if not is_arrow(value):
+        return b""
+    length = value[len(_MAGIC) : 2 * len(_MAGIC)]
+    return value[: 2 * len(_MAGIC) + int.from_bytes(length, "little")]
+
+
 def check_format(found: object) -> None:
     if str(found) != str(FORMAT):
         raise MessageError(f"format {str(found)[:20]}, and this driftgate reads {FORMAT}; upgrade driftgate")

@@ -1,17 +1,17 @@
 """Flows as Arrow batches."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 
-from detector.errors import MessageError
+from detector.errors import InputError, MessageError
 from detector.flows.addresses import LONGEST_SPELLING, addresses_of
 from detector.flows.batch import ADDRESS_FIELDS, HEADER, LATEST_TIME_US, FlowBatch, check_sensor, fixed_width, text_of
 from detector.flows.own_features import check_own
 from detector.flows.vocabulary import MEASUREMENTS, columns_of
-from detector.wire.arrow import MOST_ROWS, decode_table, encode_table
+from detector.wire.arrow import MOST_MESSAGE_BYTES, MOST_ROWS, decode_table, encode_table
 from detector.wire.envelope import Envelope
 from detector.wire.flow_columns import NO_FEATURE, OWN_FIELD, WIRE_NAMES, finite, header_columns, sent_features
 
@@ -29,7 +29,23 @@ def encode_arrow(flows: FlowBatch) -> bytes:
 
 
 def decode_arrow(envelope: Envelope) -> FlowBatch:
-    table, sensor = decode_table(envelope.value)
+    return _flows_of(*decode_table(envelope.value), envelope)
+
+
+def decode_together(envelopes: Sequence[Envelope]) -> FlowBatch | None:
+    """Messages with one schema, at the fixed cost of one. None if any is at fault, or needs its own envelope."""
+    if any(len(envelope.value) > MOST_MESSAGE_BYTES for envelope in envelopes):
+        return None
+    try:
+        tables, sensors = zip(*(decode_table(envelope.value) for envelope in envelopes), strict=True)
+        if not (sensors[0] and all(map(len, tables)) and {"row", "time_us"} <= set(tables[0].schema.names)):
+            return None
+        return _flows_of(pa.concat_batches(tables), sensors[0], envelopes[0])
+    except (MessageError, InputError, pa.ArrowException, UnicodeError):
+        return None
+
+
+def _flows_of(table: pa.RecordBatch, sensor: str, envelope: Envelope) -> FlowBatch:
     names = table.schema.names
     features = [name for name in names if name in _MEASURED]
     own = check_own([name.removeprefix(_OWN_PREFIX) for name in names if name.startswith(_OWN_PREFIX)])
@@ -49,9 +65,8 @@ def decode_arrow(envelope: Envelope) -> FlowBatch:
         raise MessageError("a time is not between 1970 and 2100, or a row is negative")
     if not len(table):
         return flows
-    values = (
-        table.select(_places(tuple(names), tuple(_wire_names(features, own)))).to_tensor(null_to_nan=True).to_numpy()
-    )
+    places = _places(tuple(names), tuple(_wire_names(features, own)))
+    values = table.select(places).to_tensor(null_to_nan=True).to_numpy()
     with np.errstate(over="ignore"):
         if features == list(MEASUREMENTS) and not own:
             flows.values[:, : len(features)] = values

@@ -1,7 +1,8 @@
 """The flows topic: Arrow batches, one JSON object for each flow, name records, and marks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
@@ -12,8 +13,8 @@ from detector.errors import InputError, MessageError
 from detector.flows.batch import FlowBatch, Mark, check_sensor
 from detector.flows.vocabulary import FEATURES
 from detector.names.batch import SensorRecord
-from detector.wire.arrow import FORMAT, MOST_MESSAGE_BYTES, check_format, is_arrow
-from detector.wire.arrow_flows import decode_arrow, encode_arrow
+from detector.wire.arrow import FORMAT, MOST_MESSAGE_BYTES, check_format, is_arrow, schema_bytes
+from detector.wire.arrow_flows import decode_arrow, decode_together, encode_arrow
 from detector.wire.envelope import Decoded, Decoder, Envelope
 from detector.wire.json_flows import batch_of, decode_json, encode_json, encode_mark
 from detector.wire.names import names_after_flows, names_of_json
@@ -22,6 +23,7 @@ __all__ = ["Decoded", "Decoder", "Envelope", "decode_flows", "encode_arrow", "en
 
 FLOWS_PER_MESSAGE = 1024
 _MESSAGES_AT_ONCE = 512  # their Python objects then stay in the processor's cache, which saves a third
+_ARROW_BYTES_AT_ONCE = 2 << 20  # for the same reason
 _LONGEST_REASON = 300
 
 
@@ -46,13 +48,28 @@ def flows_per_message(flows: FlowBatch) -> int:
 def decode_flows(envelopes: Iterable[Envelope]) -> Decoded:
     envelopes = list(envelopes)
     starts = range(0, len(envelopes), _MESSAGES_AT_ONCE)
-    return Decoded.join([_decode(envelopes[start : start + _MESSAGES_AT_ONCE]) for start in starts])
+    parts = []
+    for start in starts:
+        chunk = envelopes[start : start + _MESSAGES_AT_ONCE]
+        if whole := _as_one_part(chunk):
+            parts.append(_finished([whole], []))
+            continue
+        for alike in _alike(chunk):
+            flows = decode_together(alike) if len(alike) > 1 and is_arrow(alike[0].value) else None
+            parts.append(Decoded([flows], []) if flows else _finished(*_one_by_one(alike)))
+    return Decoded.join(parts)
 
 
-def _decode(envelopes: list[Envelope]) -> Decoded:
-    whole = _as_one_part(envelopes)
-    parts: list[_Part]
-    parts, rejects = ([whole], []) if whole else _one_by_one(envelopes)
+def _alike(envelopes: list[Envelope]) -> Iterator[list[Envelope]]:
+    """Neighbours that are all JSON, or all Arrow with one schema."""
+    for schema, run in groupby(envelopes, key=lambda envelope: schema_bytes(envelope.value)):
+        alike = list(run)
+        largest = max(len(envelope.value) for envelope in alike)
+        count = max(_ARROW_BYTES_AT_ONCE // largest, 1) if schema else len(alike)
+        yield from (alike[start : start + count] for start in range(0, len(alike), count))
+
+
+def _finished(parts: list[_Part], rejects: _Rejects) -> Decoded:
     records: list[SensorRecord] = []
     for part in parts:
         if isinstance(part, _JsonFlows):

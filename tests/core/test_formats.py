@@ -125,3 +125,15 @@ def test_an_array_with_a_broken_header_is_refused():
     stored = pack([b"\x93NUMPY\x01\x00" + bytes([len(header), 0]) + header], b"TEST", 1)
     with pytest.raises(MessageError, match="corrupt"):
         unpack(stored, list[np.ndarray], b"TEST", 1, 1000)
+
+
+def test_small_arrow_messages_are_decoded_together_and_a_faulty_one_among_them_costs_only_itself():
+    flows = stream(traffic(60))
+    flows.headers["time_us"][45] = -5
+    envelopes = [Envelope(encode_arrow(flows[at : at + 10]), offset=at) for at in range(0, 60, 10)]
+    [together] = decode_flows(envelopes[:4]).records
+    alone = FlowBatch.join([decode_flows([each]).records[0] for each in envelopes[:4]])
+    assert together.headers.tobytes() == alone.headers.tobytes()
+    np.testing.assert_array_equal(together.values, alone.values)
+    found = decode_flows(envelopes)
+    assert sum(map(len, found.records)) == 50 and [each.offset for each, _ in found.rejects] == [40]
