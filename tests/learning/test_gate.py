@@ -143,7 +143,8 @@ def test_the_gate_runs_both_versions_as_the_workers_would(cli, week, models):
             for name, version in (("serving", 1), ("challenger", 2))
         }
 
-    assert alarms() == expected(key="sensor") != expected()
+    wide = alarms("--false-alarm-budget", "0.1")  # at the default, neither raises a false alarm by any key
+    assert wide == expected(key="sensor", false_alarm_budget=0.1) != expected(false_alarm_budget=0.1)
     chosen = alarms("--key", "dst", "--adapt", "off", "--false-alarm-budget", "0.1")
     assert chosen == expected(key="dst", adapt="off", false_alarm_budget=0.1) != expected(key="dst", adapt="off")
 
