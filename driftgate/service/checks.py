@@ -127,6 +127,8 @@ def _writable(folder: Path) -> str:
 
 
 def _appendable(file: Path) -> str:
+    if not file.parent.exists():
+        raise Caution(f"there is no folder {file.parent}; records wait until you make it")
     if file.is_dir() or not os.access(file if file.exists() else file.parent, os.W_OK):
         raise Caution(f"{file} cannot be written by this user; records wait until it can")
     return str(file)

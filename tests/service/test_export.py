@@ -22,6 +22,8 @@ from detector.settings import Settings
 from driftgate.delivery.destinations import destination_of
 from driftgate.delivery.ocsf import VERSION, detection_finding
 from driftgate.delivery.retrying import NotTakenError
+from driftgate.service.checks import of_files
+from driftgate.service.config import read_config
 from tests.support import attacks
 from tests.support.flows import END, stream, traffic
 from tests.support.processes import until
@@ -196,3 +198,11 @@ def test_syslog_over_a_stream_frames_its_messages_and_loses_none_to_a_server_tha
     assert [each.split()[-1] for each in heard] == [b"one", b"two"]
     length, _, rest = heard[0].partition(b" ")
     assert int(length) == len(rest) if scheme == "tls" else heard[0].endswith(b"one\n")
+
+
+def test_a_missing_folder_is_named_as_such(tmp_path):
+    (tmp_path / "d.toml").write_text('sources = "conn.log"\nexport = "out/siem.json"')
+    [check] = (each for each in of_files(read_config(tmp_path / "d.toml")) if each.subject == "export")
+    assert check.run() == (False, f"there is no folder {tmp_path / 'out'}; records wait until you make it")
+    (tmp_path / "out").mkdir()
+    assert check.run() == (True, str(tmp_path / "out" / "siem.json"))
