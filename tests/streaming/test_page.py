@@ -106,6 +106,16 @@ def test_other_sites_can_neither_read_the_page_nor_send_feedback(embedded):
     assert status(marking[0], b"{}", Content_Type=as_json) == 400
 
 
+def test_flows_that_only_the_behaviour_rules_judge_show_as_live_and_then_as_idle(embedded, page):
+    figures = {"flows": 4000, "silent_seconds": 2}
+    check = {"area": "sensor", "subject": "sensor zeek", "status": "ok", "text": "", "figures": figures}
+    page.route("**/api/health", lambda route: route.fulfill(json={"status": "ok", "checks": [check]}))
+    page.goto(embedded.start("monitor", "--port", 0).says(r"page is at (\S+)")[1])
+    expect(page.locator("#status")).to_have_text("Live")
+    figures["silent_seconds"] = 60
+    expect(page.locator("#status")).to_have_text("Idle: no new flows")
+
+
 def test_another_address_needs_a_token_and_a_token_is_then_required(embedded, page):
     assert "needs --token" in embedded.start("monitor", "--listen", "0.0.0.0").wait().refusal()
     monitor = embedded.start("monitor", "--port", 0, environment={"DRIFTGATE_TOKEN": TOKEN})

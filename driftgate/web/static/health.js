@@ -13,6 +13,10 @@ let checks = [];
 // For the tile that would otherwise call a stopped sensor's traffic familiar.
 export const silenceOf = (sensor) => checks.find((each) => each.subject === `sensor ${sensor}` && each.status === "fault");
 
+// In seconds, or Infinity before any. Until there is a model there are no scores, and only this shows that flows come.
+export const sinceLastFlow = (sensor) =>
+  Math.min(...checks.filter((each) => each.figures.flows && (!sensor || each.subject === `sensor ${sensor}`)).map((each) => each.figures.silent_seconds));
+
 const line = (check) => make("li", make(`b.${TONES[check.status]}`, check.status), make("b", check.subject), make("span", check.text));
 
 function show(report) {
@@ -34,6 +38,7 @@ function show(report) {
   try {
     show(await ask("health"));
   } catch {
+    checks = [];
     byId("health").hidden = true; // the page says that it is disconnected, and an old all-clear must not stand
   } finally {
     if (abilities.is_live) setTimeout(keepFresh, 2000);

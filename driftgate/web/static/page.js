@@ -4,11 +4,12 @@ import { abilities, ask } from "./api.js";
 import { showCharts } from "./charts.js";
 import { byId, counted, fill, fixed, make, moment, percent, plainNames, tile, whole } from "./elements.js";
 import { comparedFigures, showComparisons, showDrift, showFigures, showModels } from "./figures.js";
-import { silenceOf } from "./health.js";
+import { silenceOf, sinceLastFlow } from "./health.js";
 import { openHost, showHostIncidents } from "./host.js";
 import { closeAll, followAddress, showQueue, startQueue } from "./incidents.js";
 import { openRules } from "./rules.js";
 
+const LIVE_S = 10; // a worker tells of its flows every few seconds
 const STATES = {
   learning: ["Learning", "quiet", "a baseline is being formed"],
   familiar: ["Familiar", "good", "like the training traffic"],
@@ -49,9 +50,9 @@ async function refresh() {
   const rate = state.flows_by_second.slice(-5).reduce((sum, flows) => sum + flows) / 5;
   if (!state.broker_connected) showStatus("Broker unreachable", "high", "The monitor cannot reach Kafka, so nothing here is current.");
   else if (state.catching_up) showStatus("Catching up", "medium", "The monitor is still reading what came before it started, so nothing here is current yet.");
-  else if (rate) showStatus("Live", "good");
+  else if (rate || sinceLastFlow(sensor) < LIVE_S) showStatus("Live", "good");
   else if (state.lag_messages > 1) showStatus("Flows are waiting: is a worker running?", "medium");
-  else showStatus(state.flows ? "Idle: no new flows" : state.lag_messages === 0 && state.all_incidents ? "Up to date" : "Waiting for flows", "quiet");
+  else showStatus(state.flows || sinceLastFlow(sensor) < Infinity ? "Idle: no new flows" : state.lag_messages === 0 && state.all_incidents ? "Up to date" : "Waiting for flows", "quiet");
   if (shownView() !== "queue") return;
   showChartNotes(state);
   showTiles(state, rate);
