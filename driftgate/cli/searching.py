@@ -90,12 +90,13 @@ def flows(
 
     With files, an ID is one that `hunt` gave, so pass the same options; and a span counts back from their last flow.
     """
+    from detector.analysers.behaviour.wording import counted
     from detector.indicators.lists import Indicators
     from driftgate.history.query import Query, Wanted
     from driftgate.triage.finding_runs import register_on_topic, runs_named
     from driftgate.triage.samples import why_missing
     from driftgate.triage.searching import Hosts, Listed, period_us
-    from driftgate.triage.sources import Scan, flows_of, source_of
+    from driftgate.triage.sources import Scan, caution_on_names, flows_of, source_of
     from producers.playlist import Playlist
 
     paths = list(words or ())
@@ -124,12 +125,14 @@ def flows(
             source = source_of(topics)
             runs = runs_named(typed, register_on_topic(topics), f"on {topics.names.own('alerts')}") if typed else []
         count = _print(map(query.pick, flows_of(source, runs)) if typed else source.search(query), json, csv)
-        hint = "; --since and --until go by the flows' own times" if not count and (since or until) else ""
-        say(f"{count:,} flows{hint}")
+        hint = "; --since and --until go by the flows' own times" if since or until else ""
+        say(counted(count, "flow") if count else f"0 flows{_reach_of(source)}{hint}")
         if typed and not (count or wanted or since or until):
             log.warning("%s", why_missing(source, runs))
         if not typed and (settings.indicators or (host and Hosts(*host).domains)):
             _tell_askers(source, query)
+            if (settings.indicators or not count) and (caution := caution_on_names(source)):
+                log.warning("%s", caution)
         if not typed and (caution := source.caution()):
             log.warning("%s", caution)
 
@@ -217,6 +220,16 @@ def _incidents_of(hosts: "Hosts", register: "Register", source: "Source") -> lis
     incidents = sorted(register.incidents(1000 * time.time()), key=seriousness)
     own = [each for each in incidents if each.incident_id in parts]
     return [msgspec.structs.asdict(each) | {"part": parts[each.incident_id]} for each in own]
+
+
+def _reach_of(source: "Source") -> str:
+    """A history that began yesterday says nothing of last month."""
+    from detector.flows.batch import iso_time
+    from driftgate.triage.sources import Recorded
+    from driftgate.views.incidents import moment
+
+    first_us = source.first_us() if isinstance(source, Recorded) else None
+    return "" if first_us is None else f" in {source.name}, whose first is of {moment(iso_time(first_us))} UTC"
 
 
 def _tell_askers(source: "Source", query: "Query") -> None:

@@ -11,7 +11,7 @@ from detector.flows.batch import DAY_US, HOUR_US, PROTOCOL_NAMES, iso_time
 from driftgate.history.query import Query
 from driftgate.history.tables import is_among
 from driftgate.triage.searching import Hosts
-from driftgate.triage.sources import Scan, Source
+from driftgate.triage.sources import Scan, Source, caution_on_names
 from driftgate.triage.timeline import Timeline
 
 Order = Literal["flows", "bytes", "newest"]
@@ -47,6 +47,7 @@ def host_view(source: Source, hosts: Hosts, shown: Shown) -> dict[str, Any]:
     }
     rows = {name: _rows(table, shown.most) for name, table in lists.items()}
     seen = [table for table in (sides, asked) if len(table)]
+    cautions = [source.caution(), caution_on_names(source) if hosts.domains and not seen else None]
     return {
         "host": str(hosts),
         "first_seen": iso_time(min(pc.min(each["first_us"]).as_py() for each in seen)) if seen else None,
@@ -61,7 +62,7 @@ def host_view(source: Source, hosts: Hosts, shown: Shown) -> dict[str, Any]:
         "counts": {name: len(table) for name, table in lists.items()},
         "timeline": _timeline(source, hosts, sides) if len(sides) else None,
         "source": source.name,
-        "caution": source.caution(),
+        "caution": " ".join(filter(None, cautions)) or None,
     }
 
 

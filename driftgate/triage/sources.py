@@ -49,6 +49,16 @@ class Source(Protocol):
     def caution(self) -> str | None:
         """Why an answer may lack the latest flows."""
 
+    def has_names(self) -> bool:
+        """Whether it holds any name record at all."""
+
+
+def caution_on_names(source: Source) -> str | None:
+    """For a search that has names in it. Most flow logs have none, and finding nothing there clears nobody."""
+    if source.has_names():
+        return None
+    return f"No domain can be found in {source.name}: that takes the sensor's DNS, TLS or HTTP logs, and none was read."
+
 
 def flows_of(source: Source, runs: Sequence[Run], kind: Kind = "flows") -> Iterator[Found]:
     return (found for picked in picked_by(source, runs, kind) if len(found := picked.each_once()))
@@ -113,6 +123,9 @@ class Scan:
     def caution(self) -> str | None:
         return None
 
+    def has_names(self) -> bool:
+        return any(isinstance(each, NameBatch) and len(each) for _, records in self._read(0) for each in records)
+
     def _flows(self, since_ms: int) -> Iterator[Found]:
         return (each for each in self._records(since_ms) if isinstance(each, Found))
 
@@ -159,6 +172,13 @@ class Recorded:
         reached = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(reached_ms / 1000))
         state = f"lacks what came after {reached} UTC" if reached_ms else "has not caught up with the flows topic yet"
         return f"The history {state}. Is `driftgate history` running?"
+
+    def has_names(self) -> bool:
+        return any(segment.kind == "names" for segment in self._history.catalog.segments)
+
+    def first_us(self) -> int | None:
+        """When its earliest flow began."""
+        return min((each.first_us for each in self._history.catalog.segments if each.kind == "flows"), default=None)
 
     def _wait_for(self, written_ms: int) -> int:
         deadline = time.monotonic() + (0 if self.caution() else _CATCHING_UP_S)

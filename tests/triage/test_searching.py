@@ -140,7 +140,22 @@ def test_an_indicator_search_gives_flows_by_address_and_name_and_tells_of_lookup
     found = [(each["dst_ip"], each["name"]) for each in done.records()]
     assert found == [("203.0.113.1", "c2.bad.example"), ("198.51.100.7", None)]
     assert "10.0.0.5 asked for dead.bad.example once" in done.err and "fine.example" not in done.err
-    assert "has not caught up" in done.err
+    assert "has not caught up" in done.err and "No domain can be found" not in done.err
+
+
+def test_a_search_for_a_domain_says_when_there_are_no_names_to_find_it_in(cli, log, tmp_path):
+    (tmp_path / "list.txt").write_text("bad.example\n10.0.0.6\n")
+    for question in (["host"], ["flows", "--host"]):
+        assert "No domain can be found in the files" in cli(*question, "bad.example", log).err
+        assert "No domain" not in cli(*question, "10.9.9.9", log).err
+    assert "No domain can be found" in cli("flows", "--indicators", tmp_path / "list.txt", log).err
+
+
+def test_a_search_that_finds_nothing_says_how_far_back_the_history_goes(cli, tmp_path):
+    recorded(tmp_path / "history", laid(attacks.beacon("10.0.0.5")))
+    done = cli("flows", "--history", tmp_path / "history", "--host", "bad.example")
+    assert "0 flows in the history, whose first is of 2024-01-01" in done.err
+    assert "No domain can be found in the history" in done.err
 
 
 def test_the_report_is_one_file_that_loads_nothing_and_keeps_a_logs_text_as_text(cli, log, tmp_path, page):
