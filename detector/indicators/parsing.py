@@ -3,7 +3,7 @@
 import csv
 import ipaddress
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from enum import Enum
 from itertools import islice
@@ -23,11 +23,20 @@ _SPACED = re.compile(r"\s[\[({-]|[\])}]\s")
 _NOTE_MARK = re.compile(r"[#;]|\s//")
 _VALUE_HEADING = re.compile(
     r"(indicator|ioc|observable|value|entry)s?(value)?|(dst|dest|destination|c2)?(ip(v[46])?|domain|host|fqdn|url|cidr"
-    r"|network|address)(name|addr|address)?(e?s)?"
+    r"|network|address|c2|server)(name|addr|address)?(e?s)?"
 )
 _NOTE_HEADING = re.compile(r"(meta)?(desc(ription)?|comments?|notes?|malware(printable)?|threat|family|tags?|reason)")
+_KIND_HEADING = re.compile(r"(indicator|ioc|attribute)?type")
+_NO_PEER = re.compile(r"link|filename|filepath|comment|text")  # MISP's links are the reports that an event cites
+_RANGE_HEADINGS = re.compile(r"(start|first|from)(ip|address)?,(end|last|to)(ip|address)?(,.*)?")
+_NETMASK = re.compile(r"(?<=\d)[ \t]+(?=255\.\d+\.\d+\.\d+\b)")
+_BLOCKERS_OPTIONS = re.compile(r"\^\$.*")
 _SEPARATORS = "\t,;|"
 _SAMPLED_LINES = 200
+
+
+Row = tuple[int, list[str], str]
+"""A line's number, the words that should be indicators, and its note."""
 
 
 class Form(Enum):
@@ -51,23 +60,25 @@ def entries_in(written: str) -> list[tuple[Form, str]]:
         return [] if word in _SINKHOLES else [(Form.ADDRESS, word)]
     if (block := _IPV4_BLOCK.fullmatch(word)) and is_ip(parse_address(block[1])):
         return [(Form.NETWORK, word)]
-    if (bare := refanged(word).strip("\"'<>|^ \t\u00a0\u200b")) != word:
+    if (bare := _BLOCKERS_OPTIONS.sub("", refanged(word)).strip("\"'`<>|^ \t\u00a0\u200b")) != word:
         return entries_in(bare) if bare == refanged(bare) else []
     if networks := _networks(word):
         return [(Form.NETWORK, each) for each in networks if not each.endswith("/0")]
     if _TOP_LEVEL.fullmatch(word):
         return [(Form.DOMAIN, typed_name(word))]
     if not (url := _URL.fullmatch(word)):
-        return []
+        halves = word.split("|")  # MISP's domain|ip
+        return [entry for half in halves for entry in entries_in(half)] if len(halves) == 2 else []
     host = typed_name(url[1].strip("[]"))
     if is_ip(parse_address(host)):
-        return entries_in(host) if not (url[2] or "")[1:].isdigit() else []
+        is_bad_network = (url[2] or "")[1:].isdigit() and "://" not in word
+        return [] if is_bad_network else entries_in(host)
     has_path = len(url[2] or "") > 1
     return [(Form.URL if has_path else Form.DOMAIN, host)] if _DOMAIN.fullmatch(host) else []
 
 
-def rows_in(lines: list[str]) -> Iterator[tuple[int, list[str], str]]:
-    """For each line that says something: its number, the words that should be indicators, and its note."""
+def rows_in(lines: list[str]) -> Iterator[Row]:
+    """One for each line that says something."""
     sample = list(islice((line for line in lines if _says_something(line)), _SAMPLED_LINES))
     # A semicolon with a space before it begins a comment, as in Spamhaus's lists.
     bare = [re.split(r"\s[#;]|\|\|", line)[0].strip() for line in sample]
@@ -82,7 +93,7 @@ def _says_something(line: str) -> bool:
     return bool(line.strip(_SEPARATORS + '"')) and not line.startswith(("#", "//", "!", "; "))
 
 
-def _plain_rows(lines: list[str]) -> Iterator[tuple[int, list[str], str]]:
+def _plain_rows(lines: list[str]) -> Iterator[Row]:
     for number, line in enumerate(lines, 1):
         if number > 1 and _ONE_WORD.fullmatch(line):
             yield number, [line], ""
@@ -97,13 +108,15 @@ def _plain_rows(lines: list[str]) -> Iterator[tuple[int, list[str], str]]:
 
 
 def _closed_up(value: str) -> str:
-    """Without the spaces in `example [dot] org` and in a range."""
+    """Without the spaces in `example [dot] org`, in a range, and before a netmask."""
+    if "255." in value:
+        value = _NETMASK.sub("/", value)
     if _SPACED.search(value):
         return re.sub(r"\s+-\s+(?=[\d:])", "-", _SPACED_DOT.sub(r"\1\2\3", value))
     return value
 
 
-def _table_rows(lines: list[str], separator: str) -> Iterator[tuple[int, list[str], str]]:
+def _table_rows(lines: list[str], separator: str) -> Iterator[Row]:
     def cells_of(line: str) -> list[str]:
         if '"' not in line:
             return line.split(separator)
@@ -112,22 +125,43 @@ def _table_rows(lines: list[str], separator: str) -> Iterator[tuple[int, list[st
     head = [cells_of(line) for line in lines[:_SAMPLED_LINES]]
     values: list[int] = []
     notes: list[int] = []
+    kinds: list[int] = []
     first = 0
     for place, cells in enumerate(head):
         if _says_something(lines[place]) and any(entries_in(cell.strip()) for cell in cells):
             break
         # abuse.ch puts its header into a comment, and Zeek's intelligence files begin theirs with #fields.
         headings = [_heading(cell) for cell in cells if cell != "#fields"]
+        if _RANGE_HEADINGS.fullmatch(",".join(headings)):
+            yield from _range_rows(lines, place + 1, cells_of)
+            return
         if len(headings) > 1 and (named := [at for at, each in enumerate(headings) if _VALUE_HEADING.fullmatch(each)]):
             values = named
             notes = [at for at, each in enumerate(headings) if _NOTE_HEADING.fullmatch(each)][:1]
+            kinds = [at for at, each in enumerate(headings) if _KIND_HEADING.fullmatch(each)][:1]
             first = place + 1
+    is_bare = not values and _is_only_indicators(head)
     values = values or _likeliest_columns(head)
     for number, line in enumerate(lines[first:], first + 1):
         if _says_something(line):
             cells = cells_of(line)
-            words = [cells[at].strip() for at in values if at < len(cells)]
+            words = [cells[at].strip() for at in (range(len(cells)) if is_bare else values) if at < len(cells)]
+            if kinds and kinds[0] < len(cells) and _NO_PEER.fullmatch(_heading(cells[kinds[0]])):
+                words = []
             yield number, words, "".join(cells[at] for at in notes if at < len(cells))
+
+
+def _range_rows(lines: list[str], first: int, cells_of: Callable[[str], list[str]]) -> Iterator[Row]:
+    """Of a table that begins with each range's first and last address, as DShield's does."""
+    for number, line in enumerate(lines[first:], first + 1):
+        if _says_something(line):
+            yield number, ["-".join(cells_of(line)[:2])], ""
+
+
+def _is_only_indicators(rows: list[list[str]]) -> bool:
+    """A list with several on each line is no table: every cell is an indicator, and few repeat."""
+    cells = [cell.strip() for row in rows if _says_something(",".join(row)) for cell in row if cell.strip()]
+    return all(map(entries_in, cells)) and len(set(cells)) >= 0.9 * len(cells)
 
 
 def _likeliest_columns(rows: list[list[str]]) -> list[int]:

@@ -27,6 +27,9 @@ LISTS = {
     "two columns": f"domain;ip;reporter\nbad.example;{PEER};good.example\n;198.51.100.0/24;good.example\n",
     "in a comment": f'# "seen","dst_ip","ref"\n"1", "{PEER}", "good.example"\n2,bad.example,\n3,198.51.100.0/24,',
     "no header": f"good.example,bad.example,1\ngood.example,{PEER},2\ngood.example,198.51.100.0/24,3\n",
+    "netmask": f"bad.example\nhttp://{PEER}/123\n198.51.100.0 255.255.255.0\n",
+    "blocker's options": f"||bad.example^$third-party\n`{PEER}`\n198.51.100.0/24\n",
+    "c2 column": f"Domain,Network,C2 Server\nbad.example,198.51.100.0/24,{PEER}\n",
     "zeek": f"#fields\tindicator\tindicator_type\nbad.example\tIntel::DOMAIN\n{PEER}\tIntel::ADDR\n198.51.100.0/24\t\n",
 }
 NAMES = np.array(["bad.example", "a.b.bad.example", PEER, "notbad.example", "example", "good.example", ""], object)
@@ -44,6 +47,17 @@ def test_the_lists_that_people_have_mean_the_same(tmp_path, form, caplog):
     assert ("passed over" in caplog.text) == (form == "hosts")  # its line for localhost
     assert indicators.hold_names(NAMES).tolist() == [True] * 3 + [False] * 4
     assert indicators.hold_addresses(ADDRESSES).tolist() == [True] * 2 + [False] * 6 and len(indicators) == 3
+
+
+def test_ranges_in_two_columns_and_lines_of_several_lose_nothing(tmp_path):
+    ranges = read(tmp_path, "# top\nStart\tEnd\tAttacks\temail\n198.51.100.0\t198.51.100.255\t9\tgood.example\n")
+    assert len(ranges) == 1 and ranges.of_name("198.51.100.9")
+    assert len(read(tmp_path, "a.example, b.example\nc.example, d.example, e.example\nf.example,g.example\n")) == 7
+
+
+def test_misps_pairs_are_two_entries_and_its_references_are_none(tmp_path, caplog):
+    indicators = read(tmp_path, f"id,type,value\n1,domain|ip,bad.example|{PEER}\n2,link,https://good.example/\n")
+    assert indicators.hold_names(NAMES).tolist() == [True] * 3 + [False] * 4 and "passed over 1 " in caplog.text
 
 
 def test_encodings_notes_and_the_narrowest_entry(tmp_path):
