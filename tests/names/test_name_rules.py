@@ -63,7 +63,8 @@ NOT_TUNNELS = {
     "a search suffix": many_names(head="com."),
     "a reputation service": many_names(domain="sophosxl.net", qtype=16),
     "our own hosts": many_names(answer=lambda at: f"10.1.{at // 250}.{at % 250}"),
-    "a reverse zone": many_names(domain="ip6.arpa"),
+    "a local name and a search suffix": many_names(head="svc.cluster.local."),
+    "a reverse zone": many_names(domain="ip6.arpa", length=12, head="8.b.d.0.1.0.0.2."),
     "multicast": many_names(port=5353),
     "an outsider": many_names(client="198.51.100.1"),
     "a few names, often": [dns(at / 20, each["query"]) for at, each in enumerate(many_names(150) * 40)],
@@ -87,6 +88,14 @@ def test_those_reasons_are_no_disguise():
     assert (
         tunnels([each for host in range(3) for each in many_names(client=f"10.0.1.{host}", seed=host)]) == [MEDIUM] * 3
     )
+
+
+def test_neither_a_reverse_zone_nor_private_answers_nor_a_few_more_hosts_hide_a_tunnel():
+    assert tunnels(many_names(domain="8.b.d.0.1.0.0.2.ip6.arpa")) == [MEDIUM]
+    assert tunnels(many_names(length=60, answer=lambda at: f"10.1.{at // 250}.{at % 250}")) == [MEDIUM]
+    others = [dns(0, "www.example.org", client=f"10.0.2.{host}") for host in range(30)]
+    infected = [each for host in range(6) for each in many_names(600, client=f"10.0.1.{host}", seed=host)]
+    assert tunnels(others + infected) == [MEDIUM] * 6
 
 
 @pytest.mark.parametrize("record", [conn, ssl])
@@ -250,3 +259,9 @@ def test_no_record_that_a_topic_takes_stops_the_detector(tmp_path):
     detector.restore(detector.snapshot())
     alerts += detector.process([*on_topic([conn(0), conn(1)]), Mark("lab", "end")]).alerts
     assert not decoded.rejects and ranked(register_of(alerts))
+
+
+def test_a_mail_servers_senders_may_not_exist_but_may_not_be_random():
+    assert severities(worded_domains(200, rcode=3), "dga") == [MEDIUM]
+    assert not severities([each | {"qtype": 15} for each in worded_domains(200, rcode=3)], "dga")
+    assert severities(random_domains(200, rcode=3, qtype=15), "dga")[0] <= MEDIUM

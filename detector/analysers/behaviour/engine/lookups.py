@@ -21,7 +21,8 @@ LOCAL_SUFFIXES = frozenset(
 )
 """Top-level names that networks and their routers use among themselves."""
 _TRIES = (Event.DNS, Event.TLS, Event.HTTP)
-_NO_FORWARD_NAME = r"^[^.]*$|\.arpa$|^[0-9.]*$"
+_REVERSE_NAME = r"^([^.]{0,19}\.)+arpa$"  # who owns a reverse zone can also tunnel through it, in longer labels
+_NO_FORWARD_NAME = rf"^[^.]*$|{_REVERSE_NAME}|^[0-9.]*$"
 _LOCAL_PORTS = (137, 5353, 5355)  # NetBIOS, mDNS and LLMNR, which sensors log as DNS
 _MOST_LEARNED = 1000  # domains of one host in a round. So a flood of them leaves room for the network's habits
 

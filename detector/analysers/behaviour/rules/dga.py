@@ -35,6 +35,7 @@ _USUAL_SHARES = {
 }
 """Of a host's new domains in one round. So a burst stands out, however much the host browses at other times."""
 _USUALLY_ALIKE = 0.25  # of a day's. Generators often keep to one length, and people do not
+_MAIL_QUERY = 15  # MX. A mail server checks the domain of each sender, and spam has many that do not exist
 _SHAPES = 64
 _EXAMPLES = 5
 _EXAMPLE = "S48"
@@ -70,8 +71,9 @@ class Dga(TableRule):
         odd = by_share(surprise_bits(labels), _BY_BITS) * by_share(np.array([len(each) for each in labels]), _BY_LENGTH)
         columns = {
             "odd": odd * is_chosen,
-            "missing": is_missing,
+            "missing": is_missing & (lookups.batch.details["query_type"][rows] != _MAIL_QUERY),
             "odd_and_missing": odd * is_missing,
+            "is_missing": is_missing,
             "is_chosen": is_chosen,
             "shape": np.array([_shape(domain) for domain in domains], np.intp),
             "domain": np.array([domain.encode() for domain in domains], "S253"),
@@ -89,7 +91,7 @@ class Dga(TableRule):
         owners = np.repeat(np.arange(len(totals)), groups.sizes)
         np.add.at(totals["shapes"], (owners, lined["shape"]), lined["is_chosen"])
         totals["all_odd"] += groups.sums(lined["odd"] >= 0.5)
-        totals["all_missing"] += groups.sums(lined["missing"])
+        totals["all_missing"] += groups.sums(lined["is_missing"])
         _keep_examples(totals, lined, owners)
 
     def is_candidate(self, totals: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from detector.analysers.behaviour.engine import peers
 from detector.analysers.behaviour.engine.distinct_counts import REGISTERS, add_distinct, distinct_counts
-from detector.analysers.behaviour.engine.lookups import Lookups, asked_keys, is_local, matches
+from detector.analysers.behaviour.engine.lookups import LOCAL_SUFFIXES, Lookups, asked_keys, is_local, matches
 from detector.analysers.behaviour.engine.rule import Round, Setting, Signature
 from detector.analysers.behaviour.engine.signals import Signals, by_scale, by_share
 from detector.analysers.behaviour.engine.table_rule import Entries, Lined, TableRule
@@ -32,7 +32,10 @@ _FEWEST_NAMES = 10
 _ADDRESS_QUERIES = (0, 1, 12, 28, 33, 64, 65)  # unknown, A, PTR, AAAA, SRV, SVCB and HTTPS. The others can bring data
 _NO_DOMAIN = r"[0-9%][^.]*$"  # no top-level domain has a digit. dnscat2 needs none to reach its server directly
 _INTERNATIONAL = r"\.xn--[^.]*$"
-_QUOTING = r"(^|\.)((com|net|org|edu|gov|io|co\.[a-z]{2})(\.|$)|(\d{1,3}[.-]){3}\d{1,3}(\.|$)|([0-9a-f]\.){31})"
+_SUFFIXES = "|".join(["com", "net", "org", "edu", "gov", "io", r"co\.[a-z]{2}"])
+_LOCAL = "|".join(sorted(LOCAL_SUFFIXES))  # a whole local name, to which a resolver has added its search domain
+_QUOTING = rf"(^|\.)(({_SUFFIXES}|(\d{{1,3}}[.-]){{3}}\d{{1,3}})(\.|$)|([0-9a-f]\.){{31}})|\.({_LOCAL})\.$"
+_MOST_SUSPECTS = 3  # other hosts with as many names, that do not make a domain common. With more, it is their software
 _PRIVATE = r"^(10\.|192\.168\.|172\.(1[6-9]|2\d|3[01])\.|f[cd])"
 # fmt: off
 _REPUTATION_SERVICES = frozenset({
@@ -84,6 +87,9 @@ class DnsTunnel(TableRule):
         domains = [self._domain(row) for row in totals]
         asked = totals.copy()
         asked["peer"] = asked_keys(totals)
+        # The domain's owner chooses the answers, so they excuse only names that are short enough to be hosts'.
+        own_hosts = by_share(totals["own_hosts"] / names, {0.1: 0, 0.5: -5}) * by_scale(length, {35: 1, 55: 0.3})
+        common = peers.commonness(asked, self.habits, suspects=self._suspects(totals))
         return {
             "The amount of text in its different names": by_scale(amount, {0.1: -1, 0.3: 1, 1: 3, 10: 4.5, 100: 5.5}),
             "The names are few": by_scale(names, {_FEWEST_NAMES: -4, 60: 0}),
@@ -92,12 +98,12 @@ class DnsTunnel(TableRule):
             # Each name may be asked for three types, and again after a timeout.
             "It asks the same names again and again": by_scale(names / lookups, {0.03: -2, 0.15: 0}),
             "It connects to these names": by_scale(totals["connections"] / names, {0.03: 0, 0.3: -6}),
-            "They resolve to many private addresses": by_share(totals["own_hosts"] / names, {0.1: 0, 0.5: -5}),
+            "They resolve to many private addresses": own_hosts,
             "They hold other names or addresses": by_share(totals["quoting"] / lookups, {0.3: 0, 0.8: -4}),
             "The answers are verdicts, as a blocklist's are": by_scale(
                 totals["verdicts"] / lookups, {0.005: 0, 0.05: -3}
             ),
-            "Many of your hosts ask about this domain": -7 * peers.commonness(asked, self.habits),
+            "Many of your hosts ask about this domain": -7 * common,
             "The domain is a known reputation service": -7 * np.isin(domains, list(_REPUTATION_SERVICES)),
             "The domain is a local one": -2 * np.array([is_local(domain) for domain in domains]),
         }
@@ -128,6 +134,13 @@ class DnsTunnel(TableRule):
             "is_lasting": True,
         }
 
+    def _suspects(self, totals: np.ndarray) -> np.ndarray:
+        """How many other hosts ask as busily under each one's domain."""
+        records = self.table.records
+        domains = np.sort(records["neighbourhood"][self.is_candidate(records)])
+        own = totals["neighbourhood"]
+        return (np.searchsorted(domains, own, "right") - np.searchsorted(domains, own) - 1).clip(0, _MOST_SUSPECTS)
+
     def _domain(self, row: np.void) -> str:
         domain = domain_of(self.texts[int(row["name"])])
         return "" if re.search(_NO_DOMAIN, domain) and not re.search(_INTERNATIONAL, domain) else domain
@@ -147,7 +160,8 @@ def _of_names(lookups: Lookups) -> dict[str, np.ndarray]:
     # An odd byte is written as three characters, and the dots between labels carry nothing.
     characters = pc.binary_length(heads).to_numpy() - 2 * pc.count_substring(heads, "%").to_numpy()
     characters = (characters - pc.count_substring(heads, ".").to_numpy()).clip(min=0)
-    columns = {"has_domain": has_domain, "characters": characters, "quoting": matches(heads, _QUOTING)}
+    is_quoting = matches(heads, _QUOTING) & ~matches(encoded.dictionary, r"\.arpa$")  # that address is the zone's own
+    columns = {"has_domain": has_domain, "characters": characters, "quoting": is_quoting}
     return {name: column[encoded.indices.to_numpy()] for name, column in columns.items()}
 
 
