@@ -88,6 +88,7 @@ class FlowFile:
         starts.count += own.count
         starts.far += 0 if self.dialect.sort_by_time else own.far
         starts.latest_us = max(starts.latest_us, own.latest_us)
+        starts.agreed_us = max(starts.agreed_us, own.agreed_us)
 
     def batches(self) -> Iterator[LabelledFlows]:
         """With ids, in the file's own order."""

@@ -38,6 +38,8 @@ class Lateness:
     far: int = 0
     most_us: int = 0
     latest_us: int = 0
+    agreed_us: int = 0
+    """The latest that two times in a row have reached."""
 
     def add(self, times_us: np.ndarray) -> None:
         if not len(times_us):
@@ -46,7 +48,11 @@ class Lateness:
         behind_us = latest_us - times_us
         self.count += len(times_us)
         self.late += int((behind_us > 0).sum())
-        self.far += int((behind_us > _FAR_US).sum())
+        # Two times in a row must agree, or one wrong date would put the rest of its file far behind.
+        agreed_us = np.minimum(times_us, np.append(0, times_us[:-1]))
+        agreed_us = np.maximum.accumulate(agreed_us).clip(min=self.agreed_us)
+        self.far += int((agreed_us - times_us > _FAR_US).sum())
+        self.agreed_us = int(agreed_us[-1])
         self.most_us = max(self.most_us, int(behind_us.max()))
         self.latest_us = int(latest_us[-1])
 

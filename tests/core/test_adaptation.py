@@ -39,9 +39,11 @@ def test_a_long_flood_of_an_unseen_family_is_not_learned(scorer):
     assert flags(scorer, traffic(2000), traffic(20_000, UDP_FLOOD, 0.9))[-500:].all()
 
 
-def test_a_mild_lasting_change_is_accepted_by_itself(scorer):
-    found = flags(scorer, traffic(2000), traffic(24_000, drift=0.6))
+def test_a_mild_lasting_change_is_accepted_by_itself(scorer, h_net):
+    parts = traffic(2000), traffic(24_000, drift=0.6)
+    found = flags(h_net, *parts)
     assert found[508:700].mean() > 0.02 and found[-2000:].mean() < 0.01
+    assert flags(scorer, *parts)[-2000:].mean() < 0.01
 
 
 @pytest.mark.parametrize(("verdicts", "is_accepted"), [([], False), ([0], True), ([0, 1], False)])

@@ -117,11 +117,12 @@ def test_a_pause_ends_a_run_and_no_flow_is_counted_in_both(scorer, minutes, runs
 
 
 @pytest.mark.parametrize("count", [5, 40])
-def test_the_incident_of_long_transfers_or_of_a_quiet_host_stays_open_for_half_an_hour(scorer, count):
+def test_the_incident_of_long_transfers_or_of_a_quiet_host_stays_open_for_half_an_hour(h_net, count):
+    """To `set-net`, five flows of an unseen kind are a weak finding, which opens no incident."""
     flows = stream(traffic(1000), traffic(count, THEFT), traffic(9000, seed=1))
     flows.headers["src_ip"][1000 : 1000 + count] = traffic(1, SCAN).headers["src_ip"]
     flows = began_earlier(flows, slice(1000, 1000 + count), 6 * HOUR_US * (count > 32))
-    detector = Detector(scorer, Settings(key="src"))
+    detector = Detector(h_net, Settings(key="src"))
     changes = Changes()
     statuses = []
     for part in pieces(flows, range(0, len(flows), 300)):
