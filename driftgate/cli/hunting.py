@@ -19,6 +19,7 @@ from driftgate.cli.options import (
     check_folder_of,
     stop_on_signal,
 )
+from driftgate.views.kept_warnings import Warnings
 from driftgate.views.terminal import out, print_json, progress_bar, say
 
 if TYPE_CHECKING:
@@ -58,9 +59,10 @@ def hunt(
         from driftgate.web.server import Address
 
         address = Address.of(listen, port, token)
-    playlist = Playlist(paths, selection, names=True)
-    detector = load_detector(models, for_hunting(settings), device)
     with ExitStack() as stack:
+        warnings = stack.enter_context(Warnings())
+        playlist = Playlist(paths, selection, names=True)
+        detector = load_detector(models, for_hunting(settings), device)
         spool = Path(stack.enter_context(TemporaryDirectory(prefix="driftgate-"))) if report or serve else None
         register, flows = _hunted(playlist, detector, budget, spool)
         _print(register, flows.total(), playlist.name_records, json, show_all)
@@ -73,7 +75,8 @@ def hunt(
         if report:
             from driftgate.views.hunt_report import write_hunt_report
 
-            write_hunt_report(report, ranked(register), register, source, flows.total(), _about(playlist, detector))
+            about = _about(playlist, detector)
+            write_hunt_report(report, ranked(register), register, source, flows.total(), about, warnings)
             say(f"wrote {report}")
         if serve:
             from detector.flows.home import Home

@@ -37,7 +37,13 @@ def _tag(name: str, *children: str | Iterable[str], **attributes: str) -> _Html:
 
 
 def write_hunt_report(
-    path: Path, incidents: Sequence[Incident], register: Register, source: Source, flows: int, about: str
+    path: Path,
+    incidents: Sequence[Incident],
+    register: Register,
+    source: Source,
+    flows: int,
+    about: str,
+    warnings: Iterable[str],
 ) -> None:
     """`incidents` are in order of seriousness. `about` says what was read, and how."""
     levels = Counter(each.severity for each in incidents)
@@ -51,6 +57,7 @@ def write_hunt_report(
         _tag("h1", "driftgate: what was found"),
         _tag("p", f"{total}."),
         _tag("p", f"{about} Times are UTC.", class_="quiet"),
+        (_tag("p", f"Warning: {text}", class_="medium") for text in warnings),
         _tag("ol", contents),
         (_incident(each, register, source) for each in incidents),
     )

@@ -168,3 +168,11 @@ def test_the_report_is_one_file_that_loads_nothing_and_keeps_a_logs_text_as_text
     for words in ("10.0.0.5 connected to", "calls: 300", "Timeline", "20 of 300", "<img src=x onerror=alert(1)>"):
         assert words in shown
     assert len(asked) == 1 and not page.locator("img, script").count() and page.locator(".bars i").count() == 60
+
+
+def test_the_report_carries_the_warnings_of_its_hunt(cli, log, tmp_path):
+    report = tmp_path / "report.html"
+    cli("hunt", log, "--report", report)
+    assert "Warning:" not in report.read_text()
+    cli("hunt", log, "--report", report, "--home", "192.168.0.0/16")
+    assert "Warning: sensor zeek: few of its flows touch the home network" in report.read_text()
