@@ -213,7 +213,7 @@ def detection(
     ] = None,
     tune: Annotated[
         list[str] | None,
-        _scoring("--tune", metavar="RULE.KEY=N", help="Change a behaviour rule, as in beacon.calls=100. Repeatable."),
+        _scoring("--tune", metavar="CHANGE", help="Change a behaviour rule, as in beacon.calls=100. Repeatable."),
     ] = None,
 ) -> "Settings":
     from detector.settings import DEFAULT_METHOD, DEFAULT_POLICY, Settings
