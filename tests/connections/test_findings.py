@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from detector import health
 from detector.analysers.behaviour.engine import upgrades
 from detector.analysers.behaviour.engine.sightings import SIGHTING
 from detector.flows.outcomes import ACK, SYN
@@ -24,9 +25,9 @@ def found_in(lines):
     return [each for each in incidents if not each.title.startswith("Background")]
 
 
-def reflected(count, packets, size, **more):
+def reflected(count, packets, size, port=123, **more):
     for number in range(count):
-        yield goflow2(outsider(number), 123, VICTIM, 40000 + number, packets, size, proto="UDP", **more)
+        yield goflow2(outsider(number), port, VICTIM, 40000 + number, packets, size, proto="UDP", **more)
 
 
 def samples(count, flags, rate):
@@ -41,9 +42,11 @@ def samples(count, flags, rate):
         (reflected(110, 900, 2_000_000), 3, "with about 99,000 packets and 220 MB"),
         (reflected(110, 900, 900_000), None, ""),
         (reflected(600, 1, 468, sampling_rate=1000), 1, "with about 600,000 packets"),
-        (reflected(110, 10_000, 10**7, sampling_rate=1000), None, ""),  # as downloads over QUIC look
+        (reflected(110, 10_000, 10**7, sampling_rate=1000), 2, "packets"),
+        (reflected(110, 10_000, 10**7, port=443, sampling_rate=1000), None, ""),  # as downloads over QUIC look
         (samples(600, SYN, 4096), 1, "with about 2,457,600 packets"),
-        (samples(290, SYN, 4096), None, ""),
+        (samples(290, SYN, 4096), 2, "with about 1,187,840 packets"),
+        (samples(140, SYN, 4096), None, ""),
         (samples(600, SYN, 4), None, ""),
         (samples(600, ACK, 4096), None, ""),
         ([goflow2(outsider(1), 40000, VICTIM, 53, 20_000, 10**6, proto="UDP", sampling_rate=1000)], 1, "20,000,000"),
@@ -63,7 +66,8 @@ def test_sampled_attempts_are_neither_a_scan_nor_guessing_and_the_sensor_is_said
             )
 
     assert [each.kinds[0] for each in found_in(attempts(0))] == ["scan"] and "it samples" not in caplog.text
-    assert found_in(attempts(100)) == [] and "it samples" in caplog.text
+    assert not [each for each in found_in(attempts(100)) if {"scan", "guessing"} & set(each.kinds)]
+    assert "it samples" in caplog.text
 
 
 @pytest.mark.parametrize("window_s", [60, 600])
@@ -91,3 +95,17 @@ def test_a_released_flood_keeps_its_packets_and_its_sightings_their_doubt():
     upgraded = upgrades.flood_2(stored)
     assert upgraded["cases"][0]["notes"] == {"packets": 40_010} and upgraded["pool"].dtype == SIGHTING
     assert upgraded["pool"][["is_failed", "is_unconfirmed"]].tolist() == [(False, False), (False, True), (True, False)]
+
+
+def test_a_wrong_home_reaches_health_even_on_a_sensor_that_long_had_the_right_one(monkeypatch):
+    told = []
+    monkeypatch.setattr(health, "listeners", [told.append])
+    lines = (goflow2("10.0.0.5", 30000 + each, outsider(1), 443, 5, 900, START_S + each) for each in range(6000))
+    flows = records(*lines)
+    before = Detector(None, Settings(behaviour=True, home=("private",)))
+    before.process([flows[:5000]])
+    assert not [each for each in told if each.kind == "state"]
+    after = Detector(None, Settings(behaviour=True, home=("192.0.2.0/24",)))
+    after.restore(before.snapshot())
+    after.process([flows[5000:]])
+    assert [(each.subject, each.status) for each in told if each.kind == "state"] == [("home of lab", "warning")]
