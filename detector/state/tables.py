@@ -33,7 +33,7 @@ class Ledger:
     def add(self, records: np.ndarray) -> None:
         filled = self._filled + len(records)
         if filled > len(self._room):
-            larger = np.zeros(filled + filled // 2, self._room.dtype)
+            larger = np.empty(filled + filled // 2, self._room.dtype)
             as_bytes(larger)[: self._filled] = as_bytes(self.records)
             self._room = larger
         as_bytes(self._room)[self._filled : filled] = as_bytes(records)
@@ -139,10 +139,18 @@ class Groups:
 
     @classmethod
     def by(cls, keys: np.ndarray) -> "Groups":
-        order = np.argsort(keys, kind="stable")
+        order = np.argsort(keys)
         lined_up = keys[order]
-        firsts = np.flatnonzero(np.append(len(keys) > 0, lined_up[1:] != lined_up[:-1]))
+        is_first = np.append(len(keys) > 0, lined_up[1:] != lined_up[:-1])[: len(keys)]
+        firsts = np.flatnonzero(is_first)
+        # Two sorts that use vector instructions take a third as long as one stable sort.
+        order = np.sort(np.cumsum(is_first) * len(keys) + order) % max(len(keys), 1)
         return cls(order, lined_up[firsts], firsts, np.append(firsts[1:], len(keys))[: len(firsts)] - firsts)
+
+    @property
+    def first_rows(self) -> np.ndarray:
+        """Where each key first came."""
+        return self.order[self.firsts]
 
     @property
     def lasts(self) -> np.ndarray:

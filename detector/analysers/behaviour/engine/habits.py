@@ -15,7 +15,7 @@ from detector.flows.home import Direction, Home
 from detector.names.batch import Event, NameBatch
 from detector.names.text import name_digests
 from detector.state.sections import Plain
-from detector.state.tables import Table, best_within
+from detector.state.tables import Groups, Table, best_within
 
 SLOT_US = 10 * MINUTE_US
 """Load is counted in these, and rounds fall between them."""
@@ -116,15 +116,15 @@ class Habits:
 
     def learn_clients(self, clients: np.ndarray, peers: np.ndarray, clock_us: int) -> None:
         """Each client counts once for a peer, on however many ports."""
-        keys, firsts = np.unique(pair_keys(clients, peers), return_index=True)
-        rows, is_new = self.pairs.rows_for(keys)
+        groups = Groups.by(pair_keys(clients, peers))
+        rows, is_new = self.pairs.rows_for(groups.keys)
         pairs = self.pairs.records
         is_first_today = is_new | (pairs["last_us"][rows] // DAY_US != clock_us // DAY_US)
         pairs["first_us"][rows[is_new]] = clock_us
         pairs["last_us"][rows] = clock_us
         if not is_first_today.any():
             return
-        keys, places = np.unique(peers[firsts[is_first_today]], return_inverse=True)
+        keys, places = np.unique(peers[groups.first_rows[is_first_today]], return_inverse=True)
         rows = self.touch(keys, clock_us)
         known = self.peers.records
         known["clients"][rows] += np.bincount(places[is_new[is_first_today]], minlength=len(keys))
@@ -160,7 +160,7 @@ class Habits:
         self.knows_tls = self.knows_tls or bool(seen["is_tls"].any())
         is_own = seen["direction"] != Direction.INBOUND
         own = np.flatnonzero(is_own)
-        own = own[np.unique(digest(seen["src"][own], seen["dst"][own], seen["name"][own]), return_index=True)[1]]
+        own = own[Groups.by(digest(seen["src"][own], seen["dst"][own], seen["name"][own])).first_rows]
         telling = np.flatnonzero(is_own & (seen["is_failed"] | (seen["bytes_in"] >= CONTENT_BYTES)))
         peers = [seen[name][own] for name in ("dst", "peer", "neighbourhood")]
         peers += [EVERYONE.repeat(len(own)), port_keys(seen, seen["is_failed"])[telling]]

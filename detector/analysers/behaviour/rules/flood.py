@@ -87,9 +87,10 @@ class Flood(CaseRule):
         usual = max(self._usual_load(seen["dst"][0], now_us), _busiest_earlier_slot(seen))
         usual_per_minute = usual * MINUTE_US / SLOT_US
         times_usual = self.tuned["times_usual"]
-        # A quiet sensor has no habits until its first round, and until then the pool holds all that it has seen.
-        pooled_us = now_us - int(self.pooled_until(int(seen["position"][-1]))["clock_us"][0])
-        watched_us = max(self.habits.watched_us(now_us), pooled_us)
+        watched_us = self.habits.watched_us(now_us)
+        if watched_us < _HABIT_AFTER_US:
+            # A quiet sensor has no habits until its first round, and until then the pool holds all that it has seen.
+            watched_us = now_us - int(self.pooled_until(int(seen["position"][-1]))["clock_us"][0])
         is_known = watched_us >= _HABIT_AFTER_US and seen["direction"][0] & Direction.INBOUND
         answered_needed = 0 if _is_sampled_flood(seen, in_minute) else _ANSWERED_PER_MINUTE
         if weights[in_minute & seen["is_failed"]].sum() >= max(self.tuned["failures"], usual_per_minute):
