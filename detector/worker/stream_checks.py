@@ -51,8 +51,8 @@ class OrderCheck:
         self._present_us = int(medians_us[-1, -1])
         present_us = np.maximum.accumulate(np.column_stack([before_us, medians_us[:, :-1]]), axis=1)
         is_late = ends_us < present_us.repeat(_GROUP_FLOWS, axis=1) - allowed_us
-        steps_us = np.diff(ends_us)
-        is_backward = (steps_us < 0).sum(axis=1) > _MOST_BACKWARD_SHARE * (steps_us != 0).sum(axis=1)
+        steps_us = np.diff([starts_us, ends_us])  # an export may be sorted by either
+        is_backward = ((steps_us < 0).sum(axis=2) > _MOST_BACKWARD_SHARE * (steps_us != 0).sum(axis=2)).any(axis=0)
         is_receding = medians_us[:, -1] < before_us
         return (is_late.mean(axis=1) > _MOST_LATE_SHARE) | (is_backward & is_receding)
 

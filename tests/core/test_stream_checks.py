@@ -32,6 +32,7 @@ DISORDERED = {
     "shuffled within an hour": flows_at(CHANCE * HOUR_US),
     "one-way records shuffled within ten minutes": flows_at(CHANCE * 10 * MINUTE_US, is_one_way=True),
     "newest first, on a busy network": flows_at(-STEADY_US // 100),
+    "newest first by start, with long flows": flows_at(-STEADY_US // 100, CHANCE * MINUTE_US),
     "two hosts, one an hour behind": flows_at(STEADY_US - HOUR_US * (CHANCE < 0.3)),
     "files of one hour, one after another": flows_at(STEADY_US % (400 * SECOND_US) * 9),
 }

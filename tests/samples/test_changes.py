@@ -38,9 +38,11 @@ def test_the_corrected_extractor_takes_over_in_mid_stream(samples, old_extractor
     assert later[later.label == "attack"].flagged.mean() >= 0.9
 
 
-def test_the_default_does_no_harm_on_the_corrected_friday(samples, tmp_path):
-    driftgate.train(samples / "cicids2017-corrected", tmp_path, days="mon-wed", epochs=EPOCHS)
+@pytest.mark.parametrize(("network", "lost_f1", "lost_botnet"), [("h-net", 0.03, 0.1), ("set-net", 0.05, 0.25)])
+def test_adapting_does_little_harm_on_the_corrected_friday(samples, tmp_path, network, lost_f1, lost_botnet):
+    """That day begins with the botnet, whose first 150 flows pass while `set-net` has no statistics of the sensor."""
+    driftgate.train(samples / "cicids2017-corrected", tmp_path, days="mon-wed", epochs=EPOCHS, model=network)
     figures = driftgate.evaluate(samples / "cicids2017-corrected", tmp_path, days="fri")
     adapted, bare = figures["adapted"], figures["classifier"]
-    assert adapted["windows"]["f1"] >= bare["windows"]["f1"] - 0.03
-    assert adapted["families"]["Botnet"]["recall"] >= bare["families"]["Botnet"]["recall"] - 0.1
+    assert adapted["windows"]["f1"] >= bare["windows"]["f1"] - lost_f1
+    assert adapted["families"]["Botnet"]["recall"] >= bare["families"]["Botnet"]["recall"] - lost_botnet

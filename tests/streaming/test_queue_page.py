@@ -44,7 +44,7 @@ def opened(page, words):
 
 
 def test_an_analyst_finds_an_incident_shares_it_exports_it_and_outlasts_a_restart(apache, page):
-    uploads = [attacks.upload(f"10.0.9.{number}") for number in range(1, 31)]
+    uploads = [attacks.upload(f"10.0.9.{number}", peer="192.0.2.77") for number in range(1, 31)]
     flows = attacks.laid_over(
         stream(traffic(500), step_us=60_000_000), attacks.beacon(HOST), attacks.port_scan(HOST), *uploads
     )

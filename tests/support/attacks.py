@@ -61,8 +61,8 @@ def flood(host, sources=10_000, seconds=50):
     return connections(np.arange(sources) * seconds / sources, clients, host, 80, Outcome.UNANSWERED, duration_s=0)
 
 
-def upload(host):
-    return connections(np.arange(5) * 400, host, "203.0.113.77", 443, sent=10**9, received=2 * 10**6, duration_s=390)
+def upload(host, peer="203.0.113.77"):
+    return connections(np.arange(5) * 400, host, peer, 443, sent=10**9, received=2 * 10**6, duration_s=390)
 
 
 def long_connection(host):
