@@ -5,6 +5,7 @@ made that folder, they are found by trying each that it could have used.
 """
 
 import socket
+import time
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,14 @@ from producers.following.finding import logs_at
 from producers.following.one_log import Progress
 
 _FILE = "sources.json"
+_COORDINATOR_S = 60  # a broker that has just started answers before it has loaded its groups
+_NO_COORDINATOR_YET = (
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError._WAIT_COORD,
+    KafkaError._TIMED_OUT,
+)
 _LONGEST_NAME = 100
 
 
@@ -108,13 +117,22 @@ def _left_by_a_release(source: Source, path: str, cluster: Cluster, names: Names
 
 def _progress(path: str, key: str, cluster: Cluster, names: Names) -> Progress:
     """An empty one if there is none, or if the follower may not keep it in Kafka."""
-    try:
-        with closing(cluster.consumer(follower_name(names, path, key), isolation_level="read_uncommitted")) as group:
-            [stored] = group.committed([TopicPartition(names.shared("flows"), 0)], PATIENCE_S)
-        if stored.error:
-            raise KafkaException(stored.error)
-    except KafkaException as error:
-        if error.args[0].code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
-            return Progress()
-        raise BrokerError(f"cannot look up the place in {path}: {error.args[0].str()}") from error
+    deadline = time.monotonic() + _COORDINATOR_S
+    while True:
+        try:
+            return _stored_progress(follower_name(names, path, key), cluster, names)
+        except KafkaException as error:
+            cause = error.args[0]
+            if cause.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
+                return Progress()
+            if cause.code() not in _NO_COORDINATOR_YET or time.monotonic() > deadline:
+                raise BrokerError(f"cannot look up the place in {path}: {cause.str()}") from error
+        time.sleep(0.2)
+
+
+def _stored_progress(follower: str, cluster: Cluster, names: Names) -> Progress:
+    with closing(cluster.consumer(follower, isolation_level="read_uncommitted")) as group:
+        [stored] = group.committed([TopicPartition(names.shared("flows"), 0)], PATIENCE_S)
+    if stored.error:
+        raise KafkaException(stored.error)
     return msgspec.json.decode(stored.metadata, type=Progress) if stored.metadata else Progress()
