@@ -102,9 +102,13 @@ def test_retraining_keeps_own_features_that_only_the_sample_has(lab, later):
     assert recall(run(Scorer(candidate, "cpu"), later.flows)) > 0.9
 
 
-def test_only_a_checkpoint_with_own_features_is_one_that_a_release_refuses(lab, release):
-    assert '"own"' not in (lab / "models/v000002/manifest.json").read_text()
-    flags = "score", lab / "later.csv", "--models", lab / "models", "--model-version"
+def test_only_a_checkpoint_with_own_features_is_one_that_a_release_refuses(lab, release, tmp_path):
+    """With a network that the release has."""
+    for text in (TWO_EXTRA, ""):
+        chosen = columns_file(tmp_path, text)
+        driftgate.train(lab / "earlier.csv", tmp_path / "models", columns=chosen, model="h-net", epochs=1)
+    assert '"own"' not in (tmp_path / "models/v000002/manifest.json").read_text()
+    flags = "score", lab / "later.csv", "--models", tmp_path / "models", "--model-version"
     assert "upgrade driftgate" in Process(lab, *flags, 1, cwd=release).wait().refusal()
     assert Process(lab, *flags, 2, cwd=release).wait().status == 0
 

@@ -161,6 +161,8 @@ class Adaptive(Method):
 
     def _scores_of(self, windows: Windows, observed: Observed) -> WindowScores:
         scores = self.model.score(observed, self._corrections.normal)
+        if not self.setup.used.any():  # the network would see only ports, and take every flow for a copy
+            scores.cap_classifier(np.arange(len(scores)), 0)
         if self.model.memory.is_on_probation:
             self.model.tolerate_on_probation(scores, observed.windows, partial(self._changes.has_usual_mix, windows))
         elif self.model.memory.is_learning:
