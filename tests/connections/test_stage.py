@@ -10,62 +10,28 @@ from hypothesis import strategies as st
 from detector.connections import pieces
 from detector.connections.account import tell_once
 from detector.connections.stage import Connections
-from detector.flows.batch import FlowBatch, Piece, Seen
+from detector.flows.batch import Piece, Seen
 from detector.flows.outcomes import ACK, FIN, PSH, RST, SYN
 from detector.state.sections import Section, StoredSections
-from driftgate.triage.flow_table import flow_rows
-from tests.support.exporters import arrived, iso, records, write
-from tests.support.flows import read
-from tests.support.sources import AWS_HEADER, ECS, START_S, azure, goflow2, zeek
-
-HOST, ROUTER, PEER = "10.0.0.1", "198.51.100.1", "203.0.113.7"
-OPENING, DATA, WHOLE = SYN | ACK | PSH, ACK | PSH, SYN | ACK | PSH | FIN
-UDP = {"proto": "UDP"}
-
-
-def out(at_s=0, flags=WHOLE, packets=5, size=900, host=HOST, port=40000, peer=PEER, **more):
-    """It lasts two seconds, as does the next."""
-    return goflow2(host, port, peer, 443, packets, size, START_S + at_s, tcp_flags=flags, **more)
-
-
-def back(at_s=0, flags=WHOLE, packets=6, size=4000, host=HOST, port=40000, peer=PEER, **more):
-    return goflow2(peer, 443, host, port, packets, size, START_S + at_s + 0.01, tcp_flags=flags, **more)
-
-
-def both(*arguments, **more):
-    return [out(*arguments, **more), back(*arguments, **more)]
-
-
-def others(until_s):
-    """Traffic that keeps the clock going."""
-    return [out(at_s, host="10.9.0.1", peer="10.9.0.2", port=50000 + at_s) for at_s in range(0, until_s, 100)]
-
-
-def shown(flows, *columns):
-    return [tuple(row[name] for name in columns) for row in flow_rows(flows)]
-
-
-def settled(*lines):
-    """The flows, and the account of them."""
-    stage = Connections("lab")
-    flows = FlowBatch.join([stage.read(records(*lines)), stage.finish()])
-    account = stage.account
-    assert len(lines) == account.records == account.flows + account.merged + account.doubles
-    return flows, account
-
-
-def by_azure(at_s, state, way="O", protocol=6, counts="5,900,6,4000"):
-    return azure(f"{START_S + at_s}000,{HOST},10.0.0.2,40000,443,{protocol},{way},{state},NX,{counts}")
-
-
-def by_firewall(at_s, lasted_s, size, observer="10.9.9.9"):
-    record = ECS | {"event": {"start": iso(START_S + at_s), "duration": lasted_s * 10**9}, "observer": {"ip": observer}}
-    return json.dumps(record | {"source": ECS["source"] | {"bytes": size}})
-
-
-def by_zeek(at_s, state, **more):
-    return json.dumps(zeek(at_s, conn_state=state, **more))
-
+from tests.support.exporters import arrived, records
+from tests.support.records import (
+    DATA,
+    HOST,
+    OPENING,
+    PEER,
+    ROUTER,
+    UDP,
+    WHOLE,
+    back,
+    both,
+    by_azure,
+    by_firewall,
+    by_zeek,
+    out,
+    settled,
+    shown,
+)
+from tests.support.sources import ECS, START_S, goflow2
 
 PIECES = {
     "an active timeout": (both(0, OPENING) + both(70, DATA), True),
@@ -241,96 +207,6 @@ def test_a_sensor_that_has_lately_missed_replies_claims_fewer_failures(half_seen
     lines += [line for number in range(whole) for line in both(port=42000 + number)]
     flows, _ = settled(*lines, out(0, SYN, 1, 60), out(**UDP))
     assert [outcome for (outcome,) in shown(flows[-2:], "outcome")] == outcomes
-
-
-@pytest.mark.parametrize(
-    ("lines", "expected", "translated"),
-    [
-        ([out(), back(host=ROUTER)], [(HOST, PEER, 900, 4000)], 1),
-        ([back(8, host=ROUTER), out(7), *others(1)], [(HOST, PEER, 900, 4000)], 1),
-        ([out(7), back(9, host=ROUTER)], [(HOST, PEER, 900, 4000)], 1),  # in two periods
-        ([*both(), *both(host=ROUTER)], [(HOST, PEER, 900, 4000)], 2),
-        (
-            [goflow2(PEER, 50000, ROUTER, 25, 5, 900), goflow2(HOST, 25, PEER, 50000, 6, 4000)],
-            [(PEER, HOST, 900, 4000)],
-            1,
-        ),
-        ([out(), back(host=ROUTER, port=40001)], [(HOST, PEER, 900, 0), (ROUTER, PEER, 0, 4000)], 0),
-        ([out(), back(100, host=ROUTER)], [(HOST, PEER, 900, 0), (ROUTER, PEER, 0, 4000)], 0),
-        ([out(), back(host="10.0.0.2"), out(host=ROUTER, port=9)], None, 0),
-        ([out(), out(host="10.0.0.2"), back(host=ROUTER)], None, 0),
-        ([out(host="198.51.100.2"), back(host=ROUTER)], None, 0),
-    ],
-)
-def test_a_routers_public_address_gives_way_to_the_one_private_host_that_fits(lines, expected, translated):
-    flows, account = settled(*lines)
-    found = [each for each in shown(flows, "src_ip", "dst_ip", "bytes_out", "bytes_in") if each[0] != "10.9.0.1"]
-    assert account.translated == translated
-    assert found == expected if expected else len(found) == len(lines)
-
-
-def through_gateway(at_s, port=40000, gateway="10.0.9.4"):
-    hops = [
-        (HOST, gateway, port, 443, 900, HOST, PEER, "ingress"),
-        (gateway, PEER, port - 30000, 443, 900, gateway, PEER, "egress"),
-        (PEER, gateway, 443, port - 30000, 4000, PEER, gateway, "ingress"),
-        (gateway, HOST, 443, port, 4000, PEER, HOST, "egress"),
-    ]
-    times = f"{START_S + at_s} {START_S + at_s + 2}"
-    return ["2 1 eni-9 {} {} {} {} 6 5 {} {t} ACCEPT OK {} {} {}".format(*hop, t=times) for hop in hops]
-
-
-def aws_file(path, lines):
-    path.write_text("\n".join([f"{AWS_HEADER} pkt-srcaddr pkt-dstaddr flow-direction", *lines]))
-    return path
-
-
-def test_a_nat_gateways_own_leg_is_a_double_and_its_peer_is_not_local(tmp_path, cli):
-    own = [line.replace(PEER, "203.0.113.8") for line in through_gateway(0)[1:3]] + through_gateway(200)[1:3]
-    path = aws_file(tmp_path / "aws.log", through_gateway(0) + own)
-    flows = read(path).flows
-    found = shown(flows, "src_ip", "dst_ip", "bytes_out", "bytes_in")
-    assert sorted(found) == [
-        (HOST, PEER, 900, 4000),
-        *(("10.0.9.4", peer, 900, 4000) for peer in (PEER, "203.0.113.8")),
-    ]
-    assert not flows.headers["dst_side"].any()
-    assert "3 (3 records joined to another, 2 dropped as doubles)" in cli("inspect", path).out
-
-
-def test_a_hosts_reply_to_what_was_forwarded_to_it_is_no_double(tmp_path):
-    reply = f"2 1 eni-9 {HOST} {PEER} 40000 443 6 5 900 {START_S} {START_S + 2} ACCEPT OK {HOST} {PEER} egress"
-    flows = read(aws_file(tmp_path / "aws.log", [through_gateway(0)[3], reply])).flows
-    assert shown(flows, "src_ip", "bytes_out", "bytes_in") == [(HOST, 900, 4000)]
-
-
-def test_a_transit_gateways_two_attachments_count_once_and_call_nobody_local(tmp_path):
-    lines = ["tgw-attachment-id srcaddr dstaddr srcport dstport protocol packets bytes start end flow-direction"]
-    for hop, word in (("tgw-attach-0", "ingress"), ("tgw-attach-1", "egress")):
-        lines.append(f"{hop} {HOST} {PEER} 40000 443 6 5 900 {START_S} {START_S + 2} {word}")
-    flows = read(write(tmp_path / "transit.log", lines)).flows
-    assert shown(flows, "bytes_out") == [(900,)] and not flows.headers["dst_side"].any()
-
-
-OTHER = {"sampler_address": "10.9.9.8"}
-
-
-@pytest.mark.parametrize(
-    ("lines", "sizes"),
-    [
-        ([by_azure(0, "E"), by_azure(350, "E", "I")], [4900]),
-        ([by_azure(0, "E"), by_azure(370, "E", "I")], [4900, 4900]),
-        ([by_azure(100 * n, "C", way) for n, way in enumerate("OIOIOI")], [4900] * 3),
-        (
-            [by_azure(0, "C"), *(by_azure(at_s, "C", "I") for at_s in (200, 500, 800))],
-            [4900] * 3,
-        ),  # the first fell silent
-        ([*both(), *both(100, **OTHER)], [4900]),
-        ([out(), back(100, **OTHER)], [900, 4000]),  # each router sees one way
-    ],
-)
-def test_another_observers_late_report_is_a_double(lines, sizes):
-    assert settled(*lines)[0].column("byte_count_total").tolist() == sizes
 
 
 def test_a_flood_does_not_make_a_long_connection_forgotten_and_the_limit_is_told(monkeypatch, caplog):
