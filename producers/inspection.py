@@ -25,8 +25,11 @@ def inspect_file(file: FlowFile, repeats: FlowFile | None = None) -> dict[str, A
 
     `repeats` is the file that this one is a copy of.
     """
-    kinds, families, stride = np.zeros(3, np.int64), Counter[str](), file.rows // _MEDIAN_FLOWS + 1
-    samples, times = [], []
+    kinds = np.zeros(3, np.int64)
+    families = Counter[str]()
+    stride = file.rows // _MEDIAN_FLOWS + 1
+    samples = []
+    times = []
     stage = Connections()
     own = tuple(file.dialect.own)
     names = (*SLOTS, *own)
@@ -35,7 +38,8 @@ def inspect_file(file: FlowFile, repeats: FlowFile | None = None) -> dict[str, A
         families.update(batch.labels.family_counts())
         samples.append(batch.flows.values[batch.flows.headers["row"] % stride == 0][:, columns_of(names, own)])
         times += [batch.flows.headers["time_us"].min(), batch.flows.headers["time_us"].max()]
-    values, report = np.concatenate(samples), file.report
+    values = np.concatenate(samples)
+    report = file.report
     filled = {name: column[~np.isnan(column)] for name, column in zip(names, values.T, strict=True)}
     medians = {name: float(str(np.median(column))) for name, column in filled.items() if len(column)}
     return {
